@@ -1,0 +1,84 @@
+"""Dividing a run's steps and wall time between its stages."""
+
+import math
+from dataclasses import dataclass
+
+from tenuto.engine.progress import Progress
+from tenuto.engine.recipe import Recipe
+from tenuto.engine.settings import TrainerSettings
+from tenuto.errors import InputError
+
+
+@dataclass(frozen=True)
+class _StageLimits:
+    steps: float
+    seconds: float
+
+
+class Budget:
+    """A stage takes its share of what is left when it begins, so nothing unused is lost."""
+
+    def __init__(self, recipe: Recipe, settings: TrainerSettings) -> None:
+        step_limits = [] if settings.steps is None else [settings.steps]
+        if settings.epochs is not None:
+            steps_per_epoch = math.ceil(len(recipe.data) / settings.grad_accum_steps)
+            step_limits.append(settings.epochs * steps_per_epoch)
+        self.steps = min(step_limits, default=None)
+        self.seconds = None if settings.minutes is None else settings.minutes * 60
+        self._stages = list(recipe.stages)
+        # What the last evaluation and checkpoint will need, kept out of the stages' time.
+        self.closing_seconds = 0.0
+        if self.steps is None and self.seconds is None:
+            raise InputError("The run has no budget. Set steps, epochs or minutes.")
+        if self.steps and self.steps < len(self._stages):
+            names = ", ".join(stage.name for stage in self._stages)
+            raise InputError(
+                f"steps: {self.steps} cannot reach every stage ({names}). "
+                f"Give at least {len(self._stages)}."
+            )
+
+    @property
+    def limits(self) -> list[float | None]:
+        return [self.steps, self.seconds]
+
+    def _limits_of_stage(self, progress: Progress) -> _StageLimits:
+        index = [stage.name for stage in self._stages].index(progress.stage)
+        stage, *later = self._stages[index:]
+        share = stage.share / (stage.share + sum(other.share for other in later))
+        steps: float = stage.max_steps or math.inf
+        seconds = math.inf
+        if self.steps is not None:
+            left = self.steps - progress.stage_first_step
+            steps = min(steps, max(round(left * share), 1), left - len(later))
+        if self.seconds is not None:
+            seconds = (self.seconds - self.closing_seconds - progress.stage_first_second) * share
+        return _StageLimits(max(steps, 1), max(seconds, 1e-9))
+
+    def stage_fraction(self, progress: Progress, steps_ahead: float = 0.0) -> float:
+        """How much of the current stage is used, from 0 to 1, by steps or by time."""
+        limits = self._limits_of_stage(progress)
+        by_steps = (progress.stage_step + steps_ahead) / limits.steps
+        by_time = (progress.seconds - progress.stage_first_second) / limits.seconds
+        return min(max(by_steps, by_time), 1.0)
+
+    def stage_is_over(self, progress: Progress, next_step_seconds: float) -> bool:
+        """Every stage gets one step, however little time is left."""
+        limits = self._limits_of_stage(progress)
+        seconds = progress.seconds + next_step_seconds - progress.stage_first_second
+        return progress.stage_step > 0 and (
+            progress.stage_step >= limits.steps or seconds >= limits.seconds
+        )
+
+    def stop_reason(self, progress: Progress) -> str:
+        if self.steps is not None and progress.step >= self.steps:
+            return "step budget reached"
+        if progress.stage_step >= (self._stages[-1].max_steps or math.inf):
+            return "last stage complete"
+        return "time budget reached"
+
+    def seconds_left(self, progress: Progress, seconds_per_step: float) -> float:
+        by_steps = (
+            math.inf if self.steps is None else (self.steps - progress.step) * seconds_per_step
+        )
+        by_time = math.inf if self.seconds is None else self.seconds - progress.seconds
+        return max(min(by_steps, by_time), 0.0)

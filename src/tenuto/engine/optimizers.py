@@ -1,0 +1,92 @@
+"""A recipe's optimizer at work: the torch optimizer with its scheduler, clipping and scale."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tenuto.engine.precision import LossScale
+from tenuto.engine.recipe import Optimizer
+from tenuto.errors import RecipeError
+
+
+class RunningOptimizer:
+    def __init__(self, name: str, spec: Optimizer, parts: Mapping[str, nn.Module]) -> None:
+        self.spec = spec
+        by_part = {
+            part: [weight for weight in parts[part].parameters() if weight.requires_grad]
+            for part in spec.parts
+        }
+        self.parameters = [weight for weights in by_part.values() for weight in weights]
+        groups = [{"params": weights, "part": part} for part, weights in by_part.items() if weights]
+        if not groups:
+            raise RecipeError(f"Optimizer {name!r} owns no trainable parameter. Remove it.")
+        self.torch = spec.build(groups)
+        held = [id(weight) for group in self.torch.param_groups for weight in group["params"]]
+        if sorted(held) != sorted(map(id, self.parameters)):
+            raise RecipeError(
+                f"Optimizer {name!r} was built on other parameters than those of its parts. "
+                "Pass on the groups that `build` receives."
+            )
+        for group in self.torch.param_groups:
+            group["lr"] *= spec.rate_factors.get(group.get("part", ""), 1.0)
+        self._configured_rates = self._rates()
+        # A restored schedule continues from the rates the run began with. A rate configured
+        # since then is applied as a factor on it.
+        self._first_rates = self._configured_rates
+        self.scheduler = spec.scheduler(self.torch) if spec.scheduler else None
+        if isinstance(self.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+            raise RecipeError(f"Optimizer {name!r}: a scheduler that needs a metric cannot run.")
+        self.scale = LossScale()
+        self._updated_this_epoch = False
+
+    def _rates(self) -> list[float]:
+        return [float(group["lr"]) for group in self.torch.param_groups]
+
+    def gradient_norm(self) -> Tensor | None:
+        gradients = [weight.grad for weight in self.parameters if weight.grad is not None]
+        return nn.utils.get_total_norm(gradients) if gradients else None
+
+    def step(self, gradient_norm: Tensor, rate_factor: float) -> float:
+        """Clip, step and schedule. Returns the learning rate that the first group had."""
+        if self.spec.clip_norm is not None:
+            nn.utils.clip_grads_with_norm_(self.parameters, self.spec.clip_norm, gradient_norm)
+        groups, scheduled = self.torch.param_groups, self._rates()
+        for group, configured, first in zip(
+            groups, self._configured_rates, self._first_rates, strict=True
+        ):
+            group["lr"] *= rate_factor * (configured / first if first else 1.0)
+        rate_used = self._rates()[0]
+        self.torch.step()
+        for group, rate in zip(groups, scheduled, strict=True):
+            group["lr"] = rate
+        self._updated_this_epoch = True
+        if self.scheduler and self.spec.schedule_per == "step":
+            self.scheduler.step()
+        return rate_used
+
+    def end_epoch(self) -> None:
+        if self.scheduler and self.spec.schedule_per == "epoch" and self._updated_this_epoch:
+            self.scheduler.step()
+        self._updated_this_epoch = False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "optimizer": self.torch.state_dict(),
+            "scheduler": self.scheduler.state_dict() if self.scheduler else None,
+            "scale": asdict(self.scale),
+            "first_rates": self._first_rates,
+            "updated_this_epoch": self._updated_this_epoch,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if (state["scheduler"] is None) != (self.scheduler is None):
+            raise RecipeError("A scheduler was added or removed since the run began. Undo that.")
+        if self.scheduler:
+            self.scheduler.load_state_dict(state["scheduler"])
+        self.torch.load_state_dict(state["optimizer"])
+        self.scale = LossScale(**state["scale"])
+        self._first_rates = state["first_rates"]
+        self._updated_this_epoch = state["updated_this_epoch"]

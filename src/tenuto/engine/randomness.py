@@ -1,0 +1,48 @@
+"""Capturing, restoring and isolating the global random generators."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+RandomState = dict[str, Any]
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def capture(device: torch.device) -> RandomState:
+    state: RandomState = {
+        "python": random.getstate(),
+        "numpy": np.random.get_state(),
+        "torch": torch.get_rng_state(),
+    }
+    if device.type == "cuda":
+        state["cuda"] = torch.cuda.get_rng_state(device)
+    return state
+
+
+def restore(state: RandomState, device: torch.device) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["torch"])
+    if device.type == "cuda" and "cuda" in state:
+        torch.cuda.set_rng_state(state["cuda"], device)
+
+
+@contextmanager
+def isolated(device: torch.device, seed: int | None = None) -> Iterator[None]:
+    """Whatever is drawn inside leaves the generators outside as they were."""
+    outside = capture(device)
+    try:
+        if seed is not None:
+            seed_everything(seed)
+        yield
+    finally:
+        restore(outside, device)

@@ -1,0 +1,163 @@
+"""The contract between a model and the engine. A recipe is data: it never calls backward."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from tenuto.engine.batches import Batches, count_items
+from tenuto.engine.media import Audio, Image
+
+if TYPE_CHECKING:
+    from tenuto.engine.context import Context
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A scalar mean over one micro-batch, and what it is a mean of.
+
+    `per` names one of the recipe's counts. Where only the forward pass can tell the count, give
+    `count` instead. The objective is the sum of `weight * value`; logs show `value` unweighted,
+    so a weight of 0 makes a plain metric.
+    """
+
+    value: Tensor
+    weight: float = 1.0
+    per: str = "items"
+    count: float | None = None
+
+
+Losses = Mapping[str, Loss | Tensor]
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """The one owner of the parameters of `parts`.
+
+    `build` receives one parameter group for each part, as `partial(AdamW, lr=1e-4)` expects.
+    `rate_factors` multiplies the learning rate of single parts. A scheduler steps after each
+    update, or after each whole epoch in which this optimizer was updated.
+    """
+
+    parts: Sequence[str]
+    build: Callable[[list[dict[str, Any]]], torch.optim.Optimizer]
+    clip_norm: float | None = None
+    scheduler: Callable[[torch.optim.Optimizer], torch.optim.lr_scheduler.LRScheduler] | None = None
+    schedule_per: Literal["step", "epoch"] = "step"
+    rate_factors: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Work that several phases need, done once for each micro-batch.
+
+    `parts` are the modules that `compute` runs. `uses` and `reads` name other shared values,
+    as in `Phase`.
+    """
+
+    compute: Callable[[Context], Any]
+    parts: Sequence[str]
+    uses: Sequence[str] = ()
+    reads: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One update: `loss` returns named losses, or None to skip this micro-batch.
+
+    The context holds the shared values in `uses` with their graphs, and those in `reads`
+    detached. The phase runs on the first step of its stage and then on every `every`-th.
+    `edit_gradients` may change the unscaled `.grad` of the phase's parameters before clipping.
+    """
+
+    name: str
+    loss: Callable[[Context], Losses | None]
+    optimizers: Sequence[str]
+    uses: Sequence[str] = ()
+    reads: Sequence[str] = ()
+    every: int = 1
+    edit_gradients: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stretch of the run with one set of phases.
+
+    Its length is `share` of the budget, relative to the stages after it, and at most
+    `max_steps`. In `alternating` order each phase sees the whole window and steps before the
+    next begins; in `simultaneous` order every gradient comes from the same weights.
+    `rate` maps the stage's progress, from 0 to 1, to a factor on every learning rate.
+    `data` replaces the recipe's. `on_enter` runs once, and not again on resume.
+    """
+
+    name: str
+    phases: Sequence[Phase]
+    share: float = 1.0
+    max_steps: int | None = None
+    order: Literal["alternating", "simultaneous"] = "alternating"
+    frozen: Sequence[str] = ()
+    eval_mode: Sequence[str] = ()
+    rate: Callable[[float], float] | None = None
+    data: Batches | None = None
+    on_enter: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Metrics over held-out batches, measured in eval mode with the same noise every time.
+
+    `metrics` lists every name that `measure` can ever return; it may return fewer.
+    """
+
+    data: Batches
+    measure: Callable[[Context], Losses]
+    metrics: Sequence[str]
+    media: Callable[[], Mapping[str, Audio | Image]] | None = None
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any], /) -> object: ...
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything the engine needs to train a model.
+
+    `count` gives the sizes of a micro-batch that losses are means over; the counts named in
+    `logged_counts` are also summed into each training line of the metrics. `name_batch` names
+    a micro-batch in messages. `state` is saved and restored with the weights, and `metadata`
+    (JSON) is stored in every checkpoint.
+    """
+
+    parts: Mapping[str, nn.Module]
+    optimizers: Mapping[str, Optimizer]
+    stages: Sequence[Stage]
+    data: Batches
+    shared: Mapping[str, Shared] = field(default_factory=dict)
+    evaluation: Evaluation | None = None
+    count: Callable[[Any], Mapping[str, float]] = count_items
+    logged_counts: Sequence[str] = ()
+    name_batch: Callable[[Any], str] | None = None
+    state: Mapping[str, Stateful] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    def needed_by(self, user: Phase | Shared, *, with_graph: bool = False) -> set[str]:
+        """The shared values that `user` needs, directly or through others."""
+        direct = [*user.uses] if with_graph else [*user.uses, *user.reads]
+        return set(direct).union(
+            *(self.needed_by(self.shared[name], with_graph=with_graph) for name in direct)
+        )
+
+    def parts_updated(self, phase: Phase, stage: Stage) -> list[str]:
+        return [
+            part
+            for name in phase.optimizers
+            for part in self.optimizers[name].parts
+            if part not in stage.frozen
+        ]

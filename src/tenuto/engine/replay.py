@@ -1,0 +1,49 @@
+"""Running a forward pass a second time, exactly as it ran the first."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from tenuto.engine import randomness
+
+BufferSlot = tuple[nn.Module, str]
+
+
+def changing_buffers(modules: Iterable[nn.Module]) -> list[BufferSlot]:
+    """The buffers that a forward pass may advance: those of layers in training mode."""
+    return [
+        (layer, name)
+        for module in modules
+        for layer in module.modules()
+        if layer.training
+        for name, _ in layer.named_buffers(recurse=False)
+    ]
+
+
+class Moment:
+    """The random state and buffers just before a forward pass."""
+
+    def __init__(self, slots: list[BufferSlot], device: torch.device) -> None:
+        self._device = device
+        self._random = randomness.capture(device)
+        self._slots = slots
+        self._buffers: list[Tensor] = [getattr(layer, name).clone() for layer, name in slots]
+
+    @contextmanager
+    def replayed(self) -> Iterator[None]:
+        """Return to this moment inside the block, and to the present after it."""
+        present = [getattr(layer, name) for layer, name in self._slots]
+        # Swapped, not copied in place: the replayed graph may save these for its backward pass.
+        self._install([buffer.clone() for buffer in self._buffers])
+        try:
+            with randomness.isolated(self._device):
+                randomness.restore(self._random, self._device)
+                yield
+        finally:
+            self._install(present)
+
+    def _install(self, buffers: list[Tensor]) -> None:
+        for (layer, name), buffer in zip(self._slots, buffers, strict=True):
+            setattr(layer, name, buffer)

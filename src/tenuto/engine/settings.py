@@ -1,0 +1,32 @@
+"""The settings that every run has, whatever its model."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+PrecisionName = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+class TrainerSettings(BaseModel):
+    """How long, where and how exactly to train. A step is one accumulation window."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    # The budget: at least one of the three. The run ends at the first that is used up.
+    steps: NonNegativeInt | None = None
+    epochs: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    device: str = "auto"
+    precision: PrecisionName = "auto"
+    grad_accum_steps: PositiveInt = 1
+
+    log_every: PositiveInt = 50
+    checkpoint_every: PositiveInt = 1000
+    keep_checkpoints: PositiveInt = 3
+    evaluate_every: PositiveInt | Literal["epoch"] = 1000
+    evaluate_first: bool = True
+    best_metric: str | None = None
+    best_is: Literal["lowest", "highest"] = "lowest"
+    give_up_after_skips: PositiveInt = 100

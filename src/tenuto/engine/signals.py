@@ -1,0 +1,28 @@
+"""Turning SIGINT and SIGTERM into a request to stop after the current step."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any, Self
+
+
+class StopRequest:
+    """The first signal is only noted. A second one gets the handler from before."""
+
+    def __init__(self) -> None:
+        self.signal_number: int | None = None
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._previous[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        while self._previous:
+            signal.signal(*self._previous.popitem())
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        self.signal_number = number
+        self.__exit__()

@@ -1,0 +1,47 @@
+"""The errors that Tenuto raises on purpose. Anything else is a bug."""
+
+from collections.abc import Sequence
+
+
+class TenutoError(Exception):
+    """An error whose message is meant for the user, with the command line's exit code."""
+
+    exit_code = 1
+
+
+class InputError(TenutoError):
+    """A file, a setting or an argument is wrong. The message says where, and how to fix it."""
+
+    exit_code = 2
+
+
+class RecipeError(InputError):
+    """A recipe breaks the engine's contract."""
+
+
+class StaleGraphError(RecipeError):
+    """A phase would backpropagate through weights that an earlier phase has changed."""
+
+
+class ExportError(TenutoError):
+    """An exported file does not behave like the model it was made from."""
+
+
+class TrainingFailedError(TenutoError):
+    """Training gave up. The checkpoints saved so far are intact."""
+
+    exit_code = 3
+
+
+class TrainingInterruptedError(TenutoError):
+    """A signal stopped training, after a checkpoint was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_code = 128 + signal_number
+
+
+def listed(items: Sequence[str], most: int = 10, separator: str = ", ") -> str:
+    """Join the first `most` items for a message, and count the rest."""
+    rest = [f"and {len(items) - most} more"] if len(items) > most else []
+    return separator.join([*items[:most], *rest])
