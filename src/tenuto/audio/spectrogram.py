@@ -1,0 +1,109 @@
+"""Magnitude and log-mel spectrograms, always in fp32."""
+
+import math
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+_POWER_FLOOR = 1e-6
+_MEL_FLOOR = 1e-5
+
+# Slaney's mel scale: linear up to 1 kHz, logarithmic above.
+_KNEE_HZ = 1000.0
+_KNEE_MEL = 15.0
+_LOG_HZ_PER_MEL = math.log(6.4) / 27
+
+
+class AudioFormat(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    sample_rate: PositiveInt = 22050
+    fft_size: PositiveInt = 1024
+    window_size: PositiveInt = 1024
+    hop_size: PositiveInt = 256
+    mel_bins: PositiveInt = 80
+    mel_low_hz: NonNegativeFloat = 0.0
+    mel_high_hz: NonNegativeFloat | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.hop_size <= self.window_size <= self.fft_size:
+            raise ValueError("needs hop_size <= window_size <= fft_size")
+        if (self.fft_size - self.hop_size) % 2:
+            raise ValueError("fft_size and hop_size must differ by an even number")
+        if not self.mel_low_hz < (self.mel_high_hz or self.sample_rate / 2) <= self.sample_rate / 2:
+            raise ValueError("needs mel_low_hz < mel_high_hz <= half the sample rate")
+        return self
+
+    @property
+    def linear_bins(self) -> int:
+        return self.fft_size // 2 + 1
+
+    @property
+    def margin(self) -> int:
+        """The samples needed on each side, so that `n * hop_size` samples give `n` frames."""
+        return (self.fft_size - self.hop_size) // 2
+
+
+def _to_mel(hertz: float) -> float:
+    if hertz < _KNEE_HZ:
+        return hertz / _KNEE_HZ * _KNEE_MEL
+    return _KNEE_MEL + math.log(hertz / _KNEE_HZ) / _LOG_HZ_PER_MEL
+
+
+def mel_filters(audio: AudioFormat) -> Tensor:
+    """[mel bins, linear bins]: triangles of equal area."""
+    nyquist = audio.sample_rate / 2
+    span = _to_mel(audio.mel_low_hz), _to_mel(audio.mel_high_hz or nyquist)
+    mels = torch.linspace(*span, audio.mel_bins + 2, dtype=torch.float64)
+    corners = torch.where(
+        mels < _KNEE_MEL,
+        mels / _KNEE_MEL * _KNEE_HZ,
+        _KNEE_HZ * torch.exp((mels - _KNEE_MEL) * _LOG_HZ_PER_MEL),
+    )
+    low, peak, high = corners[:-2, None], corners[1:-1, None], corners[2:, None]
+    bin_hz = torch.linspace(0, nyquist, audio.linear_bins, dtype=torch.float64)
+    triangles = torch.minimum((bin_hz - low) / (peak - low), (high - bin_hz) / (high - peak))
+    return (triangles.clamp(min=0) * 2 / (high - low)).float()
+
+
+class Spectrogram(nn.Module):
+    window: Tensor
+    filters: Tensor
+
+    def __init__(self, audio: AudioFormat) -> None:
+        super().__init__()
+        self.audio = audio
+        self.register_buffer("window", torch.hann_window(audio.window_size), persistent=False)
+        self.register_buffer("filters", mel_filters(audio), persistent=False)
+
+    def add_margins(self, waveform: Tensor) -> Tensor:
+        """[batch, samples] to [batch, margin + samples + margin], by reflection."""
+        return F.pad(waveform, (self.audio.margin, self.audio.margin), mode="reflect")
+
+    def magnitudes(self, with_margins: Tensor) -> Tensor:
+        """[batch, margin + samples + margin] to [batch, linear bins, frames]."""
+        audio = self.audio
+        with torch.autocast(with_margins.device.type, enabled=False):
+            spectrum = torch.stft(
+                with_margins.float(),
+                audio.fft_size,
+                audio.hop_size,
+                audio.window_size,
+                self.window,
+                center=False,
+                return_complex=True,
+            )
+            return (spectrum.real.square() + spectrum.imag.square() + _POWER_FLOOR).sqrt()
+
+    def to_log_mel(self, magnitudes: Tensor) -> Tensor:
+        """[batch, linear bins, frames] to [batch, mel bins, frames]."""
+        with torch.autocast(magnitudes.device.type, enabled=False):
+            return (self.filters @ magnitudes).clamp(min=_MEL_FLOOR).log()
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        """[batch, samples] to log-mels [batch, mel bins, frames]."""
+        return self.to_log_mel(self.magnitudes(self.add_margins(waveform.float())))

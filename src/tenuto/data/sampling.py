@@ -1,0 +1,69 @@
+"""Batches of clips of similar length, loaded ahead of the step that needs them."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from tenuto.data.corpus import Clip
+
+Batch = TypeVar("Batch")
+
+_BATCHES_AHEAD = 2
+
+
+def plan_epoch(
+    lengths: Sequence[int], batch_size: int, seed: int, epoch: int, length_noise: float
+) -> list[list[int]]:
+    """Every index once, in batches. The plan depends on its arguments alone.
+
+    Clips are sorted by their log length plus up to `length_noise`: a little keeps padding low
+    while neighbours change from epoch to epoch, and a lot mixes all lengths.
+    """
+    generator = np.random.default_rng([seed, epoch])
+    keys = np.log(lengths) + generator.uniform(0, length_noise, len(lengths))
+    order = np.argsort(keys).tolist()
+    # The one short batch falls anywhere, or the longest clips would always have it.
+    short = len(order) % batch_size
+    short_start = int(generator.integers(len(order) // batch_size + 1)) * batch_size
+    batches = [order[short_start : short_start + short]] if short else []
+    del order[short_start : short_start + short]
+    batches += [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
+    return [batches[index] for index in generator.permutation(len(batches))]
+
+
+class ClipBatches(Generic[Batch]):
+    """`collate` runs on other threads, so it must not draw from the global random generators."""
+
+    def __init__(
+        self,
+        clips: Sequence[Clip],
+        batch_size: int,
+        collate: Callable[[list[Clip]], Batch],
+        *,
+        seed: int,
+        length_noise: float = 0.15,
+    ) -> None:
+        self._clips = clips
+        self._batch_size = batch_size
+        self._collate = collate
+        self._seed = seed
+        self._length_noise = length_noise
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._clips) / self._batch_size)
+
+    def epoch(self, number: int, start: int) -> Iterator[Batch]:
+        lengths = [clip.frames for clip in self._clips]
+        plan = plan_epoch(lengths, self._batch_size, self._seed, number, self._length_noise)
+        loading: deque[Future[Batch]] = deque()
+        with ThreadPoolExecutor(_BATCHES_AHEAD) as pool:
+            for indices in plan[start:]:
+                loading.append(pool.submit(self._collate, [self._clips[i] for i in indices]))
+                if len(loading) > _BATCHES_AHEAD:
+                    yield loading.popleft().result()
+            while loading:
+                yield loading.popleft().result()

@@ -1,0 +1,1 @@
+"""Layers, losses and alignment search that are not tied to one model."""

@@ -1,0 +1,99 @@
+"""Discriminators of waveforms. Each judge returns its layers' outputs, with its scores last."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+
+from tenuto.nn.layers import in_fp32
+
+Verdicts = list[list[Tensor]]
+
+_SLOPE = 0.1
+
+
+class _Judge(nn.Module):
+    def __init__(self, layers: Iterable[nn.Module], score: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(map(weight_norm, layers))
+        self.score = weight_norm(score)
+
+    def view(self, waveform: Tensor) -> Tensor:
+        return waveform[:, None]
+
+    def forward(self, waveform: Tensor) -> list[Tensor]:
+        outputs = [self.view(waveform)]
+        for layer in self.layers:
+            outputs.append(F.leaky_relu(layer(outputs[-1]), _SLOPE))
+        return [*outputs[1:], self.score(outputs[-1])]
+
+
+class ScaleJudge(_Judge):
+    """Judges the waveform as it is, with wide grouped convolutions."""
+
+    def __init__(self, width: int) -> None:
+        widths = [max(width // 64, 4), max(width // 16, 4), width // 4, width, width]
+        strided = [nn.Conv1d(a, b, 41, 4, 20, groups=a // 4) for a, b in pairwise(widths)]
+        first, last = nn.Conv1d(1, widths[0], 15, padding=7), nn.Conv1d(width, width, 5, padding=2)
+        super().__init__([first, *strided, last], nn.Conv1d(width, 1, 3, padding=1))
+
+
+class PeriodJudge(_Judge):
+    """Judges the waveform folded into columns that hold every `period`-th sample."""
+
+    def __init__(self, period: int, width: int) -> None:
+        widths = [1, width // 32, width // 8, width // 2, width, width]
+        layers = [
+            nn.Conv2d(inputs, outputs, (5, 1), (stride, 1), (2, 0))
+            for (inputs, outputs), stride in zip(pairwise(widths), (3, 3, 3, 3, 1), strict=True)
+        ]
+        super().__init__(layers, nn.Conv2d(width, 1, (3, 1), padding=(1, 0)))
+        self.period = period
+
+    def view(self, waveform: Tensor) -> Tensor:
+        padded = F.pad(waveform, (0, -waveform.shape[1] % self.period), mode="reflect")
+        return padded.view(len(waveform), 1, -1, self.period)
+
+
+class SpectrogramJudge(_Judge):
+    """Judges a compressed magnitude spectrogram, at a small part of a waveform judge's cost."""
+
+    window: Tensor
+
+    def __init__(self, fft_size: int, channels: int) -> None:
+        widths = [1, channels, channels, channels]
+        strided = [nn.Conv2d(a, b, (3, 7), (1, 2), (1, 3)) for a, b in pairwise(widths)]
+        last = nn.Conv2d(channels, channels, 3, padding=1)
+        super().__init__([*strided, last], nn.Conv2d(channels, 1, 3, padding=1))
+        self.register_buffer("window", torch.hann_window(fft_size), persistent=False)
+
+    def view(self, waveform: Tensor) -> Tensor:
+        size = len(self.window)
+        with in_fp32(waveform):
+            spectrum = torch.stft(
+                waveform.float(), size, size // 4, window=self.window, return_complex=True
+            )
+            power = spectrum.real.square() + spectrum.imag.square()
+            # Magnitude to the power 0.3 lets quiet harmonics count beside loud ones.
+            return (power + 1e-6).pow(0.15).transpose(1, 2)[:, None]
+
+
+class Discriminator(nn.Module):
+    def __init__(self, judges: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.judges = nn.ModuleList(judges)
+
+    @classmethod
+    def of_waveforms(cls, periods: Sequence[int], width: int) -> "Discriminator":
+        return cls([ScaleJudge(width), *(PeriodJudge(period, width) for period in periods)])
+
+    @classmethod
+    def of_spectrograms(cls, fft_sizes: Sequence[int], channels: int) -> "Discriminator":
+        return cls(SpectrogramJudge(size, channels) for size in fft_sizes)
+
+    def forward(self, waveform: Tensor) -> Verdicts:
+        """[batch, samples] to each judge's outputs, all [batch, ...]."""
+        return [judge(waveform) for judge in self.judges]

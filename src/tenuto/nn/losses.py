@@ -1,0 +1,28 @@
+"""Least-squares GAN losses. Each is a mean over clips, summed over judges, in fp32."""
+
+import torch
+from torch import Tensor
+
+from tenuto.nn.discriminators import Verdicts
+
+
+def _distance_from(target: float, verdicts: Verdicts) -> Tensor:
+    return torch.stack([(layers[-1].float() - target).square().mean() for layers in verdicts]).sum()
+
+
+def discriminator_loss(real: Verdicts, generated: Verdicts) -> Tensor:
+    return _distance_from(1.0, real) + _distance_from(0.0, generated)
+
+
+def adversarial_loss(generated: Verdicts) -> Tensor:
+    return _distance_from(1.0, generated)
+
+
+def feature_loss(real: Verdicts, generated: Verdicts) -> Tensor:
+    """The L1 distance at every layer, times the factor of 2 that HiFi-GAN builds in."""
+    distances = [
+        (of_generated.float() - of_real.detach().float()).abs().mean()
+        for real_layers, generated_layers in zip(real, generated, strict=True)
+        for of_real, of_generated in zip(real_layers, generated_layers, strict=True)
+    ]
+    return 2 * torch.stack(distances).sum()

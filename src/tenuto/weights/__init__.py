@@ -1,0 +1,1 @@
+"""Reading other tools' weights safely, and loading them strictly."""

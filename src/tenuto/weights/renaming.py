@@ -1,0 +1,33 @@
+"""Two-way tables of tensor names."""
+
+import re
+from collections.abc import Sequence
+
+
+class Renaming:
+    """Pairs of name prefixes, ours then theirs, in which `#` stands for an index.
+
+    The first pair that matches whole name components applies, and the rest of the name stays.
+    """
+
+    def __init__(self, pairs: Sequence[tuple[str, str]]) -> None:
+        self._outward = [(self._pattern(ours), theirs) for ours, theirs in pairs]
+        self._inward = [(self._pattern(theirs), ours) for ours, theirs in pairs]
+
+    @staticmethod
+    def _pattern(prefix: str) -> re.Pattern[str]:
+        return re.compile(r"(\d+)".join(map(re.escape, prefix.split("#"))) + r"(?=\.|$)")
+
+    @staticmethod
+    def _apply(rules: Sequence[tuple[re.Pattern[str], str]], name: str) -> str:
+        for pattern, replacement in rules:
+            if found := pattern.match(name):
+                return replacement.replace("#", "{}").format(*found.groups()) + name[found.end() :]
+        return name
+
+    def to_theirs(self, name: str) -> str:
+        return self._apply(self._outward, name)
+
+    def to_ours(self, name: str) -> str:
+        """An unknown name stays as it is, for strict loading to report."""
+        return self._apply(self._inward, name)
