@@ -1,0 +1,28 @@
+"""The `tenuto` command."""
+
+import logging
+import sys
+
+from tenuto.cli.commands import app
+from tenuto.errors import TenutoError
+from tenuto.terminal import console
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            console.print(f"Warning: {record.getMessage()}", style="yellow")
+        else:
+            console.print(record.getMessage())
+
+
+def main() -> None:
+    logger = logging.getLogger("tenuto")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(_ConsoleHandler())
+    logger.propagate = False
+    try:
+        app(prog_name="tenuto")
+    except TenutoError as error:
+        console.print(str(error), style="red")
+        sys.exit(error.exit_code)

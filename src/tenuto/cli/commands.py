@@ -1,0 +1,104 @@
+"""The commands' arguments. Each command imports its work when it runs, to keep `--help` quick."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import tenuto
+
+app = typer.Typer(
+    help="Train and fine-tune text-to-speech voices.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_SOURCES = "A run, a checkpoint, a Piper or Coqui model file, or piper:NAME."
+VoiceArgument = Annotated[str, Argument(metavar="VOICE", help=_SOURCES)]
+Language = Annotated[
+    str | None, Option(help="An espeak-ng language. Default: the voice's, else en-us.")
+]
+
+
+@app.command()
+def train(
+    data: Annotated[Path, Argument(help="A dataset folder, or its manifest.")],
+    out: Annotated[Path, Option(help="The run folder.")],
+    model: Annotated[str | None, Option(help="vits.")] = None,
+    preset: Annotated[str | None, Option(help="tiny, x-low, medium, high or ljspeech.")] = None,
+    base: Annotated[
+        str | None, Option("--from", help=f"The voice to start from. {_SOURCES}")
+    ] = None,
+    language: Language = None,
+    stages: Annotated[str | None, Option(help="The stages to run, with commas.")] = None,
+    steps: Annotated[int | None, Option(help="The whole run's length.")] = None,
+    minutes: Annotated[float | None, Option(help="Its whole wall time, set-up included.")] = None,
+    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
+    devices: Annotated[int, Option(help="The number of devices.")] = 1,
+    config: Annotated[Path | None, Option(help="A YAML file of settings.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")
+    ] = None,
+) -> None:
+    """Train a voice. The same command again resumes the run."""
+    started_at = time.monotonic()
+    from tenuto.workflows.configuration import parse_assignments
+
+    tenuto.train(
+        data,
+        out,
+        model=model,
+        preset=preset,
+        base=base,
+        language=language,
+        stages=None if stages is None else [name.strip() for name in stages.split(",")],
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+        devices=devices,
+        config=config,
+        settings=parse_assignments(assignments or ()),
+        started_at=started_at,
+    )
+    print(out)
+
+
+@app.command()
+def say(
+    voice: VoiceArgument,
+    text: Annotated[str, Argument(help="What to say.")],
+    out: Annotated[Path, Option(help="The WAV file to write.")],
+    speaker: Annotated[str | None, Option(help="One of the voice's speakers.")] = None,
+    reference: Annotated[Path | None, Option(help="Audio to imitate; not for VITS.")] = None,
+    language: Language = None,
+    seed: Annotated[int, Option(help="The same seed gives the same speech.")] = 0,
+) -> None:
+    """Speak a text into a WAV file."""
+    tenuto.say(voice, text, out, speaker=speaker, reference=reference, language=language, seed=seed)
+    print(out)
+
+
+@app.command()
+def export(
+    voice: VoiceArgument,
+    format: Annotated[str, Option(help="piper or coqui.")],
+    out: Annotated[Path, Option(help="The folder to write into.")],
+    name: Annotated[str | None, Option(help="The voice's name. Default: the run's.")] = None,
+) -> None:
+    """Write a voice for another runtime, checked against the model."""
+    print(tenuto.export(voice, format, out, name=name))
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="The folder to write into.")] = Path("tenuto-demo"),
+    minutes: Annotated[float, Option(help="The training's wall time.")] = 8,
+) -> None:
+    """Fine-tune one published voice to sound like another. It needs no data of yours."""
+    folder = tenuto.demo(out, minutes=minutes)
+    for name in ("before", "target", "after"):
+        print(folder / f"{name}.wav")

@@ -1,0 +1,91 @@
+"""The settings that every model has, and how layers of settings combine."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import PositiveFloat, PositiveInt
+
+from tenuto.data.settings import DataSettings
+from tenuto.engine import TrainerSettings
+from tenuto.engine.precision import choose_device, choose_precision
+from tenuto.errors import InputError, listed
+from tenuto.validation import validated
+
+logger = logging.getLogger(__name__)
+
+_BUDGET = ("steps", "epochs", "minutes")
+
+
+class RunSettings(TrainerSettings):
+    """A model's defaults come from its preset, its base and the device."""
+
+    model: str = "vits"
+    preset: str | None = None
+    base: str | None = None
+    language: str = "en-us"
+    stages: tuple[str, ...] = ()
+    batch_size: PositiveInt = 32
+    learning_rate: PositiveFloat = 2e-4
+    data: DataSettings = DataSettings()
+
+    # Settings, or groups of them, that a resumed run can take a new value for.
+    CHANGEABLE: ClassVar[frozenset[str]] = frozenset(
+        {*TrainerSettings.model_fields, "batch_size", "learning_rate", "data.max_left_out"}
+        - {"seed"}
+    )
+
+
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win, key by key. A layer that sets any of the budget replaces all of it."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if any(layer.get(key) is not None for key in _BUDGET):
+            merged |= dict.fromkeys(_BUDGET)
+        merged = overlaid(merged, layer)
+    return merged
+
+
+def overlaid(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(lower)
+    for key, value in upper.items():
+        both_groups = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = overlaid(merged[key], value) if both_groups else value
+    return merged
+
+
+def choose_hardware(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, str]:
+    """The device and precision by name. A run keeps its precision on the same kind of device."""
+    known = {key: value for key, value in given.items() if key in ("device", "precision")}
+    asked = validated(TrainerSettings, known, "Settings")
+    device = choose_device(asked.device)
+    if "precision" not in given and str(stored.get("device")).startswith(device.type):
+        asked = validated(TrainerSettings, {"precision": stored["precision"]}, "config.yaml")
+    return {"device": str(device), "precision": choose_precision(asked.precision, device)}
+
+
+def review_changes(before: RunSettings, after: RunSettings) -> None:
+    """Log each changed setting that a resumed run can apply, and refuse any other by name."""
+    old, new = _flat(before.model_dump(mode="json")), _flat(after.model_dump(mode="json"))
+    changes = {key: f"{key} from {old[key]} to {new[key]}" for key in new if old[key] != new[key]}
+    refused = [
+        change
+        for key, change in changes.items()
+        if not {key, key.partition(".")[0]} & after.CHANGEABLE
+    ]
+    if refused:
+        raise InputError(
+            f"A run that has begun cannot change {listed(refused)}. Undo that, or start a new "
+            "run from this one: --from RUN --out NEW."
+        )
+    for change in changes.values():
+        logger.info("Changed %s", change)
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in settings.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat

@@ -1,0 +1,1 @@
+"""VITS, as Piper and Coqui train it."""

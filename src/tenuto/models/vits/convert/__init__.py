@@ -1,0 +1,1 @@
+"""VITS voices from and to other tools' files."""

@@ -1,0 +1,89 @@
+"""Building a model from tensors that already have our names."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from tenuto.errors import InputError
+from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.spec import VoiceSpec
+from tenuto.validation import describe
+from tenuto.weights.loading import DIRECTION, load_strictly
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Report a missing or malformed entry of another tool's file as that file's fault."""
+    advice = f"Check that it is {kind}, and that the model and its config belong together."
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError(f"{path}: {describe(error)} {advice}") from error
+    except KeyError as error:
+        raise InputError(f"{path}: {error} is missing. {advice}") from error
+    except (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError) as error:
+        raise InputError(f"{path}: an entry is malformed ({error}). {advice}") from error
+
+
+def sizes_from_shapes(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    """The fields of `Architecture` that tensor shapes settle."""
+
+    def shape(layer: str) -> torch.Size:
+        names = [f"{layer}.{leaf}" for leaf in ("weight", "weight_v", DIRECTION)]
+        return tensors[next((name for name in names if name in tensors), names[0])].shape
+
+    def each(prefix: str) -> list[str]:
+        found = (re.match(re.escape(prefix) + r"\.\d+", name) for name in tensors)
+        return [f"{prefix}.{index}" for index in range(len({m[0] for m in found if m}))]
+
+    hidden = shape("text_encoder.embedding")[1]
+    upsamplers, stacks = each("decoder.upsamplers"), each("decoder.stacks")
+    sizes = {
+        "hidden_channels": hidden,
+        "latent_channels": shape("decoder.input")[1],
+        "text_layers": len(each("text_encoder.layers")),
+        "text_heads": hidden // tensors["text_encoder.layers.0.attention.offset_keys"].shape[2],
+        "text_kernel": shape("text_encoder.layers.0.widen")[2],
+        "text_feed_forward_channels": shape("text_encoder.layers.0.widen")[0],
+        "duration_channels": shape("durations.text_net.input")[0],
+        "flow_layers": len(each("flow.couplings.0.wavenet.gates")),
+        "flow_kernel": shape("flow.couplings.0.wavenet.gates.0")[2],
+        "decoder_channels": shape("decoder.input")[0],
+        "upsample_kernels": [shape(layer)[2] for layer in upsamplers],
+        "residual_kernels": [
+            shape(f"{stack}.dilated.0")[2] for stack in stacks[: len(stacks) // len(upsamplers)]
+        ],
+        "residual_pairs": bool(each("decoder.stacks.0.plain")),
+    }
+    if "speakers.weight" in tensors:
+        sizes["speaker_channels"] = shape("speakers")[1]
+        sizes["durations_depend_on_speaker"] = "durations.from_speaker.weight" in tensors
+    if gates := each("posterior.wavenet.gates"):
+        sizes |= {"posterior_layers": len(gates), "posterior_kernel": shape(gates[0])[2]}
+    if each("discriminator.judges"):
+        sizes["discriminator_channels"] = shape("discriminator.judges.0.score")[1]
+    return sizes
+
+
+def speaker_names(ids: Mapping[str, int], tensors: Mapping[str, Tensor]) -> tuple[str, ...]:
+    """A name for each row of the speaker table. A row without one is called by its number."""
+    rows = len(tensors["speakers.weight"]) if "speakers.weight" in tensors else 0
+    by_row = {row: str(name) for name, row in ids.items()}
+    if rows and not by_row.keys() <= set(range(rows)):
+        raise ValueError(f"a speaker's id lies beyond the model's {rows} speakers")
+    return tuple(by_row.get(row, f"row-{row}" if by_row else str(row)) for row in range(rows))
+
+
+def assemble(spec: VoiceSpec, tensors: Mapping[str, Tensor], source: object) -> Vits:
+    """A model in eval mode, with the training parts that `tensors` holds."""
+    # The random start is overwritten, and must not move the caller's generator.
+    with torch.random.fork_rng(devices=[]):
+        model = Vits(spec, {name.partition(".")[0] for name in tensors})
+    load_strictly(model, tensors, source)
+    return model.eval()

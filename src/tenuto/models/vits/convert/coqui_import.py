@@ -1,0 +1,161 @@
+"""Reading a Coqui VITS checkpoint with its `config.json`."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from tenuto.errors import InputError
+from tenuto.files import read_json_object
+from tenuto.models.vits.convert.assembly import assemble, reading, sizes_from_shapes, speaker_names
+from tenuto.models.vits.convert.names import coqui_names
+from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.spec import VoiceSpec
+from tenuto.text.cleaners import CLEANERS
+from tenuto.text.front_end import FrontEnd
+from tenuto.weights.pickles import read_torch_file
+
+logger = logging.getLogger(__name__)
+
+# Where our own export lists the parts that it had to fill with random weights.
+UNTRAINED_KEY = "tenuto_untrained_parts"
+
+# Our field, then Coqui's, for what tensor shapes do not tell.
+AUDIO_FIELDS = {
+    "sample_rate": "sample_rate",
+    "fft_size": "fft_size",
+    "window_size": "win_length",
+    "hop_size": "hop_length",
+    "mel_bins": "num_mels",
+    "mel_low_hz": "mel_fmin",
+    "mel_high_hz": "mel_fmax",
+}
+SIZE_FIELDS = {
+    "text_dropout": "dropout_p_text_encoder",
+    "duration_dropout": "dropout_p_duration_predictor",
+    "flow_dilation_growth": "dilation_rate_flow",
+    "posterior_dilation_growth": "dilation_rate_posterior_encoder",
+    "upsample_rates": "upsample_rates_decoder",
+    "residual_dilations": "resblock_dilation_sizes_decoder",
+    "discriminator_periods": "periods_multi_period_discriminator",
+}
+SAMPLING_FIELDS = {
+    "noise": "inference_noise_scale",
+    "duration_noise": "inference_noise_scale_dp",
+    "length_scale": "length_scale",
+}
+
+_UNSUPPORTED = (
+    "use_d_vector_file",
+    "use_language_embedding",
+    "encoder_sample_rate",
+    "use_spectral_norm_disriminator",  # Coqui's spelling.
+)
+
+
+def read_checkpoint(path: Path, content: Mapping[str, Any]) -> Vits:
+    config_path = path.with_name("config.json")
+    if not config_path.is_file():
+        raise InputError(f"{path}: its config is missing. Put it beside it, as config.json.")
+    config = read_json_object(config_path)
+    with reading(config_path, "a Coqui VITS config"):
+        _refuse_unsupported(config_path, config)
+        arguments = config["model_args"]
+        names = coqui_names(paired=str(arguments["resblock_type_decoder"]) == "1")
+    with reading(path, "a Coqui VITS checkpoint"):
+        untrained = content.get(UNTRAINED_KEY, ())
+        renamed = {names.to_ours(name): tensor for name, tensor in content["model"].items()}
+        tensors = {n: tensor for n, tensor in renamed.items() if n.split(".")[0] not in untrained}
+        sizes = sizes_from_shapes(tensors)
+    with reading(config_path, "a Coqui VITS config"):
+        sizes |= _pick(SIZE_FIELDS, arguments)
+        used = 3 if sizes["residual_pairs"] else 2
+        sizes["residual_dilations"] = [each[:used] for each in sizes["residual_dilations"]]
+        speakers = _speaker_ids(config_path, config) if "speakers.weight" in tensors else {}
+        spec = VoiceSpec.model_validate(
+            {
+                "audio": _pick(AUDIO_FIELDS, config["audio"]),
+                "architecture": sizes,
+                "front_end": _front_end(config),
+                "embedding_rows": len(tensors["text_encoder.embedding.weight"]),
+                "speakers": speaker_names(speakers, tensors),
+                "sampling": {"duration_noise": 1.0} | _pick(SAMPLING_FIELDS, arguments),
+            }
+        )
+    return assemble(spec, tensors, path)
+
+
+def _pick(fields: Mapping[str, str], section: Mapping[str, Any]) -> dict[str, Any]:
+    return {ours: section[theirs] for ours, theirs in fields.items() if theirs in section}
+
+
+def _refuse_unsupported(path: Path, config: Mapping[str, Any]) -> None:
+    if config["model"] != "vits":
+        raise InputError(f"{path}: its model is {config['model']!r}. Give a VITS checkpoint.")
+    arguments = config["model_args"]
+    refused = [name for name in _UNSUPPORTED if arguments.get(name)]
+    if not arguments.get("use_sdp", True):
+        refused.append("use_sdp: false")
+    if config["use_phonemes"] and config.get("phonemizer") not in (None, "espeak"):
+        refused.append(f"phonemizer: {config['phonemizer']}")
+    if config.get("text_cleaner") not in (None, *CLEANERS):
+        refused.append(f"text_cleaner: {config['text_cleaner']}")
+    if refused:
+        raise InputError(f"{path}: Tenuto's VITS has no {', '.join(refused)}. Use another base.")
+
+
+def _vocabulary(table: Mapping[str, Any], class_name: str) -> tuple[list[str], dict[str, str]]:
+    """Every row's symbol, in order, and the symbols that pad, end, start and separate."""
+    if class_name == "VitsCharacters":
+        letters = table["characters"] + (table.get("phonemes") or "")
+        marks = {"pad": table["pad"], "blank": "<BLNK>"}
+        return [marks["pad"], *table["punctuations"], *letters, marks["blank"]], marks
+    if class_name not in ("IPAPhonemes", "Graphemes", "BaseCharacters"):
+        raise ValueError(f"characters_class {class_name} is not supported")
+    letters = (class_name == "IPAPhonemes" and table.get("phonemes")) or table["characters"]
+    if table.get("is_unique", True):
+        if not table.get("is_sorted", True):
+            raise ValueError("is_unique without is_sorted leaves the ids to chance")
+        letters = set(letters)
+    marks = {role: table[role] for role in ("pad", "eos", "bos", "blank") if table.get(role)}
+    ordered = sorted(letters) if table.get("is_sorted", True) else letters
+    return [*marks.values(), *ordered, *table["punctuations"]], marks
+
+
+def _front_end(config: Mapping[str, Any]) -> FrontEnd:
+    phonemes, table = config["use_phonemes"], config["characters"]
+    class_path = table.get("characters_class") or ("IPAPhonemes" if phonemes else "Graphemes")
+    rows, marks = _vocabulary(table, class_path.rpartition(".")[2])
+    # A symbol that is listed twice keeps both rows, and the later one is used.
+    ids = {symbol: (row,) for row, symbol in enumerate(rows)}
+    blank = ids[marks.get("blank") or marks["pad"]] if config["add_blank"] else ()
+    bounded = config.get("enable_eos_bos_chars")
+    language = config.get("phoneme_language") or (config.get("languages") or ["en"])[0]
+    return FrontEnd(
+        dialect="coqui",
+        units="phonemes" if phonemes else "characters",
+        # Coqui reads a plain "en" as American, and espeak-ng as British.
+        language={"en": "en-us", "zh-cn": "cmn"}.get(language, language),
+        cleaner=config.get("text_cleaner"),
+        symbols={symbol: row for symbol, row in ids.items() if len(symbol) == 1},
+        blank=blank,
+        start=ids[marks["bos"]] if bounded else (),
+        end=ids[marks["eos"]] if bounded else (),
+    )
+
+
+def _speaker_ids(config_path: Path, config: Mapping[str, Any]) -> dict[str, int]:
+    if names := config.get("speakers"):
+        return {name: row for row, name in enumerate(names)}
+    # The config's path is that of the machine it was trained on, so look beside it.
+    written = config["model_args"].get("speakers_file") or config.get("speakers_file") or ""
+    for name in (
+        PureWindowsPath(written).name,
+        "speakers.json",
+        "speaker_ids.json",
+        "speakers.pth",
+    ):
+        if (path := config_path.parent / name).is_file():
+            return read_json_object(path) if path.suffix == ".json" else read_torch_file(path)
+    logger.warning("%s: no speakers file lies beside it, so speakers go by number.", config_path)
+    return {}

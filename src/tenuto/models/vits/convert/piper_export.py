@@ -1,0 +1,178 @@
+"""Writing a voice for Piper, Home Assistant and sherpa-onnx."""
+
+import logging
+import re
+import shutil
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from piper.phonemize_espeak import ESPEAK_DATA_DIR
+
+from tenuto.audio.files import Samples
+from tenuto.files import write_json, write_text
+from tenuto.models.vits.convert.checking import Speaker, check_export
+from tenuto.models.vits.convert.onnx_graph import to_onnx
+from tenuto.models.vits.convert.piper_import import SPEC_KEY
+from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.spec import Sampling, VoiceSpec
+from tenuto.text.cleaners import CLEANERS
+from tenuto.text.front_end import FrontEnd
+
+logger = logging.getLogger(__name__)
+
+# Piper's locale for espeak-ng voices whose country is not their own code in capitals.
+_USUAL_LOCALES = (
+    "ar_JO ca_ES cs_CZ cy_GB da_DK el_GR en_GB et_EE fa_IR he_IL hi_IN ja_JP ka_GE kk_KZ ko_KR "
+    "lb_LU ml_IN ne_NP sl_SI sr_RS sv_SE sw_CD te_IN uk_UA vi_VN"
+)
+_LOCALES = {locale[:2]: locale for locale in _USUAL_LOCALES.split()}
+_LOCALES |= {"cmn": "zh_CN", "es-419": "es_MX", "nb": "no_NO"}
+
+
+def write_piper(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
+    """Returns the ONNX file, and its largest difference from the model."""
+    spec = model.spec
+    # Home Assistant splits the file's name at its hyphens.
+    dataset = re.sub(r"\W+", "_", name).strip("_")[:100] or "voice"
+    path = folder / f"{_locale(spec)}-{dataset}-{_quality(spec)}.onnx"
+    network = to_onnx(model)
+    onnx.helper.set_model_props(
+        network, _sherpa_metadata(spec) | {SPEC_KEY: spec.model_dump_json()}
+    )
+    onnx.save(network, path)
+    write_json(path.with_name(path.name + ".json"), _config(spec, dataset))
+    write_text(folder / "tokens.txt", _sherpa_tokens(spec.front_end))
+    if spec.front_end.units == "phonemes":
+        shutil.copytree(ESPEAK_DATA_DIR, folder / "espeak-ng-data")
+    _warn_of_limits(spec.front_end)
+    return path, check_export(model, _speaker_of_file(path, spec.front_end))
+
+
+def _locale(spec: VoiceSpec) -> str:
+    if spec.locale and re.fullmatch(r"[a-z]{2,3}_[A-Z]{2}", spec.locale):
+        return spec.locale
+    language = spec.front_end.language.lower()
+    family, region = [*re.findall(r"[a-z]+", language), "", ""][:2]
+    if language not in _LOCALES and len(region) == 2:
+        return f"{family}_{region.upper()}"
+    return _LOCALES.get(language) or _LOCALES.get(family) or f"{family}_{family[:2].upper()}"
+
+
+def _quality(spec: VoiceSpec) -> str:
+    if spec.architecture.hidden_channels < 192:
+        return "x_low"
+    if spec.architecture.residual_pairs:
+        return "high"
+    return "medium" if spec.audio.sample_rate > 16000 else "low"
+
+
+def _id_map(front_end: FrontEnd) -> dict[str, list[int]]:
+    """Piper runs no cleaner, so what a cleaner does to single characters goes into the map."""
+    id_map = front_end.piper_map()
+    if front_end.cleaner:
+        cleaner = CLEANERS[front_end.cleaner]
+        changes = cleaner.substitutions(front_end.language)
+        if cleaner.lowercases and front_end.units == "characters":
+            changes |= {s.upper(): s for s in front_end.symbols if len(s.upper()) == 1}
+        id_map |= {old: id_map[new] for old, new in changes.items() if new in front_end.symbols}
+    return id_map
+
+
+def _config(spec: VoiceSpec, dataset: str) -> dict[str, Any]:
+    front_end, locale = spec.front_end, _locale(spec)
+    family, _, region = locale.partition("_")
+    several = len(spec.speakers) > 1
+    return {
+        "dataset": dataset,
+        "audio": {"sample_rate": spec.audio.sample_rate, "quality": _quality(spec)},
+        "espeak": {"voice": front_end.language},
+        "language": {"code": locale, "family": family, "region": region},
+        "inference": {
+            "noise_scale": spec.sampling.noise,
+            "length_scale": spec.sampling.length_scale,
+            "noise_w": spec.sampling.duration_noise,
+        },
+        "phoneme_type": "espeak" if front_end.units == "phonemes" else "text",
+        "phoneme_map": {},
+        "phoneme_id_map": _id_map(front_end),
+        "vowel_clusters": front_end.vowel_clusters,
+        "hop_length": spec.audio.hop_size,
+        "num_symbols": spec.embedding_rows,
+        "num_speakers": max(len(spec.speakers), 1),
+        "speaker_id_map": {name: row for row, name in enumerate(spec.speakers) if several},
+        "default_speaker_id": spec.default_speaker,
+    }
+
+
+def _is_plain_piper(front_end: FrontEnd) -> bool:
+    marks = (front_end.blank, front_end.start, front_end.end)
+    return front_end.units == "phonemes" and front_end.dialect == "piper" and all(marks)
+
+
+def _sherpa_metadata(spec: VoiceSpec) -> dict[str, str]:
+    front_end = spec.front_end
+    metadata: dict[str, object] = {
+        "model_type": "vits",
+        "comment": "piper" if _is_plain_piper(front_end) else "coqui",
+        "language": front_end.language,
+        "sample_rate": spec.audio.sample_rate,
+        "n_speakers": max(len(spec.speakers), 1),
+    }
+    if front_end.units == "phonemes":
+        metadata |= {"voice": front_end.language, "has_espeak": 1}
+    else:
+        metadata["frontend"] = "characters"
+    if not _is_plain_piper(front_end):
+        marks = {"blank": front_end.blank, "bos": front_end.start, "eos": front_end.end}
+        metadata |= {f"{role}_id": ids[0] if ids else 0 for role, ids in marks.items()}
+        metadata |= {
+            "add_blank": int(bool(front_end.blank)),
+            "use_eos_bos": int(bool(front_end.start)),
+            "pad_id": 0,
+        }
+    return {key: str(value) for key, value in metadata.items()}
+
+
+def _sherpa_tokens(front_end: FrontEnd) -> str:
+    """sherpa-onnx ends its process on a symbol of several code points, so those are left out."""
+    return "".join(
+        f"{symbol} {ids[0]}\n"
+        for symbol, ids in _id_map(front_end).items()
+        if len(symbol) == 1 and len(ids) == 1 and (symbol == " " or not symbol.isspace())
+    )
+
+
+def _warn_of_limits(front_end: FrontEnd) -> None:
+    if front_end.vowel_clusters or any(len(ids) != 1 for ids in front_end.symbols.values()):
+        logger.warning("sherpa-onnx cannot carry this voice's compound symbols. Use Piper.")
+    if front_end.dialect == "coqui":
+        composed = [s for s in front_end.symbols if not unicodedata.is_normalized("NFD", s)]
+        logger.warning(
+            "This voice was trained on Coqui's text rules, and Piper applies its own: it drops "
+            "quotation marks and dashes from phonemes%s.",
+            f", and takes apart {' '.join(composed)}" if composed else "",
+        )
+
+
+def _speaker_of_file(path: Path, front_end: FrontEnd) -> Speaker:
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+    def speak(symbols: Sequence[str], speaker: int, sampling: Sampling) -> Samples:
+        tokens = front_end.encode(symbols)
+        scales = [sampling.noise, sampling.length_scale, sampling.duration_noise]
+        inputs = {
+            "input": np.array([tokens], np.int64),
+            "input_lengths": np.array([len(tokens)], np.int64),
+            "scales": np.array(scales, np.float32),
+            "sid": np.array([speaker], np.int64),
+        }
+        feed = {item.name: inputs[item.name] for item in session.get_inputs()}
+        waveform: Samples = session.run(None, feed)[0][0, 0, 0]
+        return waveform
+
+    return speak

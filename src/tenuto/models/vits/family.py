@@ -1,0 +1,7 @@
+"""VITS as the commands see it."""
+
+from tenuto.models.interface import Family
+from tenuto.models.vits.sources import open_checkpoint, open_foreign
+from tenuto.models.vits.training.plan import plan_training
+
+FAMILY = Family("vits", open_foreign, open_checkpoint, plan_training)

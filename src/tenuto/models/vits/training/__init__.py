@@ -1,0 +1,1 @@
+"""Training VITS on the engine."""

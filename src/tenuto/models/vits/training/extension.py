@@ -1,0 +1,86 @@
+"""Carrying a base's weights into the model that will be trained."""
+
+import logging
+from collections.abc import Collection, Sequence
+
+import torch
+from torch import Tensor
+
+from tenuto.errors import InputError, listed
+from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
+from tenuto.models.vits.training.settings import VitsSettings
+from tenuto.weights.loading import load_strictly
+
+logger = logging.getLogger(__name__)
+
+# The name of a manifest's only speaker, where a speaker table needs one.
+UNNAMED_SPEAKER = "default"
+
+_FREE_TO_CHANGE = ("text_dropout", "duration_dropout")
+
+
+def extended_speakers(known: Sequence[str], in_data: Collection[str | None]) -> tuple[str, ...]:
+    """The base's speakers, then the data's new ones. One speaker alone needs no table."""
+    names = sorted({name or UNNAMED_SPEAKER for name in in_data})
+    if not known and len(names) == 1:
+        return ()
+    new = [name for name in names if name not in known]
+    if new:
+        logger.info("New speakers: %s", listed(new, len(new)))
+    return (*known, *new)
+
+
+def usable_training_parts(base: Vits, settings: VitsSettings) -> list[str]:
+    """The base's training parts that fit these settings. Its other sizes cannot change."""
+    old = base.spec.architecture.model_dump()
+    changed = [key for key, value in settings.architecture if value != old[key]]
+    fixed = [key for key in changed if not key.startswith((*TRAINING_PARTS, *_FREE_TO_CHANGE))]
+    if not base.spec.speakers:
+        fixed = [key for key in fixed if "speaker" not in key]
+    names = [f"architecture.{key}" for key in fixed]
+    names += [
+        f"audio.{key}" for key, value in settings.audio if value != getattr(base.spec.audio, key)
+    ]
+    if names:
+        raise InputError(f"{listed(names)}: the base decides this. Leave it out.")
+    usable = []
+    for part in base.training_parts:
+        if any(key.startswith(part) for key in changed):
+            logger.info("The base's %s is not of this recipe's kind, so a new one is made", part)
+        else:
+            usable.append(part)
+    return usable
+
+
+def inherit(model: Vits, base: Vits, training_parts: Collection[str]) -> None:
+    """Load `base` into `model` so that it still speaks as before, with room for what is new."""
+    inherited = base.state_dict()
+    tensors = {}
+    for name, fresh in model.state_dict().items():
+        part = name.partition(".")[0]
+        if part in TRAINING_PARTS and part not in training_parts:
+            tensors[name] = fresh
+        elif name in inherited:
+            tensors[name] = inherited[name]
+        elif part == "speakers" or name.endswith("from_speaker.bias"):
+            # A first speaker table starts at zero, so the layers that read it add nothing.
+            tensors[name] = torch.zeros_like(fresh)
+        elif ".from_speaker." in name:
+            tensors[name] = fresh
+    old, new = base.spec, model.spec
+    symbols = "text_encoder.embedding.weight"
+    known = sorted(old.front_end.used_ids())
+    added = sorted(new.front_end.used_ids() - set(known))
+    tensors[symbols] = _with_rows(tensors[symbols], new.embedding_rows, known, added)
+    if old.speakers:
+        rows = list(range(len(new.speakers)))
+        known, added = rows[: len(old.speakers)], rows[len(old.speakers) :]
+        tensors["speakers.weight"] = _with_rows(tensors["speakers.weight"], len(rows), known, added)
+    load_strictly(model, tensors, "The base")
+
+
+def _with_rows(table: Tensor, rows: int, known: list[int], added: list[int]) -> Tensor:
+    """The table grown to `rows`, with each added row at the mean of the known ones."""
+    grown = torch.cat([table, table.new_zeros(rows - len(table), table.shape[1])])
+    grown[added] = table[known].mean(0)
+    return grown

@@ -1,0 +1,122 @@
+"""The light recipe's losses: short crops, with each clip's alignment kept between steps.
+
+Whole clips cost a CPU most of a step, in the posterior encoder and the flow. A trained voice's
+alignments barely move, so they are searched now and then, and each step needs only a crop.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tenuto.engine import Context, Loss, randomness
+from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.networks.text_encoder import EncodedText
+from tenuto.models.vits.training import passes
+from tenuto.models.vits.training.batch import ClipBatch, padded
+from tenuto.models.vits.training.objectives import Objectives, Reconstruction, flag_failures
+from tenuto.models.vits.training.settings import VitsSettings
+from tenuto.nn.sequences import crop, random_starts, take, token_of_each_frame
+
+_CROP_FRAMES = 64
+# Searching one clip costs about as much as training on two crops.
+_USES_OF_AN_ALIGNMENT = 40
+_ENCODED_TEXTS_KEPT = 1000
+
+
+def crop_frames(settings: VitsSettings) -> int:
+    return max(_CROP_FRAMES, settings.segment_frames)
+
+
+class KeptAlignments:
+    """Each clip's durations and how often they were used. Saved, so that a resume is exact."""
+
+    def __init__(self) -> None:
+        self.durations: dict[int, Tensor] = {}
+        self.uses: dict[int, int] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"durations": self.durations, "uses": self.uses}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.durations, self.uses = state["durations"], state["uses"]
+
+
+class LightObjectives(Objectives):
+    def __init__(self, model: Vits, settings: VitsSettings) -> None:
+        super().__init__(model, settings)
+        self.alignments = KeptAlignments()
+        self._frozen_text = lru_cache(_ENCODED_TEXTS_KEPT)(self._encode_one_text)
+
+    def reconstruct(self, context: Context) -> Reconstruction:
+        batch: ClipBatch = context.batch
+        audio, frames = self.model.spec.audio, crop_frames(self.settings)
+        starts = random_starts(batch.frame_counts, frames)
+        samples = frames * audio.hop_size + 2 * audio.margin
+        waveform = crop(batch.waveform[:, None], starts * audio.hop_size, samples)[:, 0]
+        return self._reconstruct(batch, waveform, batch.frame_counts.clamp(max=frames), starts)
+
+    def prior_losses(self, context: Context, reconstruction: Reconstruction) -> dict[str, Loss]:
+        batch: ClipBatch = context.batch
+        encoded, frames = reconstruction.encoded, crop_frames(self.settings)
+        text = self.encode_text(batch)
+        rows = [self._durations(context, text, row) for row in range(len(batch.indices))]
+        durations = padded(rows)[0].to(batch.tokens.device)
+        owners = token_of_each_frame(durations, batch.frame_counts.max().clamp(min=frames))
+        owners = crop(owners[:, None], reconstruction.first_frames, frames)[:, 0]
+        flowed = self.model.flow(encoded.latent, encoded.frame_mask, encoded.speaker)
+        kl = passes.kl_loss(flowed, encoded, take(text.mean, owners), take(text.log_scale, owners))
+        return {
+            "kl": Loss(kl, self.settings.losses.kl, count=float(encoded.frame_mask.sum())),
+            **self.duration_loss(batch, text, durations, encoded.speaker),
+        }
+
+    def encode_text(self, batch: ClipBatch) -> EncodedText:
+        if self.settings.train_text:
+            return super().encode_text(batch)
+        width = batch.tokens.shape[1]
+        texts = [
+            self._frozen_text(tuple(tokens[:count]))
+            for tokens, count in zip(
+                batch.tokens.tolist(), batch.token_counts.tolist(), strict=True
+            )
+        ]
+        return EncodedText(
+            *(
+                torch.cat([F.pad(values, (0, width - values.shape[2])) for values in of_each_text])
+                for of_each_text in zip(*texts, strict=True)
+            )
+        )
+
+    @torch.no_grad()
+    def _encode_one_text(self, tokens: tuple[int, ...]) -> EncodedText:
+        row = torch.tensor([tokens], device=self.model.device)
+        text: EncodedText = self.model.text_encoder(row, torch.ones_like(row)[:, None].float())
+        return text
+
+    def _durations(self, context: Context, text: EncodedText, row: int) -> Tensor:
+        kept, index = self.alignments, context.batch.indices[row]
+        if kept.uses.get(index, _USES_OF_AN_ALIGNMENT) >= _USES_OF_AN_ALIGNMENT:
+            durations = self._search(context, text, row)
+            if not durations.any():
+                return durations
+            kept.durations[index], kept.uses[index] = durations, 0
+        kept.uses[index] += 1
+        return kept.durations[index]
+
+    @torch.no_grad()
+    def _search(self, context: Context, text: EncodedText, row: int) -> Tensor:
+        """One clip's durations [tokens], on the host; all zero if it cannot be aligned."""
+        batch: ClipBatch = context.batch
+        model, audio, one = self.model, self.model.spec.audio, slice(row, row + 1)
+        frame_count, token_count = batch.frame_counts[one], batch.token_counts[one]
+        waveform = batch.waveform[one, : int(frame_count) * audio.hop_size + 2 * audio.margin]
+        # With noise of its own, a step draws the same numbers whether or not it searches.
+        with randomness.isolated(model.device, context.step):
+            encoded = passes.encode_audio(model, waveform, frame_count, batch.speaker_ids[one])
+        flowed = model.flow(encoded.latent, encoded.frame_mask, encoded.speaker)
+        own_text = EncodedText(*(values[one, :, : int(token_count)] for values in text))
+        alignment = passes.align(flowed, own_text, token_count, frame_count)
+        return flag_failures(context, alignment)[0].cpu()

@@ -1,0 +1,166 @@
+"""From a request to a recipe: the settings, the data, and the model to start from."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tenuto.data.corpus import Corpus, load_corpus
+from tenuto.data.manifest import read_manifest
+from tenuto.data.split import split_clips
+from tenuto.engine import Checkpoint, Recipe, randomness
+from tenuto.errors import InputError
+from tenuto.models.interface import TrainingRequest
+from tenuto.models.settings import choose_hardware, layered, review_changes
+from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.sources import spec_of
+from tenuto.models.vits.spec import Sampling, VoiceSpec
+from tenuto.models.vits.training import extension
+from tenuto.models.vits.training.presets import fine_tuning_defaults, scratch_defaults
+from tenuto.models.vits.training.recipe import STAGE_THAT_TRAINS, build_recipe
+from tenuto.models.vits.training.settings import VitsSettings
+from tenuto.models.vits.voice import VitsVoice
+from tenuto.text.front_end import FrontEnd, describe_symbols
+from tenuto.validation import validated
+
+logger = logging.getLogger(__name__)
+
+# Piper's table, which leaves room for symbols that a later fine-tune adds.
+_EMBEDDING_ROWS = 256
+_STAGES = ("rebuild", "warm_up", "train")
+
+
+@dataclass(frozen=True)
+class _Start:
+    """`ready_after` maps each part that the base lacks to the stage that trains it."""
+
+    model: Vits
+    settings: VitsSettings
+    corpus: Corpus
+    ready_after: dict[str, str]
+
+
+def plan_training(request: TrainingRequest) -> tuple[Recipe, VitsSettings]:
+    given = {**request.given, **choose_hardware(request.given, request.stored or {})}
+    if request.checkpoint:
+        start = _resume(request, request.checkpoint, given)
+    else:
+        start = _begin(request, given)
+    settings = start.settings
+    metadata = {
+        "model": "vits",
+        "voice": start.model.spec.model_dump(mode="json"),
+        "ready_after": start.ready_after,
+        "data": start.corpus.fingerprint(),
+    }
+    clips = split_clips(start.corpus.clips, settings.data.validation_clips)
+    logger.info(
+        "VITS, %s recipe: stages %s; batch %d x %d",
+        settings.recipe,
+        ", ".join(settings.stages),
+        settings.batch_size,
+        settings.grad_accum_steps,
+    )
+    return build_recipe(start.model, settings, clips, metadata), settings
+
+
+def _load_corpus(request: TrainingRequest, settings: VitsSettings, front_end: FrontEnd) -> Corpus:
+    entries = read_manifest(request.data, settings.data.columns)
+    return load_corpus(entries, front_end, settings.audio, settings.data)
+
+
+def _training_parts(settings: VitsSettings) -> list[str]:
+    return [part for part in STAGE_THAT_TRAINS if settings.train_text or "duration" not in part]
+
+
+def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str, Any]) -> _Start:
+    stored = request.stored or {}
+    settings = validated(VitsSettings, layered(stored, given), "Settings")
+    review_changes(validated(VitsSettings, stored, "config.yaml"), settings)
+    spec = spec_of(checkpoint)
+    corpus = _load_corpus(request, settings, spec.front_end)
+    if corpus.fingerprint() != checkpoint.metadata["data"]:
+        raise InputError(
+            f"{request.data}: these are not the clips that the run began with. Restore them, or "
+            "start a new run from this one: --from RUN --out NEW."
+        )
+    model = Vits(spec, _training_parts(settings))
+    return _Start(model, settings, corpus, checkpoint.metadata["ready_after"])
+
+
+def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Start:
+    base = request.base.model if isinstance(request.base, VitsVoice) else None
+    # Sizes are judged only once the defaults that go with them are in place.
+    others = {key: value for key, value in given.items() if key not in ("architecture", "audio")}
+    asked = validated(VitsSettings, others, "Settings")
+    on_gpu = asked.device.startswith("cuda")
+    defaults = fine_tuning_defaults(base, asked, on_gpu) if base else scratch_defaults(asked)
+    settings = validated(VitsSettings, layered(defaults, given), "Settings")
+    inherited = extension.usable_training_parts(base, settings) if base else []
+
+    front_end = base.spec.front_end if base else FrontEnd.default(settings.language)
+    corpus = _load_corpus(
+        request, settings, front_end.model_copy(update={"language": settings.language})
+    )
+    if corpus.new_symbols:
+        logger.info("New symbols: %s", describe_symbols(corpus.new_symbols))
+    spec = _spec(base.spec if base else None, settings, corpus)
+    if base:
+        settings = _decide_on_text(settings, base.spec, spec, "train_text" in given)
+
+    parts = _training_parts(settings)
+    ready_after = {
+        part: STAGE_THAT_TRAINS[part] for part in parts if base and part not in inherited
+    }
+    settings = _decide_on_stages(settings, ready_after)
+    if "warm_up" not in settings.stages and "discriminator" in ready_after:
+        ready_after["discriminator"] = "train"
+    randomness.seed_everything(settings.seed)
+    model = Vits(spec, parts)
+    if base:
+        extension.inherit(model, base, inherited)
+    return _Start(model, settings, corpus, ready_after)
+
+
+def _spec(base: VoiceSpec | None, settings: VitsSettings, corpus: Corpus) -> VoiceSpec:
+    in_data = [clip.speaker or extension.UNNAMED_SPEAKER for clip in corpus.clips]
+    speakers = extension.extended_speakers(base.speakers if base else (), in_data)
+    rows = base.embedding_rows if base else _EMBEDDING_ROWS
+    same_language = base and base.front_end.language == settings.language
+    fields = {
+        "audio": settings.audio,
+        "architecture": settings.architecture,
+        "front_end": corpus.front_end,
+        "embedding_rows": max(rows, max(corpus.front_end.used_ids()) + 1),
+        "speakers": speakers,
+        "default_speaker": speakers.index(in_data[0]) if speakers else 0,
+        "sampling": base.sampling if base else Sampling(),
+        "locale": base.locale if base and same_language else None,
+    }
+    return validated(VoiceSpec, fields, "Settings")
+
+
+def _decide_on_text(
+    settings: VitsSettings, base: VoiceSpec, spec: VoiceSpec, was_given: bool
+) -> VitsSettings:
+    """The light recipe leaves the text encoder alone, unless it has something new to learn."""
+    has_new_symbols = spec.front_end.symbols != base.front_end.symbols
+    if was_given and has_new_symbols and not settings.train_text:
+        raise InputError("train_text: the new symbols would never be learned. Leave it out.")
+    if was_given or settings.recipe != "light":
+        return settings
+    languages = {voice.front_end.language.partition("-")[0] for voice in (base, spec)}
+    return settings.model_copy(update={"train_text": has_new_symbols or len(languages) > 1})
+
+
+def _decide_on_stages(settings: VitsSettings, ready_after: Mapping[str, str]) -> VitsSettings:
+    available = [stage for stage in _STAGES if stage in (*ready_after.values(), "train")]
+    chosen = settings.stages or tuple(available)
+    if list(chosen) != [stage for stage in available if stage in chosen]:
+        raise InputError(
+            f"stages: this run cannot take {','.join(chosen)}. "
+            f"Choose from {','.join(available)}, in that order."
+        )
+    if "rebuild" in available and "rebuild" not in chosen:
+        raise InputError("stages: the base lacks parts that training needs. Add rebuild.")
+    return settings.model_copy(update={"stages": chosen})

@@ -1,0 +1,148 @@
+"""Rebuilding the training parts that a published voice lacks, from that voice's own speech.
+
+The voice speaks, which shows the latents and durations behind its audio. The posterior encoder
+then learns to find those latents again, and the duration posterior to explain those durations.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tenuto.engine import Context, Loss, randomness
+from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.spec import Sampling
+from tenuto.models.vits.training.batch import padded
+from tenuto.nn.sequences import length_mask
+
+_CROP_FRAMES = 64
+_CROPS_PER_SENTENCE_OF_DURATIONS = 12
+_STEPS_PER_EPOCH = 1000
+# The speech grows with the stage, so a short budget pays for little of it.
+_USES_OF_A_FRAME = 16
+_FIRST_FRAMES, _MOST_FRAMES = 500, 300_000
+_MOST_FRAMES_PER_SENTENCE = 2000
+# The prior at its full width: the posterior must explain every latent that it can give.
+_SAMPLING = Sampling(noise=1.0, duration_noise=0.8)
+
+
+@dataclass(frozen=True)
+class _Sentence:
+    tokens: Tensor
+    durations: Tensor
+    features: Tensor
+    latent: Tensor
+    speaker: int
+
+
+@dataclass(frozen=True)
+class SpokenBatch:
+    """Crops, as `features` and `latent` [crops, channels, frames] with `crop_speakers` [crops].
+
+    Whole sentences, as `tokens` and `durations` [sentences, tokens] with counts and speakers.
+    """
+
+    features: Tensor
+    latent: Tensor
+    crop_speakers: Tensor
+    tokens: Tensor
+    token_counts: Tensor
+    durations: Tensor
+    sentence_speakers: Tensor
+    counts: dict[str, float]
+    names: tuple[str, ...] = ("the base's own speech",)
+
+
+class OwnSpeech:
+    """Batches of the voice's own speech. The networks that speak must stay frozen meanwhile."""
+
+    def __init__(self, model: Vits, texts: Sequence[Sequence[int]], crops: int, seed: int) -> None:
+        self._model = model
+        self._texts = texts
+        self._crops = crops
+        self._seed = seed
+        self._spoken: list[_Sentence] = []
+        self._frame_totals = [0]
+
+    def __len__(self) -> int:
+        return _STEPS_PER_EPOCH
+
+    def epoch(self, number: int, start: int) -> Iterator[SpokenBatch]:
+        for index in range(start, _STEPS_PER_EPOCH):
+            yield self._batch(number * _STEPS_PER_EPOCH + index)
+
+    def release(self) -> None:
+        self._spoken, self._frame_totals = [], [0]
+
+    def _batch(self, index: int) -> SpokenBatch:
+        wanted = _FIRST_FRAMES + index * self._crops * _CROP_FRAMES // _USES_OF_A_FRAME
+        wanted = min(wanted, _MOST_FRAMES)
+        while self._frame_totals[-1] < wanted:
+            self._spoken.append(self._speak(len(self._spoken)))
+            self._frame_totals.append(self._frame_totals[-1] + self._spoken[-1].latent.shape[1])
+        generator = np.random.default_rng([self._seed, index])
+        picks = generator.integers(wanted, size=self._crops)
+        chosen = [
+            self._spoken[at - 1] for at in np.searchsorted(self._frame_totals, picks, "right")
+        ]
+        frames = min(_CROP_FRAMES, *(sentence.latent.shape[1] for sentence in chosen))
+        starts = [generator.integers(s.latent.shape[1] - frames + 1) for s in chosen]
+        crops = [(s, slice(start, start + frames)) for s, start in zip(chosen, starts, strict=True)]
+        whole = chosen[::_CROPS_PER_SENTENCE_OF_DURATIONS]
+        tokens, token_counts = padded([sentence.tokens for sentence in whole])
+        audio = self._model.spec.audio
+        return SpokenBatch(
+            features=torch.stack([sentence.features[:, span] for sentence, span in crops]),
+            latent=torch.stack([sentence.latent[:, span] for sentence, span in crops]),
+            crop_speakers=torch.tensor([sentence.speaker for sentence in chosen]),
+            tokens=tokens,
+            token_counts=token_counts,
+            durations=padded([sentence.durations for sentence in whole])[0],
+            sentence_speakers=torch.tensor([sentence.speaker for sentence in whole]),
+            counts={
+                "frames": len(crops) * frames,
+                "tokens": int(token_counts.sum()),
+                "audio_seconds": len(crops) * frames * audio.hop_size / audio.sample_rate,
+            },
+        )
+
+    def _speak(self, index: int) -> _Sentence:
+        model, tokens = self._model, self._texts[index % len(self._texts)]
+        generator = np.random.default_rng([self._seed, index, 1])
+        speaker = int(generator.integers(max(len(model.spec.speakers), 1)))
+        with randomness.isolated(model.device, int(generator.integers(2**32))):
+            spoken = model.speak(tokens, speaker, _SAMPLING, _MOST_FRAMES_PER_SENTENCE)
+        magnitudes = model.spectrogram.magnitudes(model.spectrogram.add_margins(spoken.waveform))
+        return _Sentence(
+            torch.tensor(tokens),
+            spoken.durations[0].cpu(),
+            model.posterior_features(magnitudes)[0].cpu(),
+            spoken.latent[0].cpu(),
+            speaker,
+        )
+
+
+def rebuilding_losses(model: Vits, parts: Sequence[str], context: Context) -> dict[str, Loss]:
+    batch: SpokenBatch = context.batch
+    losses = {}
+    if "posterior" in parts:
+        speaker = model.speaker_vectors(batch.crop_speakers)
+        mean, log_scale = model.posterior(
+            batch.features, torch.ones_like(batch.latent[:, :1]), speaker
+        )
+        surprise = F.mse_loss(mean, batch.latent, reduction="none") * (-2 * log_scale).exp() / 2
+        per_frame = (surprise + log_scale + math.log(2 * math.pi) / 2).sum(1).mean()
+        losses["latent"] = Loss(per_frame, per="frames")
+    if "duration_posterior" in parts:
+        token_mask = length_mask(batch.token_counts, batch.tokens.shape[1])
+        hidden = model.text_encoder(batch.tokens, token_mask).hidden
+        speaker = model.speaker_vectors(batch.sentence_speakers)
+        bound = model.duration_posterior(
+            model.durations, batch.durations, hidden, token_mask, speaker
+        )
+        losses["duration"] = Loss(bound, per="tokens")
+    return losses

@@ -1,0 +1,69 @@
+"""What is measured and shown for the held-out clips."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+
+from tenuto.data.corpus import Clip
+from tenuto.engine import Audio, Context, Evaluation, Image, Loss
+from tenuto.engine.tensors import to_device
+from tenuto.models.vits.training import passes
+from tenuto.models.vits.training.batch import ClipBatch, Collator
+from tenuto.models.vits.training.objectives import Objectives, Reconstruction
+from tenuto.nn.sequences import token_of_each_frame
+
+# About 3 seconds of each clip are decoded: far steadier than a training segment.
+_DECODED_FRAMES = 256
+_SAMPLES = 2
+
+
+class _OneByOne:
+    def __init__(self, clips: Sequence[Clip], collate: Collator) -> None:
+        self._clips, self._collate = clips, collate
+
+    def __len__(self) -> int:
+        return len(self._clips)
+
+    def __iter__(self) -> "map[ClipBatch]":
+        return map(self._collate, ([clip] for clip in self._clips))
+
+
+def validation(objectives: Objectives, clips: Sequence[Clip], collate: Collator) -> Evaluation:
+    """Clips go one by one and whole, so the metrics depend on no batch size and no recipe."""
+    model = objectives.model
+
+    def measure(context: Context) -> dict[str, Loss]:
+        batch: ClipBatch = context.batch
+        waveform, counts = batch.waveform, batch.frame_counts
+        encoded = passes.encode_audio(model, waveform, counts, batch.speaker_ids)
+        frames = min(_DECODED_FRAMES, encoded.latent.shape[2])
+        segments = passes.decode_segments(model, encoded, waveform, counts, frames)
+        whole = Reconstruction(encoded, segments, torch.zeros_like(counts))
+        mel = Loss(passes.mel_loss(model, segments), count=frames)
+        return {"mel": mel, **objectives.prior_losses(context, whole)}
+
+    def media() -> dict[str, Audio | Image]:
+        shown: dict[str, Audio | Image] = {}
+        for number, clip in enumerate(clips[:_SAMPLES], 1):
+            batch: ClipBatch = to_device(collate([clip]), model.device)
+            counts = batch.frame_counts
+            encoded = passes.encode_audio(model, batch.waveform, counts, batch.speaker_ids)
+            flowed = model.flow(encoded.latent, encoded.frame_mask, encoded.speaker)
+            found = passes.align(flowed, objectives.encode_text(batch), batch.token_counts, counts)
+            speaker, sampling = collate.speaker_id(clip), model.spec.sampling
+            spoken = model.speak(clip.tokens.tolist(), speaker, sampling, 3 * clip.frames).waveform
+            shown |= {
+                f"speech/{number}": Audio(spoken[0], model.spec.audio.sample_rate),
+                f"spectrogram/{number}/speech": Image(model.spectrogram(spoken)[0]),
+                f"spectrogram/{number}/recording": Image(
+                    model.spectrogram.to_log_mel(encoded.magnitudes)[0]
+                ),
+            }
+            if found.unchecked_durations.any():
+                owners = token_of_each_frame(found.unchecked_durations, clip.frames)[0]
+                shown[f"alignment/{number}"] = Image(F.one_hot(owners, len(clip.tokens)).T)
+        return shown
+
+    metrics = ["mel", "kl", "duration"] if objectives.settings.train_text else ["mel", "kl"]
+    return Evaluation(_OneByOne(clips, collate), measure, metrics, media)

@@ -1,0 +1,105 @@
+"""A VITS voice in use: speaking and exporting."""
+
+import logging
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+
+from tenuto.engine import randomness
+from tenuto.engine.precision import choose_device
+from tenuto.errors import InputError, listed
+from tenuto.models.interface import Speech
+from tenuto.models.vits.convert.coqui_export import write_coqui
+from tenuto.models.vits.convert.piper_export import write_piper
+from tenuto.models.vits.networks.model import Vits
+from tenuto.text.front_end import FrontEnd, describe_symbols
+from tenuto.text.splitting import split_long
+
+logger = logging.getLogger(__name__)
+
+MAX_CHARACTERS = 100_000
+
+# About 20 seconds. Voices train on less, and attention's cost grows with the square.
+_MOST_SYMBOLS_AT_ONCE = 300
+_PAUSE_SECONDS = 0.15
+_WRITERS = {"piper": write_piper, "coqui": write_coqui}
+
+
+class VitsVoice:
+    def __init__(self, model: Vits) -> None:
+        self.model = model
+
+    @property
+    def speakers(self) -> tuple[str, ...]:
+        return self.model.spec.speakers
+
+    def say(
+        self,
+        text: str,
+        *,
+        speaker: str | None = None,
+        reference: Path | None = None,
+        language: str | None = None,
+        seed: int = 0,
+    ) -> Speech:
+        if reference is not None:
+            raise InputError("A VITS voice takes no reference audio. Leave out --reference.")
+        if not 0 <= seed < 2**32:
+            raise InputError(f"seed: {seed} is out of range. Give 0 to {2**32 - 1}.")
+        spec, speaker_id = self.model.spec, self._speaker_id(speaker)
+        front_end = spec.front_end
+        if language is not None:
+            front_end = front_end.model_copy(update={"language": language})
+        pieces = _speakable_pieces(text, front_end)
+        pause = np.zeros(round(_PAUSE_SECONDS * spec.audio.sample_rate), np.float32)
+        self.model.to(choose_device("auto"))
+        sounds = []
+        with randomness.isolated(self.model.device, seed):
+            for symbols in pieces:
+                spoken = self.model.speak(front_end.encode(symbols), speaker_id, spec.sampling)
+                sounds += [pause, spoken.waveform[0].cpu().numpy()]
+        return Speech(np.concatenate(sounds[1:]), spec.audio.sample_rate)
+
+    def write(self, format: str, folder: Path, name: str) -> Path:
+        if format not in _WRITERS:
+            raise InputError(f"format: a VITS voice exports to piper or coqui, not {format!r}.")
+        # On the CPU, as its runtimes will: a GPU's TF32 would fail the check against them.
+        path, difference = _WRITERS[format](self.model.cpu(), folder, name)
+        logger.info("The export's waveform is within %.1e of the model's", difference)
+        return path
+
+    def _speaker_id(self, name: str | None) -> int:
+        if name is None:
+            return self.model.spec.default_speaker
+        for spelling in (name, unicodedata.normalize("NFC", name)):
+            if spelling in self.speakers:
+                return self.speakers.index(spelling)
+        choice = (
+            f"Choose from: {listed(self.speakers, 20)}." if self.speakers else "It has only one."
+        )
+        raise InputError(f"speaker: this voice has no {name!r}. {choice}")
+
+
+def _speakable_pieces(text: str, front_end: FrontEnd) -> list[list[str]]:
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"The text has over {MAX_CHARACTERS:,} characters. Speak it in parts.")
+    sentences = front_end.sentences(text)
+    unknown = front_end.unknown(symbol for sentence in sentences for symbol in sentence)
+    if sounds := [symbol for symbol in unknown if unicodedata.category(symbol[0])[0] not in "PZ"]:
+        raise InputError(
+            f"This voice has no symbol for {describe_symbols(sounds)}. "
+            "Write those words another way, or fine-tune it on clips that have them."
+        )
+    if unknown:
+        logger.warning("This voice lacks the punctuation %s; left out.", describe_symbols(unknown))
+    kept = ([symbol for symbol in sentence if symbol not in unknown] for sentence in sentences)
+    pieces = [
+        piece
+        for sentence in kept
+        for piece in split_long(sentence, _MOST_SYMBOLS_AT_ONCE)
+        if any(symbol.isalnum() for symbol in piece)
+    ]
+    if not pieces:
+        raise InputError("The text has nothing to speak. Give at least one word.")
+    return pieces

@@ -1,0 +1,98 @@
+"""Opening a voice, speaking with it, and exporting it."""
+
+import logging
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from tenuto.audio.files import write_wav
+from tenuto.engine.checkpoints import MANIFEST, Checkpoint
+from tenuto.errors import InputError
+from tenuto.files import make_folder
+from tenuto.models import families, family
+from tenuto.models.interface import Family, Speech, Voice
+
+logger = logging.getLogger(__name__)
+
+
+def open_voice(source: str | Path) -> tuple[Family, Voice]:
+    if checkpoint := _own_checkpoint(Path(source)):
+        if "model" not in checkpoint.metadata:
+            raise InputError(f"{source}: a run of a recipe of your own, not a voice.")
+        found = family(checkpoint.metadata["model"])
+        logger.info("Using %s", checkpoint.path)
+        return found, found.open_checkpoint(checkpoint)
+    for candidate in families():
+        if voice := candidate.open_foreign(str(source)):
+            return candidate, voice
+    problem = "not a voice that Tenuto reads" if Path(source).exists() else "no such file or folder"
+    raise InputError(
+        f"{source}: {problem}. Give a run, a checkpoint, a Piper .onnx or .ckpt file, a Coqui "
+        ".pth file, or a name such as piper:en_US-ljspeech-medium."
+    )
+
+
+def _own_checkpoint(path: Path) -> Checkpoint | None:
+    folder = path.parent if path.suffix == ".safetensors" else path
+    return Checkpoint(folder) if (folder / MANIFEST).is_file() else Checkpoint.latest(path)
+
+
+def load_voice(source: str | Path) -> Voice:
+    """Open a run (its newest checkpoint), a checkpoint, another tool's file, or a hub name."""
+    return open_voice(source)[1]
+
+
+def say(
+    voice: str | Path,
+    text: str,
+    out: str | Path | None = None,
+    *,
+    speaker: str | None = None,
+    reference: str | Path | None = None,
+    language: str | None = None,
+    seed: int = 0,
+) -> Speech:
+    """Speak `text` sentence by sentence, and write it to `out` as a WAV file if that is given."""
+    if out is not None and Path(out).suffix.lower() != ".wav":
+        raise InputError(f"{out}: speech is written as WAV. End the name in .wav.")
+    speech = load_voice(voice).say(
+        text,
+        speaker=speaker,
+        reference=None if reference is None else Path(reference),
+        language=language,
+        seed=seed,
+    )
+    if out is not None:
+        write_wav(Path(out), speech.samples, speech.sample_rate)
+    return speech
+
+
+def export(voice: str | Path, format: str, out: str | Path, *, name: str | None = None) -> Path:
+    """Write the voice into the folder `out`, and return the main file.
+
+    Nothing reaches `out` until the export has been checked against the model.
+    """
+    loaded, source = load_voice(voice), Path(voice).absolute()
+    folder = make_folder(Path(out))
+    if (
+        folder.resolve() == (source if source.is_dir() else source.parent).resolve()
+        and source.exists()
+    ):
+        raise InputError(f"{out}: the voice itself lies here. Export to another folder.")
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".exporting-") as scratch:
+        main = loaded.write(format, Path(scratch), name or _name_of(source))
+        for path in Path(scratch).iterdir():
+            if path.is_dir():
+                shutil.copytree(path, folder / path.name, dirs_exist_ok=True)
+            else:
+                path.replace(folder / path.name)
+    return folder / main.name
+
+
+def _name_of(source: Path) -> str:
+    """A run's name, or the middle of a Piper name."""
+    if piper_name := re.search(r"[a-z]{2,3}_[A-Z]{2}-(\w+)-\w+", source.name):
+        return piper_name[1]
+    run = next((path.parent for path in source.parents[:2] if path.name == "checkpoints"), source)
+    return run.resolve().name if run.is_dir() else run.stem
