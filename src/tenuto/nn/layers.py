@@ -31,7 +31,8 @@ def zero_conv(inputs: int, outputs: int) -> nn.Conv1d:
 
 
 def normed_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
-    return weight_norm(same_conv(inputs, outputs, kernel, dilation))
+    conv: nn.Module = weight_norm(same_conv(inputs, outputs, kernel, dilation))
+    return conv
 
 
 def fold_weight_norm(network: nn.Module) -> None:

@@ -37,15 +37,15 @@ _LOCALES |= {"cmn": "zh_CN", "es-419": "es_MX", "nb": "no_NO"}
 def write_piper(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
     """Returns the ONNX file, and its largest difference from the model."""
     spec = model.spec
-    # Home Assistant splits the file's name at its hyphens.
-    dataset = re.sub(r"\W+", "_", name).strip("_")[:100] or "voice"
-    path = folder / f"{_locale(spec)}-{dataset}-{_quality(spec)}.onnx"
+    # Hyphens separate the three parts of a Piper voice's name.
+    middle = re.sub(r"\W+", "_", name).strip("_")[:100] or "voice"
+    path = folder / f"{_locale(spec)}-{middle}-{_quality(spec)}.onnx"
     network = to_onnx(model)
     onnx.helper.set_model_props(
         network, _sherpa_metadata(spec) | {SPEC_KEY: spec.model_dump_json()}
     )
     onnx.save(network, path)
-    write_json(path.with_name(path.name + ".json"), _config(spec, dataset))
+    write_json(path.with_name(path.name + ".json"), _config(spec, path.stem))
     write_text(folder / "tokens.txt", _sherpa_tokens(spec.front_end))
     if spec.front_end.units == "phonemes":
         shutil.copytree(ESPEAK_DATA_DIR, folder / "espeak-ng-data")
@@ -83,12 +83,13 @@ def _id_map(front_end: FrontEnd) -> dict[str, list[int]]:
     return id_map
 
 
-def _config(spec: VoiceSpec, dataset: str) -> dict[str, Any]:
+def _config(spec: VoiceSpec, stem: str) -> dict[str, Any]:
     front_end, locale = spec.front_end, _locale(spec)
     family, _, region = locale.partition("_")
     several = len(spec.speakers) > 1
     return {
-        "dataset": dataset,
+        # Home Assistant lists a custom voice by this entry, then looks for a file of that name.
+        "dataset": stem,
         "audio": {"sample_rate": spec.audio.sample_rate, "quality": _quality(spec)},
         "espeak": {"voice": front_end.language},
         "language": {"code": locale, "family": family, "region": region},

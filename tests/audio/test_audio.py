@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from tenuto.audio.files import AudioTooLongError, read_audio
+from tenuto.audio.spectrogram import AudioFormat, Spectrogram
+from tenuto.errors import InputError
+from tests.support import hum
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "subtype", "gains"),
+    [
+        ("a.wav", 8000, "PCM_16", [1]),
+        ("a.wav", 48000, "PCM_24", [0.5, 1.5]),
+        ("a.wav", 22050, "FLOAT", [1, 1]),
+        ("a.flac", 44100, "PCM_16", [1]),
+    ],
+)
+def test_any_rate_and_channel_count_gives_the_same_samples(tmp_path, name, rate, subtype, gains):
+    soundfile.write(tmp_path / name, hum(1, rate=rate)[:, None] * gains, rate, subtype)
+    samples = read_audio(tmp_path / name, 22050, 30)
+    assert (samples.dtype, samples.shape) == (np.float32, (22050,))
+    np.testing.assert_allclose(samples[300:-300], hum(1)[300:-300], atol=1e-3)
+
+
+def test_bad_audio_is_named(tmp_path):
+    path = tmp_path / "a.wav"
+    path.write_text("not audio")
+    with pytest.raises(InputError, match=r"a\.wav cannot be decoded"):
+        read_audio(path, 22050, 30)
+    for samples, message in [(hum(1) * np.nan, "NaN"), (hum(1)[:, None] * [1, -1], "cancel")]:
+        soundfile.write(path, samples, 22050, "FLOAT")
+        with pytest.raises(InputError, match=message):
+            read_audio(path, 22050, 30)
+    with pytest.raises(AudioTooLongError, match=r"1\.0 s"):
+        read_audio(path, 22050, 0.5)
+
+
+def test_a_tone_lands_in_its_mel_bin_also_under_autocast():
+    tone = torch.sin(2 * torch.pi * 1000 * torch.arange(256 * 20) / 22050)[None]
+    spectrogram = Spectrogram(AudioFormat())
+    mel = spectrogram(tone)
+    assert mel.shape == (1, 80, 20)
+    # 1 kHz is mel 15 of 49.9, and the 80 peaks divide that range into 81.
+    assert mel[0, :, 10].argmax() == round(15 / 49.91 * 81) - 1
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(spectrogram(tone), mel)

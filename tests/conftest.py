@@ -1,0 +1,62 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import tenuto
+from tests.support import LJSPEECH, PEERS_PYTHON, QUICK, write_dataset
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENUTO_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def ljspeech():
+    if not LJSPEECH.is_dir():
+        pytest.skip(f"needs real speech in {LJSPEECH}")
+    return LJSPEECH
+
+
+@pytest.fixture(scope="session")
+def peers():
+    if not PEERS_PYTHON.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the peers: make peers")
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    return write_dataset(tmp_path_factory.mktemp("dataset"))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(dataset, tmp_path_factory):
+    """A finished run of one speaker. Tests must not change it."""
+    run = tmp_path_factory.mktemp("runs") / "my-voice"
+    tenuto.train(dataset, run, preset="tiny", steps=6, settings=QUICK | {"log_every": 2})
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_export(tiny_run, tmp_path_factory):
+    return tenuto.export(tiny_run, "piper", tmp_path_factory.mktemp("export"))
+
+
+@pytest.fixture(scope="session")
+def two_speaker_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two")
+    data = write_dataset(folder / "data", speakers=["Ana", "Zoë B"])
+    tenuto.train(data, folder / "run", preset="tiny", steps=3, settings=QUICK)
+    return folder / "run"

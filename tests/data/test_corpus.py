@@ -1,0 +1,100 @@
+import logging
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tenuto.audio.spectrogram import AudioFormat
+from tenuto.data.cache import CachedAudio
+from tenuto.data.corpus import Clip, load_corpus
+from tenuto.data.manifest import read_manifest
+from tenuto.data.sampling import ClipBatches, plan_epoch
+from tenuto.data.settings import DataSettings
+from tenuto.data.split import split_clips
+from tenuto.errors import InputError
+from tenuto.text.front_end import FrontEnd
+from tests.support import TEXTS, hum, write_dataset
+
+
+def load(folder, **settings):
+    entries = read_manifest(folder)
+    return load_corpus(entries, FrontEnd.default("en-us"), AudioFormat(), DataSettings(**settings))
+
+
+def clips(count, speakers=1):
+    return [
+        Clip(
+            f"c{i}", "", f"s{i % speakers}", np.ones(1), CachedAudio(Path(str(i)), 1), 50 + i % 700
+        )
+        for i in range(count)
+    ]
+
+
+def test_features_are_computed_once_and_again_for_a_changed_file(tmp_path, monkeypatch):
+    first = load(write_dataset(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.delattr("tenuto.data.cache.read_audio")
+        patch.delattr(FrontEnd, "utterance")
+        assert load(tmp_path).fingerprint() == first.fingerprint()
+    soundfile.write(tmp_path / "wavs/c0.wav", hum(2, rate=48000), 48000)
+    assert load(tmp_path).clips[0].frames == 2 * 22050 // 256
+
+
+def test_unusable_clips_are_left_out_by_name_up_to_a_limit(tmp_path, caplog):
+    write_dataset(tmp_path, ["Far too many words for so short a clip. " * 3, "...", *TEXTS])
+    with caplog.at_level(logging.WARNING):
+        assert [clip.name for clip in load(tmp_path).clips] == [f"c{i}" for i in range(2, 8)]
+    assert "metadata.csv:1: left out c0" in caplog.text
+    assert "cannot be aligned with 68 frames" in caplog.text
+    assert "metadata.csv:2: left out c1: its text has nothing to speak" in caplog.text
+    with pytest.raises(InputError, match=r"(?s)3 of 8 clips cannot be used.*c5: 1.3 s long"):
+        load(tmp_path, max_seconds=1.25)
+
+
+def test_a_damaged_file_is_refused_with_its_line(tmp_path):
+    (write_dataset(tmp_path) / "wavs/c3.wav").write_bytes(b"RIFF")
+    with pytest.raises(InputError, match=r"metadata\.csv:4: .*c3\.wav cannot be decoded"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(("count", "held_out"), [(10, 2), (32, 2), (600, 30), (100_000, 100)])
+def test_the_split_scales_and_is_disjoint(count, held_out):
+    training, validation = split_clips(clips(count), None)
+    assert (len(validation), len({*training, *validation})) == (held_out, count)
+    assert len(training) == count - held_out
+
+
+def test_two_clips_are_both_trained_on():
+    training, validation = split_clips(both := clips(2), None)
+    assert set(training) == set(validation) == set(both)
+
+
+def test_the_split_ignores_order_and_leaves_each_speaker_a_clip():
+    many = clips(40, speakers=36)
+    training, validation = split_clips(many, 4)
+    assert validation == split_clips(many[::-1], 4)[1]
+    assert len({clip.speaker for clip in training}) == 36
+    with pytest.raises(InputError, match="only 4 of 40"):
+        split_clips(many, 5)
+
+
+@given(
+    st.lists(st.integers(1, 2000), min_size=1, max_size=80), st.integers(1, 9), st.integers(0, 99)
+)
+def test_an_epoch_holds_every_clip_once(lengths, batch_size, epoch):
+    plan = plan_epoch(lengths, batch_size, 0, epoch, 0.15)
+    assert sorted(index for batch in plan for index in batch) == list(range(len(lengths)))
+    assert sorted(map(len, plan))[1:] == [batch_size] * (-(-len(lengths) // batch_size) - 1)
+
+
+def test_batches_have_little_padding_and_change_between_epochs():
+    batches = ClipBatches(clips(2000), 16, list, seed=0)
+    first, second = (list(batches.epoch(number, 0)) for number in (0, 1))
+    padded = sum(len(batch) * max(clip.frames for clip in batch) for batch in first)
+    assert padded < 1.1 * sum(clip.frames for batch in first for clip in batch)
+    assert len(first) == len(batches)
+    assert not {frozenset(batch) for batch in first} & {frozenset(batch) for batch in second}
+    assert list(batches.epoch(1, 100)) == second[100:]

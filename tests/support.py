@@ -1,0 +1,81 @@
+"""Helpers that tests in several folders use."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+
+ROOT = Path(__file__).parents[1]
+LJSPEECH = ROOT.parent / "shared/data/ljspeech-mini"
+PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
+
+QUICK = {"batch_size": 2, "device": "cpu"}
+TEXTS = ["Good morning.", "See you soon!", "Is it raining?", "One, two.", "A blue door.", "Hello."]
+
+
+def hum(seconds, hertz=150.0, rate=22050):
+    time = np.arange(round(seconds * rate)) / rate
+    harmonics = sum(np.sin(2 * np.pi * hertz * k * time) / k for k in range(1, 8))
+    return (0.2 * harmonics * (0.6 + 0.4 * np.sin(2 * np.pi * 3 * time))).astype(np.float32)
+
+
+def write_dataset(folder, texts=TEXTS, speakers=None):
+    (folder / "wavs").mkdir(parents=True)
+    rows = []
+    for index, text in enumerate(texts):
+        samples = hum(0.8 + 0.1 * (index % 6), 120 + 15 * (index % 9))
+        soundfile.write(folder / f"wavs/c{index}.wav", samples, 22050)
+        speaker = [speakers[index % len(speakers)]] if speakers else []
+        rows.append("|".join([f"c{index}", *speaker, text]))
+    (folder / "metadata.csv").write_text("\n".join(rows) + "\n", encoding="utf-8")
+    return folder
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def metrics(run, kind):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    text = (run / "metrics.jsonl").read_text()
+    lines = [json.loads(line, parse_constant=refuse) for line in text.splitlines()]
+    return [line for line in lines if line["kind"] == kind]
+
+
+def assert_same_tensors(first, second):
+    assert first.keys() == second.keys()
+    assert [name for name in first if not torch.equal(first[name], second[name])] == []
+
+
+def relative_error(actual, expected):
+    return float((actual.detach() - expected).norm() / expected.norm())
+
+
+def run_python(*arguments, python=sys.executable, **environment):
+    """The standard output of a process that must succeed."""
+    done = subprocess.run(
+        [python, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=ROOT,
+        env=os.environ | environment,
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done.stdout
+
+
+def run_peer(*arguments):
+    return run_python(*arguments, python=PEERS_PYTHON, TRAINER_TELEMETRY="0")
+
+
+def judge(voice, *options):
+    scores = json.loads(run_peer("benchmarks/judge.py", voice, *options).splitlines()[-1])
+    print(voice.name, scores)
+    return scores
