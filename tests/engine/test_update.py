@@ -109,7 +109,7 @@ def test_half_precision_computes_in_half_and_follows_fp32(tmp_path, precision, d
 def test_an_fp16_overflow_lowers_only_its_own_optimizers_scale(tmp_path):
     recipe = gan(sequences([4]), build=partial(torch.optim.SGD, lr=1e-7))
     critic, generator = recipe.stages[0].phases
-    quiet = replace(critic, loss=lambda c: {"loss": critic.loss(c)["loss"] / 100})
+    quiet = replace(critic, loss=lambda c: {"loss": critic.loss(c)["loss"].float() / 100})
     loud = replace(generator, loss=lambda c: {"loss": c["fake"].float().square().mean() * 1e3})
     stage = replace(recipe.stages[0], phases=[quiet, loud])
     progress = fit(replace(recipe, stages=[stage]), tmp_path, steps=20, precision="fp16").progress

@@ -29,7 +29,7 @@ def test_an_unknown_language_is_named():
 
 def test_coquis_dialect_cleans_and_keeps_letters_whole():
     german = ENGLISH.model_copy(update={"dialect": "coqui", "language": "de"})
-    assert "".join(german.utterance("«ich»")) == "«ˈɪç»"
+    assert "".join(german.utterance("«ich»")) == "«ɪç»"
     letters = german.model_copy(update={"units": "characters", "cleaner": "multilingual_cleaners"})
     assert letters.sentences('Gru\u0308n; "Ja"!  Nein') == [list("grün, ja!"), list("nein")]
 

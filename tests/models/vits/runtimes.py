@@ -5,18 +5,6 @@ from piper import PiperVoice, SynthesisConfig
 
 from tests.support import run_python
 
-_SHERPA = """
-import sys, numpy, sherpa_onnx as sherpa
-from pathlib import Path
-model, text, speaker, out = Path(sys.argv[1]), *sys.argv[2:]
-data = model.with_name("espeak-ng-data")
-vits = sherpa.OfflineTtsVitsModelConfig(
-    model=str(model), tokens=str(model.with_name("tokens.txt")),
-    data_dir=str(data) if data.exists() else "", noise_scale=0, noise_scale_w=0)
-config = sherpa.OfflineTtsConfig(sherpa.OfflineTtsModelConfig(vits=vits), silence_scale=1)
-numpy.save(out, sherpa.OfflineTts(config).generate(text, sid=int(speaker)).samples)
-"""
-
 
 def in_piper(path, text, speaker=None):
     quiet = SynthesisConfig(speaker, noise_scale=0, noise_w_scale=0, normalize_audio=False)
@@ -25,7 +13,8 @@ def in_piper(path, text, speaker=None):
     )
 
 
-def in_sherpa(path, text, speaker=0):
-    """In a process of its own, since sherpa-onnx exits on a file that it dislikes."""
-    run_python("-c", _SHERPA, path, text, speaker, out := path.with_name("sherpa.npy"))
+def in_sherpa(path, text, speaker=0, run=run_python):
+    """sherpa-onnx 2 by default. The peers' environment has version 1."""
+    out = path.with_name("sherpa.npy")
+    run("tests/models/vits/sherpa_speaks.py", path, text, speaker, out)
     return np.load(out)

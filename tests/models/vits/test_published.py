@@ -11,6 +11,7 @@ from tenuto.errors import InputError
 from tenuto.models.vits.hub import download_piper_voice
 from tenuto.text.sentences import stock_sentences
 from tests.models.vits.runtimes import in_piper, in_sherpa
+from tests.support import run_peer, run_python
 
 pytestmark = pytest.mark.full
 
@@ -35,7 +36,7 @@ FRAMES = [
 
 
 @pytest.mark.parametrize("name", VOICES)
-def test_import_and_export_keep_the_waveform(tmp_path, name):
+def test_import_and_export_keep_the_waveform(tmp_path, peers, name):
     original, exported = (
         download_piper_voice(name),
         tenuto.export(f"piper:{name}", "piper", tmp_path),
@@ -46,7 +47,8 @@ def test_import_and_export_keep_the_waveform(tmp_path, name):
         difference = np.abs(in_piper(exported, text) - expected).max()
         print(name, f"differs by {difference:.1e}")
         assert difference <= 1e-3 < 0.05 < np.abs(expected).max()
-    np.testing.assert_allclose(in_sherpa(exported, text), expected, atol=1e-3)
+    for run in (run_python, run_peer):
+        np.testing.assert_allclose(in_sherpa(exported, text, run=run), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", VOICES[::2])

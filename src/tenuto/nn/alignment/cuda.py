@@ -1,7 +1,5 @@
 """Alignment search in Triton: a program for each clip, with a frame's sums held in registers."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -17,14 +15,14 @@ BAD_LENGTHS = tl.constexpr(result.BAD_LENGTHS)
 
 
 def _search_clip(
-    scores: Any,
-    token_counts: Any,
-    frame_counts: Any,
-    advanced: Any,
-    durations: Any,
-    statuses: Any,
-    padded_frames: Any,
-    padded_tokens: Any,
+    scores: tl.tensor,
+    token_counts: tl.tensor,
+    frame_counts: tl.tensor,
+    advanced: tl.tensor,
+    durations: tl.tensor,
+    statuses: tl.tensor,
+    padded_frames: tl.tensor,
+    padded_tokens: tl.tensor,
     LANES: tl.constexpr,
 ) -> None:
     clip = tl.program_id(0).to(tl.int64)

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers/bin
+
+.PHONY: demo lint test test-full peers
+
+demo: .venv/.installed
+	$(BIN)/tenuto demo
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -m "not full"
+
+test-full: lint peers
+	$(BIN)/pytest $(PYTEST_OPTIONS)
+
+peers: .venv-peers/.installed
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@ .venv/.installed
+
+# coqui-tts imports torchaudio, whose compiled libraries do not load beside this torch.
+.venv-peers/.installed: tests/peers/requirements.txt tests/peers/requirements-no-deps.txt
+	$(PYTHON) -m venv .venv-peers
+	$(PEERS)/pip install --quiet -r tests/peers/requirements.txt
+	$(PEERS)/pip install --quiet --no-deps -r tests/peers/requirements-no-deps.txt
+	find .venv-peers -path '*/torchaudio/lib/*' -name '*.so' -delete
+	touch $@
