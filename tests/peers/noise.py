@@ -23,8 +23,12 @@ def noise_by_shape():
 
 
 def stir(model):
-    """Move the layers that start at zero or one, which would hide mistakes. Dropout is off."""
+    """Move the layers that start at zero or one, which would hide mistakes. Dropout is off.
+
+    Three times as much drives the duration splines to their slope floor, where fp32 rounding
+    alone moves either side's gradient by 1e-4.
+    """
     for weight in model.parameters():
         if weight.min() == weight.max():
-            weight.data += 0.03 * torch.randn_like(weight)
+            weight.data += 0.01 * torch.randn_like(weight)
     return model.eval()

@@ -121,7 +121,7 @@ def test_losses_and_gradients(compared, shared_pass):
 
 @needs_espeak
 def test_coquis_symbol_tables_give_coquis_ids_and_fine_tune(dataset, tmp_path):
-    texts = ["Good morning, my friend!", "Is it raining: yes; no?", "A well-known (blue) door."]
+    texts = ["Good morning, my friend!", "Is it raining: yes; no?", "A well-known (blue) cup."]
     run_peer(COQUI, "tokens", tmp_path, *texts)
     for kind in ("ipa", "letters", "vits"):
         front_end = tenuto.load_voice(tmp_path / kind).model.spec.front_end

@@ -22,6 +22,11 @@ def test_text_after_a_nul_is_not_lost():
     assert ENGLISH.utterance("one\0two") == ENGLISH.utterance("one two")
 
 
+def test_one_text_does_not_leak_into_the_next():
+    ENGLISH.utterance("wait..")
+    assert "".join(ENGLISH.utterance("go")) == "ɡˈoʊ"
+
+
 def test_an_unknown_language_is_named():
     with pytest.raises(InputError, match="no voice 'klingonese'"):
         FrontEnd.default("klingonese").sentences("Hello")

@@ -29,8 +29,11 @@ def phonemise(text: str, language: str, clusters: Clusters = ()) -> list[list[st
     """The symbols of each sentence: decomposed IPA code points, spaces and punctuation."""
     # espeak-ng reads a C string, which ends at a NUL.
     text = text.replace("\0", " ")
+    runtime = _runtime(language, clusters)
     try:
-        sentences = _runtime(language, clusters).phonemize(text)
+        # espeak-ng keeps the second dot of a closing ".." and would say it before this text.
+        runtime.phonemize(" ")
+        sentences = runtime.phonemize(text)
     except RuntimeError as error:
         raise InputError(
             f"language: espeak-ng has no voice {language!r}. Use a code such as en-us, de or pt-br."

@@ -47,8 +47,10 @@ def test_import_and_export_keep_the_waveform(tmp_path, peers, name):
         difference = np.abs(in_piper(exported, text) - expected).max()
         print(name, f"differs by {difference:.1e}")
         assert difference <= 1e-3 < 0.05 < np.abs(expected).max()
-    for run in (run_python, run_peer):
-        np.testing.assert_allclose(in_sherpa(exported, text, run=run), expected, atol=1e-3)
+    # Version 1 has an older espeak-ng, so it gets words that both pronounce alike.
+    for run, said in ((run_python, text), (run_peer, "Good evening, my friend.")):
+        spoken = in_sherpa(exported, said, run=run)
+        np.testing.assert_allclose(spoken, in_piper(original, said), atol=1e-3)
 
 
 @pytest.mark.parametrize("name", VOICES[::2])
@@ -60,6 +62,7 @@ def test_token_ids_equal_pipers(name):
     piper = PiperVoice.load(download_piper_voice(name))
     front_end = tenuto.load_voice(f"piper:{name}").model.spec.front_end
     for text in texts:
+        piper.phonemize(" ")  # Or it would begin with what the last text left in espeak-ng.
         expected = [
             piper.phonemes_to_ids(sentence) for sentence in piper.phonemize(text) if sentence
         ]
