@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,11 @@ ROOT = Path(__file__).parents[1]
 LJSPEECH = ROOT.parent / "shared/data/ljspeech-mini"
 PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
 
-QUICK = {"batch_size": 2, "device": "cpu"}
+LOOPBACK = {
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "OMP_NUM_THREADS": "1",
+}
+QUICK = {"batch_size": 2, "device": "cpu", "rehearse": False}
 TEXTS = ["Good morning.", "See you soon!", "Is it raining?", "One, two.", "A blue door.", "Hello."]
 
 
@@ -79,3 +84,18 @@ def judge(voice, *options):
     scores = json.loads(run_peer("benchmarks/judge.py", voice, *options).splitlines()[-1])
     print(voice.name, scores)
     return scores
+
+
+def torchrun(nodes, processes):
+    """Arguments for Python that start one node, which meets the others on a free local port."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        endpoint = f"127.0.0.1:{probe.getsockname()[1]}"
+    sizes = [f"--nnodes={nodes}", f"--nproc-per-node={processes}", "--local-addr=127.0.0.1"]
+    return [
+        "-m",
+        "torch.distributed.run",
+        *sizes,
+        "--rdzv-backend=c10d",
+        f"--rdzv-endpoint={endpoint}",
+    ]

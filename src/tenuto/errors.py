@@ -7,6 +7,8 @@ class TenutoError(Exception):
     """An error whose message is meant for the user, with the command line's exit code."""
 
     exit_code = 1
+    # Set where all ranks raise this error, so that only the first needs to report it.
+    on_every_rank = False
 
 
 class InputError(TenutoError):
@@ -23,6 +25,14 @@ class StaleGraphError(RecipeError):
     """A phase would backpropagate through weights that an earlier phase has changed."""
 
 
+class DamagedCheckpointError(InputError):
+    """A checkpoint's files do not match their checksums."""
+
+
+class NonFiniteWeightsError(InputError):
+    """A model file holds NaN or infinity."""
+
+
 class ExportError(TenutoError):
     """An exported file does not behave like the model it was made from."""
 
@@ -31,6 +41,14 @@ class TrainingFailedError(TenutoError):
     """Training gave up. The checkpoints saved so far are intact."""
 
     exit_code = 3
+
+
+class DiskError(TrainingFailedError):
+    """A checkpoint could not be written, usually because the disk is full."""
+
+
+class RankLostError(TrainingFailedError):
+    """Another process of the run died or cannot be reached."""
 
 
 class TrainingInterruptedError(TenutoError):

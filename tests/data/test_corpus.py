@@ -14,6 +14,7 @@ from tenuto.data.manifest import read_manifest
 from tenuto.data.sampling import ClipBatches, plan_epoch
 from tenuto.data.settings import DataSettings
 from tenuto.data.split import split_clips
+from tenuto.engine import Portion
 from tenuto.errors import InputError
 from tenuto.text.front_end import FrontEnd
 from tests.support import TEXTS, hum, write_dataset
@@ -85,16 +86,18 @@ def test_the_split_ignores_order_and_leaves_each_speaker_a_clip():
     st.lists(st.integers(1, 2000), min_size=1, max_size=80), st.integers(1, 9), st.integers(0, 99)
 )
 def test_an_epoch_holds_every_clip_once(lengths, batch_size, epoch):
-    plan = plan_epoch(lengths, batch_size, 0, epoch, 0.15)
+    plan = plan_epoch(lengths, batch_size, [epoch], 0.15)
     assert sorted(index for batch in plan for index in batch) == list(range(len(lengths)))
     assert sorted(map(len, plan))[1:] == [batch_size] * (-(-len(lengths) // batch_size) - 1)
 
 
 def test_batches_have_little_padding_and_change_between_epochs():
     batches = ClipBatches(clips(2000), 16, list, seed=0)
-    first, second = (list(batches.epoch(number, 0)) for number in (0, 1))
+    first, second = (list(batches.batches(Portion(number))) for number in (0, 1))
     padded = sum(len(batch) * max(clip.frames for clip in batch) for batch in first)
     assert padded < 1.1 * sum(clip.frames for batch in first for clip in batch)
     assert len(first) == len(batches)
     assert not {frozenset(batch) for batch in first} & {frozenset(batch) for batch in second}
-    assert list(batches.epoch(1, 100)) == second[100:]
+    assert list(batches.batches(Portion(1, 100, 2))) == second[100::2]
+    assert list(batches.batches(Portion(1, order=1))) != second
+    assert min(clip.frames for clip in batches.largest()) > 740

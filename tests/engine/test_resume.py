@@ -24,8 +24,8 @@ class At(Callback):
     def __init__(self, step, action):
         self.step, self.action = step, action
 
-    def on_step_end(self, trainer, results):
-        if trainer.progress.step == self.step:
+    def on_step_start(self, trainer):
+        if trainer.progress.step + 1 == self.step:
             self.action()
 
 

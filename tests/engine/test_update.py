@@ -7,7 +7,7 @@ from torch.optim.lr_scheduler import ExponentialLR
 
 from tenuto.engine import Loss
 from tenuto.engine.precision import LossScale, choose_device, choose_precision
-from tenuto.errors import InputError, TrainingFailedError
+from tenuto.errors import InputError
 from tests.engine.toys import fit, gan, height, sequences, slope, weights
 from tests.support import metrics, summary
 
@@ -75,20 +75,13 @@ FAULTS = {
 @pytest.mark.parametrize("reason", FAULTS)
 def test_a_bad_update_is_skipped_and_logged(tmp_path, reason):
     recipe = slope(FAULTS[reason], scheduler=HALVING)
-    fit(replace(recipe, name_batch=lambda batch: f"clip-{batch.item():g}"), tmp_path, steps=3)
+    fit(replace(recipe, item_names=lambda batch: [f"clip-{batch.item():g}"]), tmp_path, steps=3)
     assert height(recipe) == pytest.approx(0.1 + 0.05)
     assert (summary(tmp_path)["updates"], summary(tmp_path)["skipped"]) == ({"climb": 2}, 1)
     (skip,) = metrics(tmp_path, "skip")
     assert skip["step"] == 2
     assert reason in skip["reason"]
     assert "clip-1" in (tmp_path / "train.log").read_text()
-
-
-def test_endless_skipping_ends_the_run(tmp_path):
-    with pytest.raises(TrainingFailedError, match="5 times in a row") as caught:
-        fit(slope(lambda w, _: {"loss": w / 0}), tmp_path, steps=500, give_up_after_skips=5)
-    assert caught.value.exit_code == 3
-    assert summary(tmp_path)["status"] == "failed"
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,9 @@ ADAM = partial(torch.optim.Adam, lr=0.01)
 
 
 def fit(recipe, out, callbacks=(), **settings):
-    trainer = Trainer(recipe, TrainerSettings(**{"device": "cpu"} | settings), out, callbacks)
+    trainer = Trainer(
+        recipe, TrainerSettings(**{"device": "cpu", "rehearse": False} | settings), out, callbacks
+    )
     trainer.fit()
     return trainer
 

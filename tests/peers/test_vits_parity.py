@@ -41,7 +41,9 @@ def compared(request, ljspeech, tmp_path_factory):
         audio = cached_audio(path, 22050, 30)
         ids = generator.integers(100, size=tokens)
         clips.append(Clip(path.name, "", speaker, ids, audio, audio.samples // 256))
-    batch = Collator(clips, small_model(tuple(request.param.split())).spec, 32, pin=False)(clips)
+    batch = Collator(
+        clips, small_model(tuple(request.param.split())).spec, 32, torch.device("cpu")
+    )(clips)
     waveforms = [torch.from_numpy(read_audio(path, 22050, 30)) for path in paths]
     shared = {name: getattr(batch, name) for name in ("tokens", "token_counts", "speaker_ids")}
     torch.save(shared | {"clips": waveforms}, folder / "batch.pt")

@@ -80,7 +80,7 @@ def test_say_refuses_what_it_cannot_do(two_speaker_run, text, options, message):
 
 
 def test_the_demo_leaves_its_samples(tiny_export, two_speaker_run, tmp_path):
-    tenuto.demo(tmp_path, minutes=0.01, base=str(tiny_export), target=str(two_speaker_run))
+    tenuto.demo(tmp_path, minutes=0.25, base=str(tiny_export), target=str(two_speaker_run))
     before, target, after = (
         soundfile.read(tmp_path / f"{n}.wav")[0] for n in ("before", "target", "after")
     )

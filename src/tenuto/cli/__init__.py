@@ -1,6 +1,7 @@
 """The `tenuto` command."""
 
 import logging
+import os
 import sys
 
 from tenuto.cli.commands import app
@@ -19,10 +20,13 @@ class _ConsoleHandler(logging.Handler):
 def main() -> None:
     logger = logging.getLogger("tenuto")
     logger.setLevel(logging.INFO)
-    logger.addHandler(_ConsoleHandler())
+    # Under torchrun, the first rank speaks for all.
+    is_first = os.environ.get("RANK", "0") == "0"
+    logger.addHandler(_ConsoleHandler() if is_first else logging.NullHandler())
     logger.propagate = False
     try:
         app(prog_name="tenuto")
     except TenutoError as error:
-        console.print(str(error), style="red")
+        if is_first or not error.on_every_rank:
+            console.print(str(error), style="red")
         sys.exit(error.exit_code)

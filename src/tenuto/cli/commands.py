@@ -38,7 +38,7 @@ def train(
     steps: Annotated[int | None, Option(help="The whole run's length.")] = None,
     minutes: Annotated[float | None, Option(help="Its whole wall time, set-up included.")] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
-    devices: Annotated[int, Option(help="The number of devices.")] = 1,
+    devices: Annotated[int, Option(help="GPUs, or processes on a CPU.")] = 1,
     config: Annotated[Path | None, Option(help="A YAML file of settings.")] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from tenuto.data.corpus import Clip
+from tenuto.engine import Portion
 
 Batch = TypeVar("Batch")
 
@@ -16,14 +17,14 @@ _BATCHES_AHEAD = 2
 
 
 def plan_epoch(
-    lengths: Sequence[int], batch_size: int, seed: int, epoch: int, length_noise: float
+    lengths: Sequence[int], batch_size: int, seed: Sequence[int], length_noise: float
 ) -> list[list[int]]:
     """Every index once, in batches. The plan depends on its arguments alone.
 
     Clips are sorted by their log length plus up to `length_noise`: a little keeps padding low
     while neighbours change from epoch to epoch, and a lot mixes all lengths.
     """
-    generator = np.random.default_rng([seed, epoch])
+    generator = np.random.default_rng(seed)
     keys = np.log(lengths) + generator.uniform(0, length_noise, len(lengths))
     order = np.argsort(keys).tolist()
     # The one short batch falls anywhere, or the longest clips would always have it.
@@ -56,12 +57,21 @@ class ClipBatches(Generic[Batch]):
     def __len__(self) -> int:
         return math.ceil(len(self._clips) / self._batch_size)
 
-    def epoch(self, number: int, start: int) -> Iterator[Batch]:
+    def largest(self) -> Batch:
+        """The longest clips, one of them replaced by the longest text, which sets the padding."""
+        longest = sorted(self._clips, key=lambda clip: -clip.frames)[: self._batch_size]
+        wordiest = max(self._clips, key=lambda clip: len(clip.tokens))
+        if len(longest) > 1 and len(wordiest.tokens) > max(len(clip.tokens) for clip in longest):
+            longest[-1] = wordiest
+        return self._collate(longest)
+
+    def batches(self, portion: Portion) -> Iterator[Batch]:
         lengths = [clip.frames for clip in self._clips]
-        plan = plan_epoch(lengths, self._batch_size, self._seed, number, self._length_noise)
+        seed = [self._seed, portion.epoch, portion.order]
+        plan = plan_epoch(lengths, self._batch_size, seed, self._length_noise)
         loading: deque[Future[Batch]] = deque()
         with ThreadPoolExecutor(_BATCHES_AHEAD) as pool:
-            for indices in plan[start:]:
+            for indices in plan[portion.start :: portion.stride]:
                 loading.append(pool.submit(self._collate, [self._clips[i] for i in indices]))
                 if len(loading) > _BATCHES_AHEAD:
                     yield loading.popleft().result()

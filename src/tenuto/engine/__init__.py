@@ -3,16 +3,16 @@
 Describe training as a `Recipe`, and hand it to a `Trainer`.
 """
 
-from tenuto.engine.batches import EpochBatches
+from tenuto.engine.batches import EpochBatches, Portion
 from tenuto.engine.callbacks import Callback
 from tenuto.engine.checkpoints import Checkpoint
 from tenuto.engine.context import Context
 from tenuto.engine.media import Audio, Image
 from tenuto.engine.progress import Progress
-from tenuto.engine.recipe import Evaluation, Loss, Optimizer, Phase, Recipe, Shared, Stage
+from tenuto.engine.recipe import Evaluation, Loss, Optimizer, Phase, Recipe, Shared, Stage, Watch
 from tenuto.engine.settings import TrainerSettings
+from tenuto.engine.stepping import PhaseResult
 from tenuto.engine.trainer import Trainer
-from tenuto.engine.update import PhaseResult
 
 __all__ = [
     "Audio",
@@ -26,10 +26,12 @@ __all__ = [
     "Optimizer",
     "Phase",
     "PhaseResult",
+    "Portion",
     "Progress",
     "Recipe",
     "Shared",
     "Stage",
     "Trainer",
     "TrainerSettings",
+    "Watch",
 ]

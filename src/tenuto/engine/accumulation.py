@@ -1,48 +1,64 @@
-"""One phase's gradient over a window, weighted so that it equals one large batch's."""
+"""One phase's gradient over a window and over ranks, weighted to equal one large batch's."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from tenuto.engine.context import Flags, MicroBatch, counted, merge_flags
+from tenuto.engine.distributed import Ranks
 from tenuto.engine.precision import Hardware
 from tenuto.engine.recipe import Phase
 from tenuto.engine.replay import BufferSlot, Moment
 from tenuto.errors import RecipeError
 
 
+def added(counts: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    totals: Counter[str] = Counter()
+    for each in counts:
+        totals.update(each)
+    return dict(totals)
+
+
+@dataclass(frozen=True)
+class Window:
+    """This rank's micro-batches, and the step's `totals` of each count over all ranks.
+
+    `buffers` is None where no pass can need a replay: one micro-batch on one rank.
+    """
+
+    micro_batches: Sequence[MicroBatch]
+    totals: Mapping[str, float]
+    ranks: Ranks
+    hardware: Hardware
+    buffers: list[BufferSlot] | None
+
+
 class Accumulator:
     """Sums the gradients of one phase, apart from those of every other.
 
-    A loss's weight in a micro-batch is its count there over its total in the window. That total
+    A loss's weight in a micro-batch is its count there over its total in the step. That total
     is needed before the first backward pass, but a skip or a count found by the forward pass
-    can change it. So the accumulator assumes the window's totals, and corrects them afterwards:
+    can change it. So the accumulator assumes the step's totals, and corrects them afterwards:
     by one factor where that is exact, else by replaying the window.
     """
 
     def __init__(
-        self,
-        phase: Phase,
-        parameters: Sequence[nn.Parameter],
-        window: Sequence[MicroBatch],
-        hardware: Hardware,
-        buffers: list[BufferSlot],
-        scale: float,
+        self, phase: Phase, parameters: Sequence[nn.Parameter], window: Window, scale: float
     ) -> None:
         self.phase = phase
         self.parameters = parameters
         self.scale = scale
         self.flags: Flags = {}
-        self.counts: dict[str, float] = defaultdict(float)
+        self.means: dict[str, Tensor] = {}
         self._window = window
-        self._hardware = hardware
-        self._buffers = buffers
         self._gradients: list[Tensor | None] = [None] * len(parameters)
         self._sums: dict[str, Tensor] = {}
+        self._counts: dict[str, float] = {}
         self._assumed_totals: dict[str, float] = {}
         self._moments: list[Moment] = []
 
@@ -50,39 +66,60 @@ class Accumulator:
         self._forward_and_backward(micro_batch, keep_graph, replay_of=None)
 
     def settle(self) -> None:
-        """Make the weighting exact. Call it after the last `add`, before any optimizer steps."""
-        factors = self._correction_factors()
-        if all(math.isclose(factor, factors[0], rel_tol=1e-9) for factor in factors):
-            return
-        self._assumed_totals = {name: self.counts[name] for name in self._assumed_totals}
-        self._gradients = [None] * len(self.parameters)
-        self._sums.clear()
-        self.counts.clear()
-        for micro_batch, moment in zip(self._window, self._moments, strict=True):
-            self._forward_and_backward(micro_batch, keep_graph=False, replay_of=moment)
-            micro_batch.drop_graphs()
+        """Turn the sums into the step's true, unscaled gradient, means and flags on every rank.
+
+        Every rank calls it after its last `add`, and before any optimizer steps.
+        """
+        ranks = self._window.ranks
+        report = (self._counts, list(self.flags), [g is not None for g in self._gradients])
+        counts, flag_names, reached = zip(*ranks.share(self.phase.name, report), strict=True)
+        totals = added(counts)
+        factors = [assumed / totals[name] for name, assumed in self._assumed_totals.items()]
+        if not all(math.isclose(factor, factors[0], rel_tol=1e-9) for factor in factors):
+            self._replay_with(totals)
+            factors = []
+        present = [gradient for gradient in self._gradients if gradient is not None]
+        if present and (factor := next(iter(factors), 1.0) / self.scale) != 1.0:
+            torch._foreach_mul_(present, factor)
+        if ranks.size > 1:
+            reached_anywhere = list(map(any, zip(*reached, strict=True)))
+            self._reduce(list(totals), sorted(set().union(*flag_names)), reached_anywhere)
+        self.means = {name: self._sums[name] / total for name, total in totals.items()}
 
     def install_gradients(self) -> None:
-        """Put the window's true, unscaled gradient into `.grad`."""
-        factor = next(iter(self._correction_factors()), 1.0) / self.scale
-        present = [gradient for gradient in self._gradients if gradient is not None]
-        if present and factor != 1.0:
-            torch._foreach_mul_(present, factor)
-        self._hand_over()
+        for weight, gradient in zip(self.parameters, self._gradients, strict=True):
+            weight.grad = gradient
+        self._gradients = []
 
-    def means(self) -> Mapping[str, Tensor]:
-        return {name: total / self.counts[name] for name, total in self._sums.items()}
+    def _reduce(self, losses: list[str], flags: list[str], reached: list[bool]) -> None:
+        """A rank adds zeros for whatever it skipped, so that all join the same reductions."""
+        self._gradients = [
+            torch.zeros_like(weight) if gradient is None and anywhere else gradient
+            for weight, gradient, anywhere in zip(
+                self.parameters, self._gradients, reached, strict=True
+            )
+        ]
+        zero = torch.zeros((), device=self._window.hardware.device)
+        self._sums = {name: zero + self._sums.get(name, 0) for name in losses}
+        self.flags = {name: zero + self.flags.get(name, 0) for name in flags}
+        gradients = [gradient for gradient in self._gradients if gradient is not None]
+        self._window.ranks.add_up([*gradients, *self._sums.values(), *self.flags.values()])
 
-    def _correction_factors(self) -> list[float]:
-        return [total / self.counts[name] for name, total in self._assumed_totals.items()]
+    def _replay_with(self, totals: Mapping[str, float]) -> None:
+        self._assumed_totals = {name: totals[name] for name in self._assumed_totals}
+        self._gradients = [None] * len(self.parameters)
+        self._sums, self._counts = {}, {}
+        for micro_batch, moment in zip(self._window.micro_batches, self._moments, strict=True):
+            self._forward_and_backward(micro_batch, keep_graph=False, replay_of=moment)
+            micro_batch.drop_graphs()
 
     def _forward_and_backward(
         self, micro_batch: MicroBatch, keep_graph: bool, replay_of: Moment | None
     ) -> None:
-        context = micro_batch.context_for(self.phase)
-        if replay_of is None and len(self._window) > 1:
-            self._moments.append(Moment(self._buffers, self._hardware.device))
-        with replay_of.replayed() if replay_of else nullcontext(), self._hardware.autocast():
+        window, context = self._window, micro_batch.context_for(self.phase)
+        if replay_of is None and window.buffers is not None:
+            self._moments.append(Moment(window.buffers, window.hardware.device))
+        with replay_of.replayed() if replay_of else nullcontext(), window.hardware.autocast():
             losses = self.phase.loss(context)
         if losses is None:
             return
@@ -92,35 +129,29 @@ class Accumulator:
         for name, (loss, count) in counted(losses, micro_batch.counts, user).items():
             value = loss.value.float()
             self._sums[name] = self._sums.get(name, 0.0) + value.detach() * count
-            self.counts[name] += count
+            self._counts[name] = self._counts.get(name, 0.0) + count
             if loss.weight:
-                if name not in self._assumed_totals:
-                    self._assumed_totals[name] = (
-                        sum(other.counts[loss.per] for other in self._window)
-                        if loss.count is None
-                        else count * len(self._window)
-                    )
-                terms.append(value * (loss.weight * count / self._assumed_totals[name]))
+                guess = count * len(window.micro_batches) * window.ranks.size
+                assumed = window.totals[loss.per] if loss.count is None else guess
+                total = self._assumed_totals.setdefault(name, assumed)
+                terms.append(value * (loss.weight * count / total))
         if terms:
             self._backward(sum(terms[1:], terms[0]), keep_graph)
 
     def _backward(self, objective: Tensor, keep_graph: bool) -> None:
-        self._hand_over()
-        if objective.requires_grad:
-            # `inputs` keeps the pass away from every weight that this phase does not own.
-            torch.autograd.backward(
-                objective * self.scale, inputs=self.parameters, retain_graph=keep_graph
-            )
-        self._gradients = [weight.grad for weight in self.parameters]
-        for weight in self.parameters:
-            weight.grad = None
+        self.install_gradients()
+        try:
+            if objective.requires_grad:
+                # `inputs` keeps the pass away from every weight that this phase does not own.
+                torch.autograd.backward(
+                    objective * self.scale, inputs=self.parameters, retain_graph=keep_graph
+                )
+        finally:
+            self._gradients = [weight.grad for weight in self.parameters]
+            for weight in self.parameters:
+                weight.grad = None
         if all(gradient is None for gradient in self._gradients):
             raise RecipeError(
                 f"The losses of phase {self.phase.name!r} depend on no weight of its optimizers. "
                 "Take shared values through `uses`, not `reads`, or return None to skip a batch."
             )
-
-    def _hand_over(self) -> None:
-        for weight, gradient in zip(self.parameters, self._gradients, strict=True):
-            weight.grad = gradient
-        self._gradients = []

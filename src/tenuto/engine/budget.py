@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from tenuto.engine.clock import Clock
 from tenuto.engine.progress import Progress
 from tenuto.engine.recipe import Recipe
 from tenuto.engine.settings import TrainerSettings
@@ -18,16 +19,15 @@ class _StageLimits:
 class Budget:
     """A stage takes its share of what is left when it begins, so nothing unused is lost."""
 
-    def __init__(self, recipe: Recipe, settings: TrainerSettings) -> None:
+    def __init__(self, recipe: Recipe, settings: TrainerSettings, ranks: int, clock: Clock) -> None:
         step_limits = [] if settings.steps is None else [settings.steps]
         if settings.epochs is not None:
-            steps_per_epoch = math.ceil(len(recipe.data) / settings.grad_accum_steps)
+            steps_per_epoch = math.ceil(len(recipe.data) / (settings.grad_accum_steps * ranks))
             step_limits.append(settings.epochs * steps_per_epoch)
         self.steps = min(step_limits, default=None)
         self.seconds = None if settings.minutes is None else settings.minutes * 60
         self._stages = list(recipe.stages)
-        # What the last evaluation and checkpoint will need, kept out of the stages' time.
-        self.closing_seconds = 0.0
+        self._clock = clock
         if self.steps is None and self.seconds is None:
             raise InputError("The run has no budget. Set steps, epochs or minutes.")
         if self.steps and self.steps < len(self._stages):
@@ -51,7 +51,9 @@ class Budget:
             left = self.steps - progress.stage_first_step
             steps = min(steps, max(round(left * share), 1), left - len(later))
         if self.seconds is not None:
-            seconds = (self.seconds - self.closing_seconds - progress.stage_first_second) * share
+            seconds = (
+                self.seconds - self._clock.closing_seconds - progress.stage_first_second
+            ) * share
         return _StageLimits(max(steps, 1), max(seconds, 1e-9))
 
     def stage_fraction(self, progress: Progress, steps_ahead: float = 0.0) -> float:
@@ -68,6 +70,12 @@ class Budget:
         return progress.stage_step > 0 and (
             progress.stage_step >= limits.steps or seconds >= limits.seconds
         )
+
+    def steps_left_in_stage(self, progress: Progress, seconds_per_step: float) -> int:
+        limits = self._limits_of_stage(progress)
+        seconds = limits.seconds - (progress.seconds - progress.stage_first_second)
+        steps = min(limits.steps - progress.stage_step, seconds / max(seconds_per_step, 1e-6))
+        return max(int(steps), 0 if progress.stage_step else 1)
 
     def stop_reason(self, progress: Progress) -> str:
         if self.steps is not None and progress.step >= self.steps:

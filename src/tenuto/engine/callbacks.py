@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tenuto.engine.stepping import PhaseResult
     from tenuto.engine.trainer import Trainer
-    from tenuto.engine.update import PhaseResult
 
 
 class Callback:
     """Override the events you need. They nest: run, stage, epoch, training part, step.
 
     A stage that ends cuts its epoch short, and that epoch's end events still fire. A resumed run
-    fires the start events of the stage and epoch that it continues.
+    fires the start events of the stage and epoch that it continues. Callbacks fire on every rank.
     """
 
     def on_run_start(self, trainer: Trainer) -> None: ...
@@ -43,5 +43,8 @@ class Callback:
     def on_evaluation_start(self, trainer: Trainer) -> None: ...
 
     def on_evaluation_end(self, trainer: Trainer, metrics: Mapping[str, float]) -> None: ...
+
+    def on_rollback(self, trainer: Trainer, reason: str) -> None:
+        """The run is back at a checkpoint, and goes on as a resumed run does."""
 
     def on_checkpoint(self, trainer: Trainer, path: Path) -> None: ...

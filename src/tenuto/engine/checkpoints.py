@@ -1,6 +1,8 @@
 """Checkpoint folders: written whole or not at all, and verified when read."""
 
 import hashlib
+import json
+import logging
 import os
 import re
 import shutil
@@ -8,12 +10,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from tenuto.engine.retention import steps_to_remove
 from tenuto.engine.state_file import load_state, save_state, save_tensors
-from tenuto.errors import InputError
+from tenuto.errors import DamagedCheckpointError, DiskError, InputError
 from tenuto.files import read_json_object, write_json
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -26,27 +32,41 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self.path = Path(path)
-        manifest = read_json_object(self.path / MANIFEST)
-        if manifest.get("format_version") != FORMAT_VERSION:
-            raise InputError(
-                f"{self.path / MANIFEST}: format version {manifest.get('format_version')}, but "
-                f"this Tenuto reads version {FORMAT_VERSION}. Upgrade Tenuto."
-            )
         try:
-            self.step: int = manifest["step"]
-            self.finished_stages: list[str] = manifest["finished_stages"]
-            self.metadata: dict[str, Any] = manifest["metadata"]
-            self._checksums: dict[str, str] = manifest["sha256"]
-        except KeyError as error:
+            manifest = read_json_object(self.path / MANIFEST)
+        except InputError as error:
+            raise DamagedCheckpointError(str(error)) from error
+        version = manifest.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
-                f"{self.path / MANIFEST}: {error} is missing. Use another checkpoint."
-            ) from error
+                f"{self.path / MANIFEST}: format version {version}, but this Tenuto reads up to "
+                f"version {FORMAT_VERSION}. Upgrade Tenuto."
+            )
+        if manifest.pop("own_sha256", None) != _sha256_of_json(manifest):
+            raise self._damaged(MANIFEST)
+        self.step: int = manifest["step"]
+        self.finished_stages: list[str] = manifest["finished_stages"]
+        self.metadata: dict[str, Any] = manifest["metadata"]
+        self._unverified: dict[str, str] = manifest["sha256"]
 
     @classmethod
-    def latest(cls, run: Path) -> "Checkpoint | None":
-        """The newest checkpoint of a run folder."""
+    def latest(cls, run: Path, at_most: int | None = None) -> "Checkpoint | None":
+        """A run's newest intact checkpoint up to step `at_most`. None if it never had one."""
         saved = _by_step(Path(run) / "checkpoints")
-        return cls(saved[max(saved)]) if saved else None
+        steps = sorted((step for step in saved if at_most is None or step <= at_most), reverse=True)
+        for step in steps:
+            try:
+                checkpoint = cls(saved[step])
+                for name in (_WEIGHTS, _TRAINING):
+                    checkpoint._verified(name)
+                return checkpoint
+            except DamagedCheckpointError as error:
+                logger.warning("%s Falling back to the one before.", error)
+        if steps:
+            raise DamagedCheckpointError(
+                f"{run}: every checkpoint is damaged. Restore one, or train in a new folder."
+            )
+        return None
 
     def weights(self) -> dict[str, Tensor]:
         return load_file(self._verified(_WEIGHTS))
@@ -56,12 +76,14 @@ class Checkpoint:
 
     def _verified(self, name: str) -> Path:
         path = self.path / name
-        if not path.is_file() or _sha256(path) != self._checksums.get(name):
-            raise InputError(
-                f"{path}: missing or damaged (its checksum differs). Move {self.path.name} out of "
-                "the run to use the checkpoint before it."
-            )
+        if name in self._unverified:
+            if not path.is_file() or _sha256(path) != self._unverified[name]:
+                raise self._damaged(name)
+            del self._unverified[name]
         return path
+
+    def _damaged(self, name: str) -> DamagedCheckpointError:
+        return DamagedCheckpointError(f"{self.path / name}: missing or damaged, by its checksum.")
 
 
 def _sha256(path: Path) -> str:
@@ -69,57 +91,97 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _sha256_of_json(value: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
 def _by_step(folder: Path) -> dict[int, Path]:
     names = (re.fullmatch(r"step-(\d+)", path.name) for path in folder.glob("step-*"))
     return {int(name[1]): folder / name[0] for name in names if name}
 
 
-class CheckpointWriter:
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _flush(path: Path) -> None:
+    """Make a file, or a folder's list of names, survive a power cut."""
+    if path.is_file() or os.name == "posix":
+        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+class CheckpointStore:
     """Writes beside the `checkpoints` folder and renames, so it holds complete ones only."""
 
     def __init__(self, run: Path) -> None:
         self._folder = run / "checkpoints"
         self._scratch = run / ".saving"
+        self._abandoned = run / "abandoned"
         self._folder.mkdir(exist_ok=True)
-        # A death between the two renames that replace a checkpoint leaves the old one here.
-        for displaced in _by_step(self._scratch / "replaced").values():
-            if not (self._folder / displaced.name).exists():
-                displaced.rename(self._folder / displaced.name)
         self._clear_scratch()
+
+    def steps(self) -> list[int]:
+        return sorted(_by_step(self._folder))
 
     def write(
         self,
-        step: int,
         weights: Mapping[str, Tensor],
         training_state: Mapping[str, Any],
         description: Mapping[str, Any],
     ) -> Path:
-        self._clear_scratch()
-        draft, final = self._scratch / "new", self._folder / f"step-{step}"
-        draft.mkdir(parents=True)
-        save_tensors(draft / _WEIGHTS, weights, {})
-        save_state(draft / _TRAINING, training_state)
-        checksums = {name: _sha256(draft / name) for name in (_WEIGHTS, _TRAINING)}
-        write_json(
-            draft / MANIFEST,
-            {"format_version": FORMAT_VERSION, "step": step, "sha256": checksums, **description},
-        )
-        for path in draft.iterdir():
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
-        if final.exists():
-            (self._scratch / "replaced").mkdir()
-            final.rename(self._scratch / "replaced" / final.name)
-        draft.rename(final)
-        self._clear_scratch()
+        draft, final = self._scratch / "new", self._folder / f"step-{description['step']}"
+        try:
+            draft.mkdir(parents=True)
+            save_tensors(draft / _WEIGHTS, weights, {})
+            save_state(draft / _TRAINING, training_state)
+            checksums = {name: _sha256(draft / name) for name in (_WEIGHTS, _TRAINING)}
+            manifest = {"format_version": FORMAT_VERSION, "sha256": checksums, **description}
+            write_json(draft / MANIFEST, manifest | {"own_sha256": _sha256_of_json(manifest)})
+            for path in [*draft.iterdir(), draft]:
+                _flush(path)
+            if final.exists():
+                (self._scratch / "replaced").mkdir()
+                final.rename(self._scratch / "replaced" / final.name)
+            draft.rename(final)
+            _flush(self._folder)
+        except (OSError, SafetensorError) as error:
+            raise DiskError(
+                f"{final} could not be written ({error}). Free some space on that disk."
+            ) from error
+        finally:
+            self._clear_scratch()
         return final
 
-    def prune(self, keep_latest: int, best_step: int | None) -> None:
-        for step, path in sorted(_by_step(self._folder).items())[:-keep_latest]:
-            if step != best_step:
-                path.rename(self._scratch)
-                self._clear_scratch()
+    def prune(self, keep_latest: int, best_step: int | None, budget_bytes: float) -> None:
+        sizes = {step: folder_bytes(path) for step, path in _by_step(self._folder).items()}
+        # The trail never takes the room that the next two checkpoints need.
+        room = sum(sizes.values()) + shutil.disk_usage(self._folder).free - 2 * max(sizes.values())
+        for step in steps_to_remove(sizes, keep_latest, [best_step], min(budget_bytes, room)):
+            self._remove(self._folder / f"step-{step}")
+
+    def abandon_after(self, step: int) -> None:
+        """Take later checkpoints out of the run. The newest is kept in `abandoned`, to look at."""
+        later = [path for at, path in sorted(_by_step(self._folder).items()) if at > step]
+        if later:
+            self._remove(self._abandoned)
+            self._abandoned.mkdir()
+            later[-1].rename(self._abandoned / later[-1].name)
+        for path in reversed(later[:-1]):
+            self._remove(path)
+
+    def _remove(self, path: Path) -> None:
+        if path.exists():
+            path.rename(self._scratch)
+            shutil.rmtree(self._scratch)
 
     def _clear_scratch(self) -> None:
+        # A death between the two renames that replace a checkpoint leaves the old one here.
+        for displaced in _by_step(self._scratch / "replaced").values():
+            if not (self._folder / displaced.name).exists():
+                displaced.rename(self._folder / displaced.name)
         if self._scratch.exists():
             shutil.rmtree(self._scratch)

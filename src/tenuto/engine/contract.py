@@ -92,7 +92,7 @@ def _check_stage(recipe: Recipe, stage: Stage) -> None:
         raise RecipeError(f"{label} has no length. Make `share` and `max_steps` positive.")
     if stage.order not in ("alternating", "simultaneous"):
         raise RecipeError(f"{label}: order must be 'alternating' or 'simultaneous'.")
-    if len(recipe.data if stage.data is None else stage.data) == 0:
+    if len(recipe.data_of(stage)) == 0:
         raise RecipeError(f"{label} has no batch to train on. Check its data.")
     _require_known(stage.frozen, recipe.parts, label, "part")
     _require_known(stage.eval_mode, recipe.parts, label, "part")

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from tenuto.engine import randomness
-from tenuto.engine.batches import epoch_of
+from tenuto.engine.batches import Portion, batches_of
 from tenuto.engine.context import Context, counted
 from tenuto.engine.media import Audio, Image
 from tenuto.engine.precision import Hardware
@@ -44,7 +44,7 @@ def evaluate(
         randomness.isolated(hardware.device, seed),
         torch.no_grad(),
     ):
-        for batch in epoch_of(evaluation.data, 0, 0, seed):
+        for batch in batches_of(evaluation.data, Portion(), seed):
             context = Context(to_device(batch, hardware.device), step)
             with hardware.autocast():
                 measured = evaluation.measure(context)

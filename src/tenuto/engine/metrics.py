@@ -1,39 +1,50 @@
 """The run's record of numbers and media: `metrics.jsonl`, TensorBoard and `samples`."""
 
 import json
+import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import soundfile
-from torch.utils.tensorboard import SummaryWriter
 
+from tenuto.engine.board import Board
 from tenuto.engine.media import Audio, Image
 from tenuto.engine.progress import Progress
-from tenuto.engine.update import PhaseResult
+from tenuto.engine.stepping import PhaseResult
+
+logger = logging.getLogger(__name__)
 
 
 class MetricsLog:
+    """On a full disk, lines wait in memory until there is room. Only sample files are lost."""
+
     def __init__(self, run: Path, saved: Mapping[str, Any] | None, step: int) -> None:
         """With `saved` state, whatever was logged after that checkpoint is taken back."""
         self._run = run
-        self._file = (run / "metrics.jsonl").open("ab")
-        self._file.truncate(min(saved["bytes"], self._file.tell()) if saved else 0)
-        self._file.seek(0, 2)
-        self._board = SummaryWriter(str(run / "tensorboard"), purge_step=step + 1 if saved else 0)
+        self._path = run / "metrics.jsonl"
+        self._written = (
+            min(saved["bytes"], self._path.stat().st_size) if saved and self._path.exists() else 0
+        )
+        self._waiting: str = saved["waiting"] if saved else ""
         self._values: dict[str, list[float]] = defaultdict(list, saved["values"] if saved else {})
         self._totals: dict[str, float] = defaultdict(float, saved["totals"] if saved else {})
+        self._board = Board(run / "tensorboard", first_step=step + 1 if saved else 0)
+        self._disk_was_full = False
+        self._flush()
 
     def state_dict(self) -> dict[str, Any]:
-        self._board.flush()
-        return {"bytes": self._file.tell(), "values": self._values, "totals": self._totals}
-
-    def close(self) -> None:
-        self._file.close()
-        self._board.close()
+        self._flush()
+        return {
+            "bytes": self._written,
+            "waiting": self._waiting,
+            "values": self._values,
+            "totals": self._totals,
+        }
 
     def add_step(self, results: Sequence[PhaseResult], totals: Mapping[str, float]) -> None:
         for result in results:
@@ -61,21 +72,41 @@ class MetricsLog:
             "kind": kind,
         }
         for name, value in values.items():
-            is_number = not isinstance(value, str)
             # JSON has no NaN or infinity.
-            line[name] = None if is_number and not math.isfinite(float(value)) else value
-            if is_number and kind != "skip":
-                self._board.add_scalar(name, value, progress.step)
-        self._file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
-        self._file.flush()
+            line[name] = value if isinstance(value, str) or math.isfinite(value) else None
+            if kind in ("train", "evaluation"):
+                self._board.add_scalar(progress.step, name, float(value))
+        self._waiting += json.dumps(line, allow_nan=False) + "\n"
+        self._flush()
 
     def write_media(self, step: int, media: Mapping[str, Audio | Image]) -> None:
-        for name, item in media.items():
-            if isinstance(item, Image):
-                self._board.add_image(name, item.pixels(), step, dataformats="HWC")
-                continue
-            self._board.add_audio(name, item.array(), step, item.sample_rate)
-            folder = self._run / "samples" / f"step-{step}"
-            folder.mkdir(parents=True, exist_ok=True)
-            file_name = re.sub(r"[^\w-]+", "-", name) + ".wav"
-            soundfile.write(folder / file_name, item.array(), item.sample_rate)
+        with self._surviving_a_full_disk():
+            for name, item in media.items():
+                self._board.add_media(step, name, item)
+                if isinstance(item, Audio):
+                    folder = self._run / "samples" / f"step-{step}"
+                    folder.mkdir(parents=True, exist_ok=True)
+                    file_name = re.sub(r"[^\w-]+", "-", name) + ".wav"
+                    soundfile.write(folder / file_name, item.array(), item.sample_rate)
+        self._flush()
+
+    def _flush(self) -> None:
+        with self._surviving_a_full_disk():
+            with self._path.open("ab") as file:
+                # Also cuts off half a line that a failed write left.
+                file.truncate(self._written)
+                file.write(self._waiting.encode())
+            self._written, self._waiting = self._written + len(self._waiting), ""
+            self._board.flush()
+            self._disk_was_full = False
+
+    @contextmanager
+    def _surviving_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, soundfile.SoundFileError) as error:
+            if not self._disk_was_full:
+                logger.warning(
+                    "%s: metrics cannot be written (%s). Free some space.", self._run, error
+                )
+            self._disk_was_full = True

@@ -1,5 +1,6 @@
 """A recipe's optimizer at work: the torch optimizer with its scheduler, clipping and scale."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -60,6 +61,8 @@ class RunningOptimizer:
             group["lr"] *= rate_factor * (configured / first if first else 1.0)
         rate_used = self._rates()[0]
         self.torch.step()
+        # Fused optimizers do not tell autograd, which would then miss a stale graph.
+        torch.autograd.graph.increment_version([w for w in self.parameters if w.grad is not None])
         for group, rate in zip(groups, scheduled, strict=True):
             group["lr"] = rate
         self._updated_this_epoch = True
@@ -69,7 +72,10 @@ class RunningOptimizer:
 
     def end_epoch(self) -> None:
         if self.scheduler and self.spec.schedule_per == "epoch" and self._updated_this_epoch:
-            self.scheduler.step()
+            with warnings.catch_warnings():
+                # After a resume, torch cannot know that the optimizer has stepped.
+                warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+                self.scheduler.step()
         self._updated_this_epoch = False
 
     def state_dict(self) -> dict[str, Any]:

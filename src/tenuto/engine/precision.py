@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from tenuto.engine.distributed import local_rank
 from tenuto.engine.settings import PrecisionName
 from tenuto.errors import InputError
 
@@ -19,12 +20,13 @@ def choose_device(name: str) -> torch.device:
         return torch.device("cpu")
     if kind != "cuda" or not (index.isdecimal() or name == "cuda"):
         raise InputError(f"device: {name!r} is not supported. Use auto, cpu, cuda or cuda:N.")
-    if int(index or 0) >= torch.cuda.device_count():
+    number = int(index) if index else local_rank()
+    if number >= torch.cuda.device_count():
         raise InputError(
-            f"device: {name!r} was asked for, but torch sees {torch.cuda.device_count()} CUDA "
-            "devices. Use device=cpu, or install a CUDA build of torch."
+            f"device: cuda:{number} is needed, but torch sees {torch.cuda.device_count()} CUDA "
+            "devices. Use fewer, use device=cpu, or install a CUDA build of torch."
         )
-    return torch.device("cuda", int(index or 0))
+    return torch.device("cuda", number)
 
 
 def choose_precision(name: PrecisionName, device: torch.device) -> PrecisionName:
@@ -49,6 +51,11 @@ class Hardware:
         chosen = choose_device(device)
         return cls(chosen, choose_precision(precision, chosen))
 
+    def safer_precision(self) -> PrecisionName | None:
+        if self.precision == "fp16" and choose_precision("auto", self.device) == "bf16":
+            return "bf16"
+        return None if self.precision == "fp32" else "fp32"
+
     def autocast(self) -> AbstractContextManager[object]:
         half_type = _HALF_TYPES.get(self.precision)
         return torch.autocast(self.device.type, half_type, enabled=half_type is not None)
@@ -66,7 +73,7 @@ class LossScale:
     clean_updates: int = 0
 
     GROW_AFTER = 2000
-    # Below 1 a scale hides the real fault; the skips that follow then end the run.
+    # Below 1 a scale hides the real fault; the skips that follow then count as faults.
     LOWEST = 1.0
     HIGHEST = 2.0**24
 

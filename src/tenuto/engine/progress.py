@@ -1,6 +1,25 @@
 """Where a run stands. All of it is saved with each checkpoint."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+from tenuto.engine.settings import PrecisionName
+
+
+@dataclass
+class Recovery:
+    """What the guard has learned and changed. A rollback does not take it back."""
+
+    rollbacks: list[dict[str, Any]] = field(default_factory=list)
+    tries: int = 0
+    trouble_step: int = 0
+
+    order: int = 0
+    precision: PrecisionName | None = None
+    rate_factor: float = 1.0
+
+    strikes: dict[str, int] = field(default_factory=dict)
+    set_aside: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -10,6 +29,7 @@ class Progress:
     step: int = 0
     epoch: int = 0
     batches_into_epoch: int = 0
+    batches_in_epoch: int = 0
     seconds: float = 0.0
 
     stage: str = ""
@@ -22,7 +42,7 @@ class Progress:
 
     updates: dict[str, int] = field(default_factory=dict)
     skipped: dict[str, int] = field(default_factory=dict)
-    skipped_in_a_row: dict[str, int] = field(default_factory=dict)
+    recovery: Recovery = field(default_factory=Recovery)
 
     evaluated_step: int | None = None
     best_metric: list[str] | None = None

@@ -12,8 +12,8 @@ from tenuto.engine.callbacks import Callback
 from tenuto.terminal import console
 
 if TYPE_CHECKING:
+    from tenuto.engine.stepping import PhaseResult
     from tenuto.engine.trainer import Trainer
-    from tenuto.engine.update import PhaseResult
 
 
 def clock_time(seconds: float) -> str:

@@ -11,6 +11,11 @@ import torch
 RandomState = dict[str, Any]
 
 
+def mixed(*numbers: int) -> int:
+    """One seed from several numbers, unrelated to that of any other such list."""
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
+
+
 def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from tenuto.engine.batches import Batches, count_items
+from tenuto.engine.batches import Batches, count_items, select_rows
 from tenuto.engine.media import Audio, Image
 
 if TYPE_CHECKING:
@@ -66,12 +67,26 @@ class Shared:
 
 
 @dataclass(frozen=True)
+class Watch:
+    """A loss diverges if it stays above its usual level by `rise` times that, and by `at_least`.
+
+    It is not judged in the first `after` steps of a stage.
+    """
+
+    rise: float = 1.0
+    at_least: float = 0.0
+    after: int = 0
+
+
+@dataclass(frozen=True)
 class Phase:
     """One update: `loss` returns named losses, or None to skip this micro-batch.
 
     The context holds the shared values in `uses` with their graphs, and those in `reads`
     detached. The phase runs on the first step of its stage and then on every `every`-th.
     `edit_gradients` may change the unscaled `.grad` of the phase's parameters before clipping.
+    `watch` names the losses whose lasting rise rolls the run back. `needs` completes "It needs
+    ..." in the refusal of a run in which the phase would pass on every batch.
     """
 
     name: str
@@ -81,6 +96,8 @@ class Phase:
     reads: Sequence[str] = ()
     every: int = 1
     edit_gradients: Callable[[], None] | None = None
+    watch: Mapping[str, Watch] = field(default_factory=dict)
+    needs: str | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +108,8 @@ class Stage:
     `max_steps`. In `alternating` order each phase sees the whole window and steps before the
     next begins; in `simultaneous` order every gradient comes from the same weights.
     `rate` maps the stage's progress, from 0 to 1, to a factor on every learning rate.
-    `data` replaces the recipe's. `on_enter` runs once, and not again on resume.
+    `data` replaces the recipe's. `on_enter` runs once, and not again on resume; the rehearsal
+    also tries it, and undoes what it did to the parts, the optimizers and the recipe's state.
     """
 
     name: str
@@ -130,9 +148,10 @@ class Recipe:
     """Everything the engine needs to train a model.
 
     `count` gives the sizes of a micro-batch that losses are means over; the counts named in
-    `logged_counts` are also summed into each training line of the metrics. `name_batch` names
-    a micro-batch in messages. `state` is saved and restored with the weights, and `metadata`
-    (JSON) is stored in every checkpoint.
+    `logged_counts` are also summed into each training line of the metrics. `select` makes a
+    batch of some of a batch's items, to split it for memory or to leave one out, and
+    `item_names` names them. `state` is saved and restored with the weights, and `metadata` (JSON)
+    is stored in every checkpoint. The rehearsal calls `export` with an empty folder.
     """
 
     parts: Mapping[str, nn.Module]
@@ -143,9 +162,17 @@ class Recipe:
     evaluation: Evaluation | None = None
     count: Callable[[Any], Mapping[str, float]] = count_items
     logged_counts: Sequence[str] = ()
-    name_batch: Callable[[Any], str] | None = None
+    select: Callable[[Any, Sequence[int]], Any] = select_rows
+    item_names: Callable[[Any], Sequence[str]] | None = None
     state: Mapping[str, Stateful] = field(default_factory=dict)
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    export: Callable[[Path], object] | None = None
+
+    def data_of(self, stage: Stage) -> Batches:
+        return self.data if stage.data is None else stage.data
+
+    def stages_from(self, name: str) -> Sequence[Stage]:
+        return self.stages[[stage.name for stage in self.stages].index(name) :]
 
     def needed_by(self, user: Phase | Shared, *, with_graph: bool = False) -> set[str]:
         """The shared values that `user` needs, directly or through others."""

@@ -12,13 +12,14 @@ BufferSlot = tuple[nn.Module, str]
 
 
 def changing_buffers(modules: Iterable[nn.Module]) -> list[BufferSlot]:
-    """The buffers that a forward pass may advance: those of layers in training mode."""
+    """The buffers that a forward pass may advance: the saved ones of layers in training mode."""
     return [
         (layer, name)
         for module in modules
         for layer in module.modules()
         if layer.training
         for name, _ in layer.named_buffers(recurse=False)
+        if name not in layer._non_persistent_buffers_set
     ]
 
 
@@ -43,6 +44,15 @@ class Moment:
                 yield
         finally:
             self._install(present)
+
+    @torch.no_grad()
+    def restore_buffers(self, only_spoiled: bool = False) -> None:
+        """Put back every buffer, or each that is no longer finite. Neither waits for the device."""
+        for (layer, name), before in zip(self._slots, self._buffers, strict=True):
+            now = getattr(layer, name)
+            if only_spoiled:
+                before = torch.where(now.isfinite().all(), now, before)
+            setattr(layer, name, before.clone())
 
     def _install(self, buffers: list[Tensor]) -> None:
         for (layer, name), buffer in zip(self._slots, buffers, strict=True):

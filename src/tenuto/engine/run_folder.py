@@ -1,14 +1,16 @@
 """A run's folder: its lock, its log, its settings and its summary."""
 
 import logging
+import sys
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
 from filelock import FileLock, Timeout
 
+from tenuto.engine.checkpoints import CheckpointStore
 from tenuto.engine.progress import Progress
 from tenuto.errors import InputError
 from tenuto.files import make_folder, write_json, write_text
@@ -16,27 +18,47 @@ from tenuto.files import make_folder, write_json, write_text
 _LOCK = ".lock"
 
 
+class _LogFile(logging.FileHandler):
+    """A full disk is reported once by the run, not with a traceback for every line."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
+
 class RunFolder:
     """While it is open, this process alone may train here, and `train.log` gets every message.
 
-    It can be opened again inside its own block, so that set-up and training share one log.
+    It can be opened again inside its own block, so that set-up and training share one log. Of
+    several ranks only the first `writes`.
     """
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str, writes: bool = True) -> None:
         self.path = Path(path)
+        self._writes = writes
         self.config_file = self.path / "config.yaml"
         self._depth = 0
+        self._log: logging.Handler | None = None
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        if self._depth == 0:
+        if self._depth == 0 and self._writes:
             self._open()
         self._depth += 1
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._depth -= 1
         if self._depth == 0:
+            if error is not None and self._log:
+                # Straight to the file: whoever catches the error shows it on the console.
+                details = (type(error), error, error.__traceback__)
+                fields = {"msg": "The run stopped", "levelname": "ERROR", "exc_info": details}
+                self._log.handle(logging.makeLogRecord(fields))
             self._cleanup.close()
 
     def _open(self) -> None:
@@ -55,7 +77,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path}: another process is training here. Stop it, or choose a new folder."
             ) from error
-        handler = logging.FileHandler(self.path / "train.log", encoding="utf-8")
+        self._log = handler = _LogFile(self.path / "train.log", encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         logger = logging.getLogger("tenuto")
         self._cleanup.callback(handler.close)
@@ -63,6 +85,8 @@ class RunFolder:
         self._cleanup.callback(logger.setLevel, logger.level)
         logger.addHandler(handler)
         logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+        # Before anything looks for checkpoints: this finishes a save that a death cut short.
+        self.checkpoints = CheckpointStore(self.path)
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
         write_text(self.config_file, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
@@ -82,8 +106,16 @@ class RunFolder:
             "stop_reason": stop_reason,
             "updates": progress.updates,
             "skipped": sum(progress.skipped.values()),
-            "rollbacks": 0,
+            "rollbacks": len(progress.recovery.rollbacks),
+            "recoveries": progress.recovery.rollbacks,
+            "set_aside": progress.recovery.set_aside,
+            "never_updated": [name for name, updates in progress.updates.items() if not updates],
             "seconds": round(progress.seconds, 1),
             "best": best,
         }
-        write_json(self.path / "summary.json", summary)
+        try:
+            write_json(self.path / "summary.json", summary)
+        except OSError as error:
+            logging.getLogger(__name__).warning(
+                "%s: no summary was written (%s).", self.path, error
+            )

@@ -21,12 +21,18 @@ class TrainerSettings(BaseModel):
     device: str = "auto"
     precision: PrecisionName = "auto"
     grad_accum_steps: PositiveInt = 1
+    # By default the rehearsal sizes micro-batches to the device's memory.
+    micro_batch_size: PositiveInt | None = None
+    memory_gb: PositiveFloat | None = None
 
     log_every: PositiveInt = 50
     checkpoint_every: PositiveInt = 1000
     keep_checkpoints: PositiveInt = 3
+    checkpoints_gb: PositiveFloat = 20.0
     evaluate_every: PositiveInt | Literal["epoch"] = 1000
     evaluate_first: bool = True
     best_metric: str | None = None
     best_is: Literal["lowest", "highest"] = "lowest"
-    give_up_after_skips: PositiveInt = 100
+
+    rehearse: bool = True
+    max_rollbacks: NonNegativeInt = 4

@@ -1,37 +1,42 @@
-"""One step: the only place where gradients are computed and optimizers move."""
+"""One step of a stage: its phases in their order, over this rank's share of a window."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
-import torch
-from torch import Tensor
-
-from tenuto.engine.accumulation import Accumulator
+from tenuto.engine import memory
+from tenuto.engine.accumulation import Accumulator, Window, added
 from tenuto.engine.context import MicroBatch
+from tenuto.engine.distributed import ALONE, Ranks
 from tenuto.engine.optimizers import RunningOptimizer
 from tenuto.engine.precision import Hardware
 from tenuto.engine.recipe import Phase, Recipe, Stage
-from tenuto.engine.replay import changing_buffers
+from tenuto.engine.replay import Moment, changing_buffers
+from tenuto.engine.stepping import PhaseResult, apply
+from tenuto.errors import StaleGraphError, TrainingFailedError, listed
+
+logger = logging.getLogger(__name__)
+
+_STALE_GRAPH_WORDS = ("modified by an inplace operation", "through the graph a second time")
 
 
 @dataclass(frozen=True)
-class PhaseResult:
-    """What one phase did in one step.
+class StepResult:
+    """`totals` are the step's counts over all ranks, and `start` the moment before it.
 
-    It is `idle` if it passed on every micro-batch, and `skipped` if the engine withheld the
-    update for `reason`. `metrics` has the losses, and each optimizer's gradient norm and rate.
+    `most_items` is the size that micro-batches were held to, after any splitting for memory.
     """
 
-    phase: str
-    outcome: Literal["updated", "idle", "skipped"]
-    metrics: Mapping[str, float] = field(default_factory=dict)
-    reason: str = ""
+    phases: list[PhaseResult]
+    totals: Mapping[str, float]
+    start: Moment
+    most_items: int | None
 
 
 class StageUpdater:
-    """Runs the steps of one stage. Build it after the stage's parts are frozen."""
+    """Runs the steps of one stage. Build it after the stage's modes are set."""
 
     def __init__(
         self,
@@ -39,116 +44,131 @@ class StageUpdater:
         stage: Stage,
         optimizers: Mapping[str, RunningOptimizer],
         hardware: Hardware,
+        most_items: int | None,
     ) -> None:
-        self._recipe = recipe
+        self.recipe = recipe
+        self.most_items = most_items
         self._stage = stage
         self._optimizers = optimizers
         self._hardware = hardware
-        self._scales_loss = hardware.precision == "fp16"
+        self._buffers = changing_buffers(recipe.parts.values())
         self._verified_values: set[str] = set()
 
     def step(
-        self, batches: Sequence[Any], step: int, stage_step: int, rate_factor: float
-    ) -> list[PhaseResult]:
-        phases = [phase for phase in self._stage.phases if stage_step % phase.every == 0]
-        window = [
+        self,
+        batches: Sequence[Any],
+        step: int,
+        stage_step: int,
+        rate_factor: float | None,
+        ranks: Ranks = ALONE,
+    ) -> StepResult:
+        """With no `rate_factor` it is a dry run: no optimizer moves, and losses are not scaled."""
+        waiting = [phase for phase in self._stage.phases if stage_step % phase.every == 0]
+        totals = added(ranks.share("counts", added(map(self.recipe.count, batches))))
+        start = Moment(self._buffers, self._hardware.device)
+        most_items, window = self.most_items, None
+        results: list[PhaseResult] = []
+        while waiting:
+            now = waiting if self._stage.order == "simultaneous" else waiting[:1]
+            before = Moment(self._buffers, self._hardware.device) if results else start
+            try:
+                if window is None:
+                    pieces = memory.split(self.recipe, batches, most_items)
+                    window = self._window(pieces, waiting, step, totals, ranks)
+                accumulators = self._accumulate(
+                    now, waiting[len(now) :], window, rate_factor, results
+                )
+            except Exception as error:
+                if not memory.is_out_of_memory(error):
+                    raise
+                most_items, window = self._halved(batches, most_items, step), None
+            if window is None:
+                # Only here, past the handler, has the failed pass let go of its tensors.
+                memory.release(self._hardware.device)
+                before.restore_buffers()
+                continue
+            for accumulator in accumulators:
+                accumulator.settle()
+            results += [
+                apply(a, self._optimizers, self._hardware, rate_factor) for a in accumulators
+            ]
+            waiting = waiting[len(now) :]
+        start.restore_buffers(only_spoiled=all(each.outcome != "skipped" for each in results))
+        ranks.copy_from_first([getattr(layer, name) for layer, name in self._buffers])
+        return StepResult(results, totals, start, most_items)
+
+    def _window(
+        self,
+        pieces: Sequence[Any],
+        phases: Sequence[Phase],
+        step: int,
+        totals: Mapping[str, float],
+        ranks: Ranks,
+    ) -> Window:
+        replayable = len(pieces) > 1 or ranks.size > 1
+        micro_batches = [
             MicroBatch(
-                batch,
-                self._recipe,
+                piece,
+                self.recipe,
                 self._hardware,
                 step=step,
                 graphs_needed=self._graphs_used_by(phases),
-                replayable=len(batches) > 1,
+                replayable=replayable,
                 verified=self._verified_values,
             )
-            for batch in batches
+            for piece in pieces
         ]
-        together = self._stage.order == "simultaneous"
-        results = []
-        while phases:
-            now, phases = (phases, []) if together else (phases[:1], phases[1:])
-            # One micro-batch's graph can wait for a later phase. Several would not fit.
-            accumulators = self._accumulate(now, window, phases if len(window) == 1 else [])
-            results += [self._apply(accumulator, rate_factor) for accumulator in accumulators]
-        return results
+        buffers = self._buffers if replayable else None
+        return Window(micro_batches, totals, ranks, self._hardware, buffers)
+
+    def _halved(self, batches: Sequence[Any], most_items: int | None, step: int) -> int:
+        largest = max(memory.items_in(self.recipe, batch) for batch in batches)
+        size = min(largest, most_items or largest)
+        if size == 1:
+            raise TrainingFailedError(
+                f"Out of memory in stage {self._stage.name}, on a batch that cannot be split "
+                "further. Use shorter clips, half precision, or a device with more memory."
+            )
+        logger.warning("Step %d: out of memory with %d items at once; splitting.", step + 1, size)
+        return math.ceil(size / 2)
 
     def _graphs_used_by(self, phases: Sequence[Phase]) -> set[str]:
-        return {name for phase in phases for name in self._recipe.needed_by(phase, with_graph=True)}
+        return {name for phase in phases for name in self.recipe.needed_by(phase, with_graph=True)}
 
     def _accumulate(
-        self, phases: Sequence[Phase], window: Sequence[MicroBatch], waiting: Sequence[Phase]
+        self,
+        phases: Sequence[Phase],
+        later: Sequence[Phase],
+        window: Window,
+        rate_factor: float | None,
+        done: Sequence[PhaseResult],
     ) -> list[Accumulator]:
-        buffers = changing_buffers(self._recipe.parts.values()) if len(window) > 1 else []
+        scales_loss = self._hardware.precision == "fp16" and rate_factor is not None
         accumulators = []
         for phase in phases:
             optimizers = [self._optimizers[name] for name in phase.optimizers]
             weights = [w for owner in optimizers for w in owner.parameters if w.requires_grad]
-            scale = min(owner.scale.value for owner in optimizers) if self._scales_loss else 1.0
-            accumulators.append(Accumulator(phase, weights, window, self._hardware, buffers, scale))
-        for micro_batch in window:
+            scale = min(owner.scale.value for owner in optimizers) if scales_loss else 1.0
+            accumulators.append(Accumulator(phase, weights, window, scale))
+        # One micro-batch's graph can wait for a later phase. Several would not fit.
+        later = later if len(window.micro_batches) == 1 else []
+        for micro_batch in window.micro_batches:
             for index, accumulator in enumerate(accumulators):
-                needed_later = self._graphs_used_by([*phases[index + 1 :], *waiting])
+                needed_later = self._graphs_used_by([*phases[index + 1 :], *later])
                 needed_now = self._graphs_used_by([accumulator.phase])
-                accumulator.add(micro_batch, keep_graph=bool(needed_now & needed_later))
+                try:
+                    accumulator.add(micro_batch, keep_graph=bool(needed_now & needed_later))
+                except RuntimeError as error:
+                    earlier = [each.phase for each in done] + [each.name for each in phases[:index]]
+                    if earlier and any(words in str(error) for words in _STALE_GRAPH_WORDS):
+                        raise self._stale_graph(accumulator.phase, earlier) from error
+                    raise
                 micro_batch.drop_graphs(keep=needed_later)
-        for accumulator in accumulators:
-            accumulator.settle()
         return accumulators
 
-    def _apply(self, accumulator: Accumulator, rate_factor: float) -> PhaseResult:
-        accumulator.install_gradients()
-        try:
-            return self._check_and_step(accumulator, rate_factor)
-        finally:
-            for weight in accumulator.parameters:
-                weight.grad = None
-
-    def _check_and_step(self, accumulator: Accumulator, rate_factor: float) -> PhaseResult:
-        phase = accumulator.phase
-        raw_norms = norms = self._gradient_norms(phase)
-        if not raw_norms:
-            return PhaseResult(phase.name, "idle")
-        if phase.edit_gradients:
-            # Before the host reads anything, so that one read also covers the edit's result.
-            with torch.no_grad():
-                phase.edit_gradients()
-            norms = self._gradient_norms(phase)
-        losses, flags, raw_sizes, sizes = self._read(
-            accumulator.means(), accumulator.flags, raw_norms, norms
+    def _stale_graph(self, phase: Phase, earlier: Sequence[str]) -> StaleGraphError:
+        return StaleGraphError(
+            f"In stage {self._stage.name!r}, phase {phase.name!r} runs backward through a graph "
+            f"that phase {listed([repr(name) for name in earlier], separator=' or ')} has already "
+            f"used or changed. Compute it inside {phase.name!r}, or declare it as a shared value."
         )
-        metrics = losses | {f"grad_norm/{name}": size for name, size in raw_sizes.items()}
-
-        problems = [reason for reason, raised in flags.items() if raised]
-        problems += [f"loss {name} is {v}" for name, v in losses.items() if not math.isfinite(v)]
-        if not problems:
-            for name, size in raw_sizes.items():
-                if not math.isfinite(size + sizes.get(name, 0.0)):
-                    problems.append(self._record_bad_gradient(name, accumulator.scale))
-        if problems:
-            return PhaseResult(phase.name, "skipped", metrics, "; ".join(problems))
-
-        for name, norm in norms.items():
-            optimizer = self._optimizers[name]
-            metrics[f"learning_rate/{name}"] = optimizer.step(norm, rate_factor)
-            if self._scales_loss:
-                optimizer.scale.record_update()
-                metrics[f"loss_scale/{name}"] = optimizer.scale.value
-        return PhaseResult(phase.name, "updated", metrics)
-
-    def _gradient_norms(self, phase: Phase) -> dict[str, Tensor]:
-        norms = {name: self._optimizers[name].gradient_norm() for name in phase.optimizers}
-        return {name: norm for name, norm in norms.items() if norm is not None}
-
-    def _record_bad_gradient(self, optimizer: str, scale: float) -> str:
-        problem = f"the gradient of optimizer {optimizer} is not finite"
-        if not self._scales_loss:
-            return problem
-        self._optimizers[optimizer].scale.record_overflow(scale)
-        return f"{problem} at loss scale {scale:g}"
-
-    def _read(self, *groups: Mapping[str, Tensor]) -> list[dict[str, float]]:
-        """Bring scalars to the host in one transfer: the phase's only synchronisation."""
-        device = self._hardware.device
-        scalars = [value.to(device, torch.float32) for group in groups for value in group.values()]
-        values = iter(torch.stack(scalars).tolist())
-        return [{name: next(values) for name in group} for group in groups]

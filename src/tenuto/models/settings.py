@@ -61,7 +61,9 @@ def choose_hardware(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict
     device = choose_device(asked.device)
     if "precision" not in given and str(stored.get("device")).startswith(device.type):
         asked = validated(TrainerSettings, {"precision": stored["precision"]}, "config.yaml")
-    return {"device": str(device), "precision": choose_precision(asked.precision, device)}
+    # Each rank has its own GPU, so "auto" resolves to a kind of device.
+    name = device.type if asked.device == "auto" else asked.device
+    return {"device": name, "precision": choose_precision(asked.precision, device)}
 
 
 def review_changes(before: RunSettings, after: RunSettings) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from tenuto.errors import InputError, listed
+from tenuto.errors import InputError, NonFiniteWeightsError, listed
 
 MAGNITUDE = "parametrizations.weight.original0"
 DIRECTION = "parametrizations.weight.original1"
@@ -54,7 +54,7 @@ def load_strictly(network: nn.Module, stored: Mapping[str, Tensor], source: obje
         "not finite": [name for name in both if not tensors[name].isfinite().all()],
     }
     if found := [f"{kind}: {listed(names, 6)}" for kind, names in faults.items() if names]:
-        raise InputError(
+        raise (NonFiniteWeightsError if faults["not finite"] else InputError)(
             f"{source}: the weights cannot be used. Tensors {'; '.join(found)}. "
             "Check that the file is whole and belongs with its config, or use an earlier one."
         )

@@ -2,17 +2,22 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from tenuto.engine import Callback, Checkpoint, Progress, Trainer
+from tenuto.engine import Callback, Checkpoint, Progress, Recipe, Trainer, distributed
+from tenuto.engine.precision import choose_device
 from tenuto.engine.run_folder import RunFolder
 from tenuto.errors import InputError
 from tenuto.models import DEFAULT_MODEL, family
-from tenuto.models.interface import Family, TrainingRequest
-from tenuto.models.settings import layered
+from tenuto.models.interface import TrainingRequest
+from tenuto.models.settings import RunSettings, layered
 from tenuto.workflows.configuration import nested, read_config
+from tenuto.workflows.launching import other_ranks
 from tenuto.workflows.voices import open_voice
+
+MAX_DEVICES = 64
 
 
 def train(
@@ -39,8 +44,8 @@ def train(
     `started_at` is the `time.monotonic()` from which `minutes` counts, if not this call.
     """
     started_at = time.monotonic() if started_at is None else started_at
-    if devices != 1:
-        raise InputError("devices: Tenuto trains on one device. Leave out --devices.")
+    if not 1 <= devices <= MAX_DEVICES:
+        raise InputError(f"devices: give a number from 1 to {MAX_DEVICES}.")
     arguments = {
         "model": model,
         "preset": preset,
@@ -52,11 +57,26 @@ def train(
         "seed": seed,
     }
     given = _given(arguments, nested(settings or {}), config)
-    with RunFolder(out) as folder:
-        found, request = _request(Path(data), given, folder)
-        recipe, resolved = found.plan_training(request)
-        del request  # The base's weights are copied by now.
+    with ExitStack() as stack:
+        if devices > 1:
+            _check_devices(devices, given, callbacks)
+            request = {"data": data, "out": out, "settings": given}
+            stack.enter_context(other_ranks(devices, request))
+        ranks = distributed.join()
+        with ranks.together("open"):
+            folder = stack.enter_context(RunFolder(out, ranks.is_first))
+        with ranks.together("set-up"):
+            recipe, resolved = _plan(Path(data), given, folder)
         return Trainer(recipe, resolved, folder, callbacks, started_at=started_at).fit()
+
+
+def _check_devices(devices: int, given: Mapping[str, Any], callbacks: Sequence[Callback]) -> None:
+    if distributed.join().size > 1:
+        raise InputError("devices: torchrun has already started the ranks. Leave out --devices.")
+    if callbacks:
+        raise InputError("devices: callbacks cannot reach other processes. Start with torchrun.")
+    if choose_device(str(given.get("device", "auto"))).type == "cuda":
+        choose_device(f"cuda:{devices - 1}")
 
 
 def _given(
@@ -68,19 +88,17 @@ def _given(
     return layered({} if config is None else read_config(Path(config)), {**settings, **named})
 
 
-def _request(
-    data: Path, given: Mapping[str, Any], folder: RunFolder
-) -> tuple[Family, TrainingRequest]:
+def _plan(data: Path, given: Mapping[str, Any], folder: RunFolder) -> tuple[Recipe, RunSettings]:
     if checkpoint := Checkpoint.latest(folder.path):
         if "model" not in checkpoint.metadata:
             raise InputError(f"{folder.path}: holds a run of another recipe. Choose a new folder.")
         stored = read_config(folder.config_file)
         request = TrainingRequest(data, given, checkpoint=checkpoint, stored=stored)
-        return family(checkpoint.metadata["model"]), request
+        return family(checkpoint.metadata["model"]).plan_training(request)
     chosen = family(str(given.get("model", DEFAULT_MODEL)))
     if given.get("base") is None:
-        return chosen, TrainingRequest(data, given)
+        return chosen.plan_training(TrainingRequest(data, given))
     found, voice = open_voice(str(given["base"]))
     if given.get("model", found.name) != found.name:
         raise InputError(f"model: the base is a {found.name} voice. Leave out --model.")
-    return found, TrainingRequest(data, given, base=voice)
+    return found.plan_training(TrainingRequest(data, given, base=voice))

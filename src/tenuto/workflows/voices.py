@@ -8,12 +8,14 @@ from pathlib import Path
 
 from tenuto.audio.files import write_wav
 from tenuto.engine.checkpoints import MANIFEST, Checkpoint
-from tenuto.errors import InputError
+from tenuto.errors import InputError, NonFiniteWeightsError
 from tenuto.files import make_folder
 from tenuto.models import families, family
 from tenuto.models.interface import Family, Speech, Voice
 
 logger = logging.getLogger(__name__)
+
+_SIBLINGS_TRIED = 50
 
 
 def open_voice(source: str | Path) -> tuple[Family, Voice]:
@@ -24,13 +26,34 @@ def open_voice(source: str | Path) -> tuple[Family, Voice]:
         logger.info("Using %s", checkpoint.path)
         return found, found.open_checkpoint(checkpoint)
     for candidate in families():
-        if voice := candidate.open_foreign(str(source)):
-            return candidate, voice
+        try:
+            if voice := candidate.open_foreign(str(source)):
+                return candidate, voice
+        except NonFiniteWeightsError as error:
+            raise NonFiniteWeightsError(
+                f"{error} {_healthy_sibling(candidate, Path(source))}"
+            ) from error
     problem = "not a voice that Tenuto reads" if Path(source).exists() else "no such file or folder"
     raise InputError(
         f"{source}: {problem}. Give a run, a checkpoint, a Piper .onnx or .ckpt file, a Coqui "
         ".pth file, or a name such as piper:en_US-ljspeech-medium."
     )
+
+
+def _healthy_sibling(found: Family, spoiled: Path) -> str:
+    """Name the latest file beside `spoiled` that loads, by the step in its name, then by age."""
+
+    def lateness(path: Path) -> tuple[int, float]:
+        return max(map(int, re.findall(r"[0-9]+", path.stem)), default=-1), path.stat().st_mtime
+
+    siblings = [p for p in spoiled.parent.iterdir() if p.suffix == spoiled.suffix and p.is_file()]
+    for path in sorted(siblings, key=lateness, reverse=True)[:_SIBLINGS_TRIED]:
+        try:
+            if path != spoiled and found.open_foreign(str(path)):
+                return f"The last healthy one beside it is {path}."
+        except InputError as error:
+            logger.info("%s", error)
+    return "No healthy one lies beside it."
 
 
 def _own_checkpoint(path: Path) -> Checkpoint | None:

@@ -38,6 +38,9 @@ def test_the_run_folder(tiny_run):
         "updates": {"discriminator": 6, "generator": 6},
         "skipped": 0,
         "rollbacks": 0,
+        "recoveries": [],
+        "set_aside": [],
+        "never_updated": [],
         "seconds": 0,
         "best": 0,
     }
@@ -89,7 +92,7 @@ def test_a_failed_alignment_skips_the_update_by_name(dataset, tmp_path, monkeypa
     assert changed_parts(tmp_path, 0, 1) == {"discriminator"}
     (skip,) = metrics(tmp_path, "skip")
     assert error in skip["reason"]
-    assert f"({error}) [c" in (tmp_path / "train.log").read_text()
+    assert f"({error}); failing alone: c" in (tmp_path / "train.log").read_text()
 
 
 @pytest.mark.parametrize(
@@ -162,7 +165,7 @@ def test_new_symbols_extend_a_base_and_are_trained(tmp_path):
 @pytest.mark.parametrize("from_onnx", [False, True])
 def test_an_interrupted_run_ends_identical(dataset, tiny_export, tmp_path, from_onnx):
     class Interrupt(Callback):
-        def on_step_end(self, trainer, results):
+        def on_step_start(self, trainer):
             if trainer.progress.step in (1, 6):
                 os.kill(os.getpid(), signal.SIGTERM)
 

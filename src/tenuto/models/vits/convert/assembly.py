@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from tenuto.errors import InputError
-from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.validation import describe
 from tenuto.weights.loading import DIRECTION, load_strictly
@@ -87,3 +87,9 @@ def assemble(spec: VoiceSpec, tensors: Mapping[str, Tensor], source: object) -> 
         model = Vits(spec, {name.partition(".")[0] for name in tensors})
     load_strictly(model, tensors, source)
     return model.eval()
+
+
+def speaking_copy(model: Vits) -> Vits:
+    """A copy on the CPU and in eval mode, without the training parts."""
+    speaking = {n: t for n, t in model.state_dict().items() if not n.startswith(TRAINING_PARTS)}
+    return assemble(model.spec, speaking, "The voice")

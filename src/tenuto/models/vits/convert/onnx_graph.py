@@ -7,9 +7,9 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from tenuto.models.vits.convert.assembly import assemble
+from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.names import piper_names
-from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
+from tenuto.models.vits.networks.model import Vits
 from tenuto.nn.layers import fold_weight_norm
 
 _OPSET = 15
@@ -29,8 +29,7 @@ class _PiperInterface(nn.Module):
 
 
 def to_onnx(model: Vits) -> onnx.ModelProto:
-    speaking = {n: t for n, t in model.state_dict().items() if not n.startswith(TRAINING_PARTS)}
-    plain = assemble(model.spec, speaking, "The voice")
+    plain = speaking_copy(model)
     fold_weight_norm(plain)
     examples = {
         "input": torch.zeros(1, 12, dtype=torch.int64),

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tenuto.data.corpus import Clip
+from tenuto.engine.tensors import map_tensors
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.extension import UNNAMED_SPEAKER
 
@@ -17,7 +18,7 @@ class ClipBatch:
     """`tokens`: [batch, tokens]. `waveform`: [batch, margin + samples + margin].
 
     Each clip has its own reflected margins, so its spectrogram is the same in any batch. The
-    other tensors are [batch]. `indices`, `names` and `counts` stay on the host.
+    other tensors are [batch]. `indices` tells the collator's clips apart, and stays on the host.
     """
 
     tokens: Tensor
@@ -26,8 +27,6 @@ class ClipBatch:
     frame_counts: Tensor
     speaker_ids: Tensor
     indices: tuple[int, ...]
-    names: tuple[str, ...]
-    counts: dict[str, float]
 
 
 def padded(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -37,17 +36,28 @@ def padded(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 class Collator:
+    """Makes batches of its clips, in pinned memory for a CUDA `device`, and takes them apart."""
+
     def __init__(
-        self, clips: Sequence[Clip], spec: VoiceSpec, fewest_frames: int, pin: bool
+        self, clips: Sequence[Clip], spec: VoiceSpec, fewest_frames: int, device: torch.device
     ) -> None:
+        self._clips = clips
         self._indices = {clip: index for index, clip in enumerate(clips)}
         self._speaker_ids = {name: row for row, name in enumerate(spec.speakers)}
         self._audio = spec.audio
         self._fewest_frames = fewest_frames
-        self._pin = pin
+        self._device = device
 
     def speaker_id(self, clip: Clip) -> int:
         return self._speaker_ids[clip.speaker or UNNAMED_SPEAKER] if self._speaker_ids else 0
+
+    def clips_in(self, batch: object) -> list[Clip]:
+        """Empty for a batch of another kind, such as the base's own speech."""
+        return [self._clips[at] for at in batch.indices] if isinstance(batch, ClipBatch) else []
+
+    def select(self, batch: ClipBatch, rows: Sequence[int]) -> ClipBatch:
+        clips = self.clips_in(batch)
+        return self([clips[row] for row in rows])
 
     def __call__(self, clips: Sequence[Clip]) -> ClipBatch:
         hop, margin = self._audio.hop_size, self._audio.margin
@@ -58,29 +68,15 @@ class Collator:
         for row, clip in zip(waveform, clips, strict=True):
             length = clip.frames * hop + 2 * margin
             row[:length] = np.pad(clip.audio.read(), margin, mode="reflect")[:length]
-        tokens, token_counts = padded([torch.from_numpy(clip.tokens).long() for clip in clips])
-        tensors = (
-            tokens,
-            token_counts,
+        batch = ClipBatch(
+            *padded([torch.from_numpy(clip.tokens).long() for clip in clips]),
             torch.from_numpy(waveform),
             torch.tensor(frame_counts),
             torch.tensor([self.speaker_id(clip) for clip in clips]),
+            tuple(self._indices[clip] for clip in clips),
         )
-        tokens, token_counts, samples, frames, speaker_ids = (
-            tensor.pin_memory() if self._pin else tensor for tensor in tensors
-        )
-        return ClipBatch(
-            tokens,
-            token_counts,
-            samples,
-            frames,
-            speaker_ids,
-            indices=tuple(self._indices[clip] for clip in clips),
-            names=tuple(clip.name for clip in clips),
-            counts={
-                "items": len(clips),
-                "tokens": sum(len(clip.tokens) for clip in clips),
-                "frames": sum(frame_counts),
-                "audio_seconds": sum(frame_counts) * hop / self._audio.sample_rate,
-            },
-        )
+        if self._device.type == "cuda":
+            # A loader's thread starts on GPU 0, where every rank would then take memory.
+            with torch.cuda.device(self._device):
+                batch = map_tensors(batch, Tensor.pin_memory)
+        return batch

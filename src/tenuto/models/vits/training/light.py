@@ -69,7 +69,7 @@ class LightObjectives(Objectives):
         flowed = self.model.flow(encoded.latent, encoded.frame_mask, encoded.speaker)
         kl = passes.kl_loss(flowed, encoded, take(text.mean, owners), take(text.log_scale, owners))
         return {
-            "kl": Loss(kl, self.settings.losses.kl, count=float(encoded.frame_mask.sum())),
+            "kl": Loss(kl, self.settings.losses.kl, per="frames"),
             **self.duration_loss(batch, text, durations, encoded.speaker),
         }
 

@@ -1,6 +1,7 @@
 """From a request to a recipe: the settings, the data, and the model to start from."""
 
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 # Piper's table, which leaves room for symbols that a later fine-tune adds.
 _EMBEDDING_ROWS = 256
+_FEWEST_STEPS, _FEWEST_MINUTES = 600, 6
 _STAGES = ("rebuild", "warm_up", "train")
 
 
@@ -115,11 +117,25 @@ def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Start:
     settings = _decide_on_stages(settings, ready_after)
     if "warm_up" not in settings.stages and "discriminator" in ready_after:
         ready_after["discriminator"] = "train"
+    if "posterior" in ready_after:
+        _warn_of_a_short_rebuild(settings)
     randomness.seed_everything(settings.seed)
     model = Vits(spec, parts)
     if base:
         extension.inherit(model, base, inherited)
     return _Start(model, settings, corpus, ready_after)
+
+
+def _warn_of_a_short_rebuild(settings: VitsSettings) -> None:
+    """A posterior that has not yet learned pitch teaches the decoder to do without it."""
+    few_minutes = settings.device == "cpu" and (settings.minutes or math.inf) < _FEWEST_MINUTES
+    if few_minutes or (settings.steps or math.inf) < _FEWEST_STEPS:
+        logger.warning(
+            "So short a run cannot rebuild the base's posterior encoder, and the voice may buzz. "
+            "Give at least %d steps, or %d minutes.",
+            _FEWEST_STEPS,
+            _FEWEST_MINUTES,
+        )
 
 
 def _spec(base: VoiceSpec | None, settings: VitsSettings, corpus: Corpus) -> VoiceSpec:

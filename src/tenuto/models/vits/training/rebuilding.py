@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tenuto.engine import Context, Loss, randomness
+from tenuto.engine import Context, Loss, Portion, randomness
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.spec import Sampling
 from tenuto.models.vits.training.batch import padded
@@ -54,7 +54,6 @@ class SpokenBatch:
     durations: Tensor
     sentence_speakers: Tensor
     counts: dict[str, float]
-    names: tuple[str, ...] = ("the base's own speech",)
 
 
 class OwnSpeech:
@@ -71,20 +70,23 @@ class OwnSpeech:
     def __len__(self) -> int:
         return _STEPS_PER_EPOCH
 
-    def epoch(self, number: int, start: int) -> Iterator[SpokenBatch]:
-        for index in range(start, _STEPS_PER_EPOCH):
-            yield self._batch(number * _STEPS_PER_EPOCH + index)
+    def batches(self, portion: Portion) -> Iterator[SpokenBatch]:
+        for index in range(portion.start, _STEPS_PER_EPOCH, portion.stride):
+            yield self._batch(portion.epoch * _STEPS_PER_EPOCH + index, portion.order)
+
+    def largest(self) -> SpokenBatch:
+        return self._batch(0, 0)
 
     def release(self) -> None:
         self._spoken, self._frame_totals = [], [0]
 
-    def _batch(self, index: int) -> SpokenBatch:
+    def _batch(self, index: int, order: int) -> SpokenBatch:
         wanted = _FIRST_FRAMES + index * self._crops * _CROP_FRAMES // _USES_OF_A_FRAME
         wanted = min(wanted, _MOST_FRAMES)
         while self._frame_totals[-1] < wanted:
             self._spoken.append(self._speak(len(self._spoken)))
             self._frame_totals.append(self._frame_totals[-1] + self._spoken[-1].latent.shape[1])
-        generator = np.random.default_rng([self._seed, index])
+        generator = np.random.default_rng([self._seed, index, 0, order])
         picks = generator.integers(wanted, size=self._crops)
         chosen = [
             self._spoken[at - 1] for at in np.searchsorted(self._frame_totals, picks, "right")

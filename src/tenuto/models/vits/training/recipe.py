@@ -1,5 +1,6 @@
 """VITS as a recipe: its optimizers, and its stages `rebuild`, `warm_up` and `train`."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,12 +12,15 @@ from torch.optim.lr_scheduler import ExponentialLR
 
 from tenuto.data.corpus import Clip
 from tenuto.data.sampling import ClipBatches
-from tenuto.engine import Optimizer, Phase, Recipe, Shared, Stage
+from tenuto.engine import Optimizer, Phase, Recipe, Shared, Stage, Watch
+from tenuto.engine.precision import choose_device
+from tenuto.models.vits.convert.assembly import speaking_copy
+from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits
-from tenuto.models.vits.training.batch import ClipBatch, Collator
+from tenuto.models.vits.training.batch import Collator
 from tenuto.models.vits.training.light import LightObjectives, crop_frames
 from tenuto.models.vits.training.objectives import Objectives
-from tenuto.models.vits.training.rebuilding import OwnSpeech, rebuilding_losses
+from tenuto.models.vits.training.rebuilding import OwnSpeech, SpokenBatch, rebuilding_losses
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.training.validation import validation
 from tenuto.text.sentences import stock_sentences
@@ -32,11 +36,22 @@ _EARLY_STAGES = {
     "light": {"rebuild": (0.25, 1500), "warm_up": (0.03, 60)},
     "full": {"rebuild": (0.15, 3000), "warm_up": (0.08, 1000)},
 }
+# A step of `rebuild` is several times cheaper than one of `train`, so of steps it gets more.
+_REBUILDING_SHARE_OF_STEPS = 0.6
+_FEWEST_REBUILDING_CROPS = 12
 _REBUILDING_RATE = 2e-3
 _MOST_TOKENS_TO_REBUILD_FROM = 400
 _RAMP_RISE, _RAMP_FLOOR = 0.05, 0.05
 # Crops are all of one length, so the light recipe is free to mix long clips with short.
 _LENGTH_NOISE = {"full": 0.15, "light": 100.0}
+# The mel loss can stay flat while the others run away. KL can start near zero, and the feature
+# loss multiplies while a new discriminator learns, so they get room for that.
+_WATCHED = {
+    "mel": Watch(rise=0.5),
+    "kl": Watch(rise=1.0, at_least=2.0),
+    "duration": Watch(rise=1.0, at_least=1.0),
+    "features": Watch(rise=2.0, at_least=3.0, after=1000),
+}
 
 
 def ramp(progress: float) -> float:
@@ -59,7 +74,7 @@ def build_recipe(
         [*training, *held_out],
         model.spec,
         fewest_frames=crop_frames(settings) if light else settings.segment_frames,
-        pin=settings.device.startswith("cuda"),
+        device=choose_device(settings.device),
     )
     rebuilt = [part for part, stage in metadata["ready_after"].items() if stage == "rebuild"]
     stages = _stages(objectives, list(parts), rebuilt, training)
@@ -80,24 +95,31 @@ def build_recipe(
             "verdicts": Shared(objectives.judge, ["discriminator"], uses=["reconstruction"]),
         },
         evaluation=validation(Objectives(model, settings), held_out, collate),
-        count=partial(_count, settings, model),
+        count=partial(_count, settings, collate),
         logged_counts=["audio_seconds"],
-        name_batch=lambda batch: ", ".join(batch.names),
+        select=collate.select,
+        item_names=lambda batch: [clip.name for clip in collate.clips_in(batch)],
         state={"alignments": objectives.alignments}
         if isinstance(objectives, LightObjectives)
         else {},
         metadata=metadata,
+        export=lambda folder: write_piper(speaking_copy(model), folder, "rehearsal"),
     )
 
 
-def _count(settings: VitsSettings, model: Vits, batch: Any) -> Mapping[str, float]:
-    counts: dict[str, float] = batch.counts
-    if settings.recipe == "light" and isinstance(batch, ClipBatch):
-        # Only the crops are trained on, so only they count as audio.
-        audio = model.spec.audio
-        cropped = counts["items"] * crop_frames(settings) * audio.hop_size / audio.sample_rate
-        return counts | {"audio_seconds": min(counts["audio_seconds"], cropped)}
-    return counts
+def _count(settings: VitsSettings, collate: Collator, batch: Any) -> Mapping[str, float]:
+    if isinstance(batch, SpokenBatch):
+        return batch.counts
+    clips, audio = collate.clips_in(batch), settings.audio
+    # The light recipe trains on crops, so only they count.
+    most = crop_frames(settings) if settings.recipe == "light" else math.inf
+    frames = sum(min(clip.frames, most) for clip in clips)
+    return {
+        "items": len(clips),
+        "tokens": sum(len(clip.tokens) for clip in clips),
+        "frames": frames,
+        "audio_seconds": frames * audio.hop_size / audio.sample_rate,
+    }
 
 
 def _optimizers(settings: VitsSettings, generator_parts: Sequence[str]) -> dict[str, Optimizer]:
@@ -131,11 +153,13 @@ def _stages(
     objectives: Objectives, parts: Sequence[str], rebuilt: Sequence[str], clips: Sequence[Clip]
 ) -> list[Stage]:
     model, settings = objectives.model, objectives.settings
-    lengths = _EARLY_STAGES[settings.recipe]
+    lengths = dict(_EARLY_STAGES[settings.recipe])
+    if settings.minutes is None:
+        lengths["rebuild"] = (_REBUILDING_SHARE_OF_STEPS, lengths["rebuild"][1])
     own_speech = OwnSpeech(
         model,
         _texts_to_rebuild_from(model, clips, settings.seed),
-        2 * settings.batch_size,
+        max(2 * settings.batch_size, _FEWEST_REBUILDING_CROPS),
         settings.seed,
     )
     boost = _REBUILDING_RATE / (settings.learning_rate * settings.posterior_rate)
@@ -156,6 +180,7 @@ def _stages(
             ),
             Phase("generator", objectives.generator_from_verdicts, ["generator"], uses=both),
         ]
+    phases[-1] = replace(phases[-1], watch=_WATCHED)
     fixed_text = [] if settings.train_text else ["text_encoder", "durations"]
     rate: Callable[[float], float] | None = ramp if settings.schedule == "ramp" else None
     return [

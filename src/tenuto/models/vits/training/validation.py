@@ -41,7 +41,8 @@ def validation(objectives: Objectives, clips: Sequence[Clip], collate: Collator)
         segments = passes.decode_segments(model, encoded, waveform, counts, frames)
         whole = Reconstruction(encoded, segments, torch.zeros_like(counts))
         mel = Loss(passes.mel_loss(model, segments), count=frames)
-        return {"mel": mel, **objectives.prior_losses(context, whole)}
+        losses = objectives.prior_losses(context, whole)
+        return {"mel": mel, **losses, "kl": Loss(losses["kl"].value, count=int(counts[0]))}
 
     def media() -> dict[str, Audio | Image]:
         shown: dict[str, Audio | Image] = {}

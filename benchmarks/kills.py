@@ -1,0 +1,82 @@
+"""Kill tiny VITS at random moments, and compare the result with an undisturbed run.
+
+    python -m benchmarks.kills DATA SCRATCH [KILLS]
+
+A tenth of the kills come during start-up and rehearsal, and a third in the middle of a save.
+"""
+
+import json
+import random
+import subprocess
+import sys
+import time
+from collections import Counter
+from itertools import cycle, islice
+from pathlib import Path
+
+from benchmarks.faults import SETTINGS
+from tenuto.engine import Checkpoint
+from tenuto.engine.tensors import tensors_in
+
+MOMENTS = ["saving", "training", "training"] * 3 + ["starting"]
+STEPS_PER_KILL = 6
+
+
+def start(data, run, steps, rehearse):
+    settings = SETTINGS | {"checkpoint_every": 2, "log_every": 1, "evaluate_every": 9}
+    options = [f"--set={key}={value}" for key, value in (settings | {"rehearse": rehearse}).items()]
+    command = ["train", data, "--out", run, "--preset", "tiny", "--steps", steps, *options]
+    return subprocess.Popen(
+        [sys.executable, "-m", "tenuto", *map(str, command)],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(data, run, steps):
+    with start(data, run, steps, rehearse=True) as process:
+        messages = process.communicate()[1]
+    if process.returncode:
+        raise RuntimeError(messages)
+
+
+def kill_once(data, run, steps, moment, chance):
+    """Returns the moment that it really hit."""
+    with start(data, run, steps, rehearse=moment == "starting") as process:
+        cue = "Training on" if moment == "starting" else " left: "
+        if not any(cue in line for line in process.stderr):
+            raise RuntimeError("The run ended before it could be killed.")
+        if moment == "saving":
+            while not (run / ".saving/new").exists() and process.poll() is None:
+                time.sleep(0.0002)
+        time.sleep(chance.uniform(0, {"saving": 0.02, "training": 0.4, "starting": 1.5}[moment]))
+        process.kill()
+    if process.returncode != -9:
+        raise RuntimeError("The run ended before it could be killed.")
+    return "saving" if (run / ".saving").exists() else moment.replace("saving", "training")
+
+
+def outcome(run):
+    """The weights, the optimizers and the random state as bytes, and the log without its times."""
+    checkpoint = Checkpoint.latest(run)
+    state = checkpoint.training_state()
+    tensors = tensors_in([checkpoint.weights(), state["optimizers"], state["ranks"]])
+    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return [t.numpy().tobytes() for t in tensors], [line | {"wall_seconds": 0} for line in lines]
+
+
+def campaign(data, scratch, kills):
+    steps, chance = STEPS_PER_KILL * kills + 10, random.Random(0)
+    moments = islice(cycle(MOMENTS), kills)
+    hits = Counter(kill_once(data, scratch / "killed", steps, at, chance) for at in moments)
+    print(f"kills: {dict(hits)}; at step {Checkpoint.latest(scratch / 'killed').step} of {steps}")
+    for name in ("killed", "undisturbed"):
+        finish(data, scratch / name, steps)
+    return outcome(scratch / "killed") == outcome(scratch / "undisturbed")
+
+
+if __name__ == "__main__":
+    identical = campaign(Path(sys.argv[1]), Path(sys.argv[2]), int([*sys.argv, 50][3]))
+    print("bit-identical:", identical)
+    sys.exit(not identical)

@@ -1,0 +1,160 @@
+"""Keeping a run on disk: resuming, saving, rolling back. Every rank calls; the first writes."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tenuto.engine import guard
+from tenuto.engine.checkpoints import Checkpoint
+from tenuto.engine.distributed import Ranks
+from tenuto.engine.guard import Trouble
+from tenuto.engine.metrics import MetricsLog
+from tenuto.engine.run_folder import RunFolder
+from tenuto.engine.settings import TrainerSettings
+from tenuto.engine.training_state import TrainingState
+from tenuto.errors import DiskError, InputError, TrainingFailedError, listed
+
+logger = logging.getLogger(__name__)
+
+_FAILED_SAVES_ALLOWED = 3
+_RETRY_SECONDS = 5
+
+
+class Keeper:
+    def __init__(
+        self, folder: RunFolder, settings: TrainerSettings, state: TrainingState, ranks: Ranks
+    ) -> None:
+        self._folder = folder
+        self._settings = settings
+        self._state = state
+        self._ranks = ranks
+        self._failed_saves = 0
+        self._saved_metrics: Mapping[str, Any] | None = None
+        self.metrics: MetricsLog | None = None
+
+    def resume(self) -> bool:
+        """Load the newest intact checkpoint, if there is one. It writes nothing."""
+        checkpoint = self._agreed_checkpoint(None)
+        if checkpoint:
+            saved = self._state.restore(checkpoint, self._ranks)
+            self._saved_metrics = saved["metrics"]
+            logger.info("Resuming from %s", checkpoint.path)
+            if len(saved["ranks"]) != self._ranks.size:
+                logger.info(
+                    "Changed devices from %d to %d, and the effective batch with it",
+                    len(saved["ranks"]),
+                    self._ranks.size,
+                )
+        return checkpoint is not None
+
+    def begin(self) -> None:
+        """Take back what the folder holds from after the present step."""
+        if self._ranks.is_first:
+            step = self._state.progress.step
+            self._folder.checkpoints.abandon_after(step)
+            self.metrics = MetricsLog(self._folder.path, self._saved_metrics, step)
+
+    def write_summary(self, status: str, stop_reason: str | None) -> None:
+        if self._ranks.is_first:
+            self._folder.write_summary(status, self._state.progress, stop_reason)
+
+    def save(self, essential: bool) -> Path | None:
+        """None if the disk was full and the run can go on without this checkpoint."""
+        progress = self._state.progress
+        if spoiled := max(self._ranks.share("finite", self._state.non_finite()), key=len):
+            raise Trouble(f"{listed(spoiled, 3)} stopped being finite", progress.step - 1)
+        state = self._state.state_dict(self._ranks)
+        while True:
+            try:
+                with self._ranks.together("save"):
+                    if self.metrics:
+                        self._write(state | {"metrics": self.metrics.state_dict()})
+            except DiskError as error:
+                self._failed_saves += 1
+                if self._failed_saves > _FAILED_SAVES_ALLOWED:
+                    raise
+                logger.warning("%s Earlier checkpoints are intact.", error)
+                if not essential:
+                    return None
+                time.sleep(_RETRY_SECONDS)
+            else:
+                self._failed_saves = 0
+                return self._folder.path / "checkpoints" / f"step-{progress.step}"
+
+    def _write(self, state: Mapping[str, Any]) -> None:
+        store, settings = self._folder.checkpoints, self._settings
+        store.write(self._state.weights(), state, self._state.description())
+        best_step = self._state.progress.best_step
+        store.prune(settings.keep_checkpoints, best_step, settings.checkpoints_gb * 1e9)
+
+    def roll_back(self, trouble: Trouble) -> str:
+        """Return to a checkpoint from before the trouble and change something, or give up."""
+        state = self._state
+        before = state.progress
+        recovery = before.recovery
+        guard.begin_try(recovery, before.step)
+        limit = trouble.last_healthy_step
+        if recovery.tries > 2:
+            # Twice was not enough, so that checkpoint may already carry the trouble.
+            limit = min(limit, recovery.rollbacks[-1]["to_step"] - 1)
+        saved_steps = self._ranks.share(
+            "steps", self._folder.checkpoints.steps() if self.metrics else []
+        )[0]
+        checkpoint = self._agreed_checkpoint(max(limit, min(saved_steps, default=0)))
+        if checkpoint is None:
+            raise TrainingFailedError(f"At step {before.step}, {trouble.description}.")
+        self._saved_metrics = state.restore(checkpoint, self._ranks)["metrics"]
+        state.progress = replace(
+            state.progress, seconds=before.seconds, skipped=before.skipped, recovery=recovery
+        )
+        self.begin()
+        what = f"At step {before.step}, {trouble.description}"
+        if recovery.tries > self._settings.max_rollbacks:
+            raise self._give_up(what)
+        change = guard.remedy(recovery, state.hardware)
+        state.reseed(self._ranks)
+        event = {
+            "from_step": before.step,
+            "to_step": checkpoint.step,
+            "reason": trouble.description,
+        }
+        recovery.rollbacks.append(event | {"change": change})
+        if self.metrics:
+            self.metrics.write("rollback", state.progress, recovery.rollbacks[-1])
+        logger.warning("%s. Rolling back to step %d, with %s.", what, checkpoint.step, change)
+        # So that a resume from here knows what has been tried.
+        self.save(essential=False)
+        return trouble.description
+
+    def _give_up(self, what: str) -> TrainingFailedError:
+        recovery = self._state.progress.recovery
+        tried = [
+            each["change"]
+            for each in recovery.rollbacks[len(recovery.rollbacks) - recovery.tries + 1 :]
+        ]
+        # A resumed run starts from the user's own settings, with all its tries before it.
+        recovery.tries, recovery.precision, recovery.rate_factor = 0, None, 1.0
+        self.save(essential=False)
+        good = [f"step-{step}" for step in self._folder.checkpoints.steps()] if self.metrics else []
+        error = TrainingFailedError(
+            f"{what}. Training gave up after {len(tried)} rollbacks"
+            + (f" ({'; '.join(tried)})" if tried else "")
+            + f". Good checkpoints in {self._folder.path / 'checkpoints'}: {listed(good[::-1])}. "
+            "Check the clips and layers that train.log names, or lower learning_rate; the same "
+            "command then resumes from the newest."
+        )
+        error.on_every_rank = True
+        return error
+
+    def _agreed_checkpoint(self, at_most: int | None) -> Checkpoint | None:
+        with self._ranks.together("find"):
+            checkpoint = Checkpoint.latest(self._folder.path, at_most)
+        if len(set(self._ranks.share("found", checkpoint and checkpoint.step))) > 1:
+            raise InputError(
+                f"{self._folder.path}: the ranks see different checkpoints. "
+                "Put the run folder on a file system that all machines share."
+            )
+        return checkpoint

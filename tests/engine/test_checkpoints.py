@@ -1,0 +1,95 @@
+import resource
+from contextlib import contextmanager
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tenuto.engine import Callback, Checkpoint
+from tenuto.engine.retention import steps_to_remove
+from tenuto.errors import DamagedCheckpointError, DiskError
+from tests.engine.test_trainer import saved_steps
+from tests.engine.toys import fit, height, slope
+from tests.support import metrics, summary
+
+
+def kept_after(saves, budget, best=None):
+    sizes = {}
+    for step in range(saves + 1):
+        sizes[step] = 1
+        for removed in steps_to_remove(sizes, 3, [best], budget):
+            del sizes[removed]
+    return list(sizes)
+
+
+@given(st.integers(3, 300), st.integers(4, 30), st.integers(0, 3))
+def test_the_latest_and_the_best_stay_within_the_budget(saves, budget, best):
+    kept = kept_after(saves, budget, best)
+    assert {best, saves - 2, saves - 1, saves} <= set(kept)
+    assert len(kept) <= budget
+
+
+def test_the_trail_thins_but_reaches_back_from_anywhere():
+    kept = kept_after(1000, budget=99)
+    assert len(kept) < 25
+    for age in range(1, 300):
+        assert any(age <= 1000 - step <= 3 * age for step in kept), age
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "training.safetensors", "manifest.json"])
+@pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b.replace(b"e", b"f", 1)])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, name, damage):
+    fit(slope(), tmp_path, steps=4, checkpoint_every=2, log_every=1)
+    path = tmp_path / "checkpoints/step-4" / name
+    path.write_bytes(damage(path.read_bytes()))
+    assert Checkpoint.latest(tmp_path).step == 2
+    fit(recipe := slope(), tmp_path, steps=5, log_every=1)
+    assert height(recipe) == pytest.approx(0.5)
+    assert [line["step"] for line in metrics(tmp_path, "train")] == [1, 2, 3, 4, 5]
+    assert (tmp_path / "abandoned/step-4").is_dir()
+
+
+def test_a_run_with_no_intact_checkpoint_is_not_started_over(tmp_path):
+    fit(slope(), tmp_path, steps=1)
+    for path in tmp_path.glob("checkpoints/*/model.safetensors"):
+        path.unlink()
+    with pytest.raises(DamagedCheckpointError, match="every checkpoint is damaged"):
+        fit(slope(), tmp_path, steps=2)
+
+
+def test_a_death_while_replacing_a_checkpoint_loses_nothing(tmp_path):
+    fit(slope(), tmp_path, steps=3)
+    (tmp_path / ".saving/replaced").mkdir(parents=True)
+    (tmp_path / "checkpoints/step-3").rename(tmp_path / ".saving/replaced/step-3")
+    fit(slope(), tmp_path, steps=4)
+    assert "step-3\n" in (tmp_path / "train.log").read_text()
+
+
+@contextmanager
+def disk_full_between(first, last):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    class Fill(Callback):
+        def on_step_start(self, trainer):
+            full = first <= trainer.progress.step < last
+            resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]) if full else limits)
+
+    try:
+        yield Fill()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_disk_that_fills_for_a_while_loses_no_checkpoint_and_no_line(tmp_path):
+    with disk_full_between(3, 7) as fill:
+        fit(slope(), tmp_path, [fill], steps=8, checkpoint_every=2, log_every=1)
+    assert (summary(tmp_path)["status"], saved_steps(tmp_path)) == ("finished", [0, 2, 8])
+    assert [line["step"] for line in metrics(tmp_path, "train")] == list(range(1, 9))
+
+
+def test_a_disk_that_stays_full_stops_the_run_and_it_resumes(tmp_path):
+    with disk_full_between(3, 99) as fill, pytest.raises(DiskError, match="Free some space"):
+        fit(slope(), tmp_path, [fill], steps=20, checkpoint_every=2)
+    assert saved_steps(tmp_path) == [0, 2]
+    fit(recipe := slope(), tmp_path, steps=20)
+    assert height(recipe) == pytest.approx(2.0)
