@@ -57,6 +57,11 @@ def test_a_stray_quotation_mark_is_text_and_swallows_nothing(folder):
     assert [text for _, _, text in rows] == ['"Stop, he said', '"Yes," or "no"', 'the end"']
 
 
+def test_two_spellings_of_a_speaker_are_pointed_out(folder, caplog):
+    read(folder, "a|Bo|One, two.\nb|BO.|Three, four.")
+    assert "metadata.csv:2: 'BO.' and 'Bo' count as two speakers" in caplog.text
+
+
 def test_pipers_token_id_column(folder):
     (folder / "metadata.csv").write_text("a.wav|Ann|Hi there|1 0 20 0 2\n")
     (entry,) = read_manifest(folder)

@@ -77,7 +77,21 @@ def read_manifest(data: Path, columns: Sequence[Column] | None = None) -> list[E
         except InputError as error:
             problems.append(f"{path}:{row.line}: {error}")
     refuse(problems)
+    _warn_of_twin_speakers(entries)
     return entries
+
+
+def _warn_of_twin_speakers(entries: Sequence[Entry]) -> None:
+    spellings: dict[str, str] = {}
+    for name, entry in {entry.speaker: entry for entry in entries if entry.speaker}.items():
+        bare = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+        if (twin := spellings.setdefault(bare, name)) != name:
+            logger.warning(
+                "%s: %r and %r count as two speakers. If they are one, spell them alike.",
+                entry.place,
+                name,
+                twin,
+            )
 
 
 def _header_columns(row: Row) -> list[Column] | None:
