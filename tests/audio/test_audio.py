@@ -30,7 +30,13 @@ def test_bad_audio_is_named(tmp_path):
     path.write_text("not audio")
     with pytest.raises(InputError, match=r"a\.wav cannot be decoded"):
         read_audio(path, 22050, 30)
-    for samples, message in [(hum(1) * np.nan, "NaN"), (hum(1)[:, None] * [1, -1], "cancel")]:
+    soundfile.write(path, hum(1), 22050)
+    path.write_bytes(path.read_bytes()[:20000])
+    with pytest.raises(InputError, match="cut off"):
+        read_audio(path, 22050, 30)
+    faults = {"NaN": np.nan, "cancel": [1, -1], "silent": 0, "full scale": 32767}
+    for message, gain in faults.items():
+        samples = hum(1)[:, None] * gain
         soundfile.write(path, samples, 22050, "FLOAT")
         with pytest.raises(InputError, match=message):
             read_audio(path, 22050, 30)

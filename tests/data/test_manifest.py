@@ -32,6 +32,7 @@ SPOKEN = [("a.wav", "Ann", "One, two."), ("b.wav", "Bo", "Café; three")]
     [
         ("a|One, two.\nb|Café; three", PLAIN),
         ("a|One, 2.|One, two.\nb|Café; 3|Café; three\n", PLAIN),
+        ("a||One, two.\nb||Café; three", PLAIN),
         ("a|One, two.|\nb|Café; 3|Café; three\n", PLAIN),
         ("a.wav|One, two.\r\n\r\n wavs\\b.wav | Cafe\u0301;  three \r\n||\r\n", PLAIN),
         ("\ufeffa\tOne, two.\rb\tCafé; three", PLAIN),
@@ -73,6 +74,14 @@ def test_ambiguous_columns_name_the_setting_that_settles_them(folder):
     with pytest.raises(InputError, match=r"data\.columns"):
         read(folder, content)
     assert read(folder, content, columns=["audio", "text", "speaker"]) == SPOKEN
+
+
+@pytest.mark.parametrize(
+    "content", ["a|今天|jin tian\nb|很好|hen hao", "a|Hello, you.|Ann\nb|Hello, you.|Bo"]
+)
+def test_texts_are_not_taken_for_speakers(folder, content):
+    with pytest.raises(InputError, match=r"data\.columns"):
+        read(folder, content)
 
 
 def test_every_bad_row_is_reported_with_its_line(folder):

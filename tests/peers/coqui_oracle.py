@@ -46,7 +46,8 @@ def saved(folder, speakers, arguments, **settings):
     )
     torch.manual_seed(0)
     model = stir(Vits(config))
-    model.config.save_json(folder / "config.json")
+    # As its trainer saves it: with `characters` null, unless the user gave some.
+    config.save_json(folder / "config.json")
     torch.save(
         {"model": model.state_dict(), "config": model.config.to_dict()}, folder / "model.pth"
     )

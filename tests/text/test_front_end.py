@@ -32,6 +32,16 @@ def test_an_unknown_language_is_named():
         FrontEnd.default("klingonese").sentences("Hello")
 
 
+@pytest.mark.parametrize(("code", "voice"), [("en-gb", "en"), ("fr-fr", "fr"), ("en_US", "en-us")])
+def test_usual_language_codes_find_their_voice(code, voice):
+    assert FrontEnd.default(code).sentences("car") == FrontEnd.default(voice).sentences("car")
+
+
+def test_a_title_ends_no_sentence_in_coquis_dialect():
+    changes = {"dialect": "coqui", "units": "characters", "cleaner": "english_cleaners"}
+    assert ENGLISH.model_copy(update=changes).sentences("Dr. No.") == [list("doctor no.")]
+
+
 def test_coquis_dialect_cleans_and_keeps_letters_whole():
     german = ENGLISH.model_copy(update={"dialect": "coqui", "language": "de"})
     assert "".join(german.utterance("«ich»")) == "«ɪç»"

@@ -1,5 +1,6 @@
 """Reading and writing audio files."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,10 @@ Samples = NDArray[np.float32]
 
 SUFFIXES = (".wav", ".flac", ".mp3", ".ogg")
 
+# A WAV file written to a pipe declares a size of about 2 or 4 GB, and is whole all the same.
+_SMALLEST_PLACEHOLDER = 0x7F00_0000
+_LOUDEST = 8
+
 
 class AudioTooLongError(InputError):
     """A file is longer than its reader allows. None of it was decoded."""
@@ -26,6 +31,7 @@ def read_audio(path: Path, sample_rate: int, max_seconds: float) -> Samples:
             file_rate = file.samplerate
             if file.frames > max_seconds * file_rate:
                 raise AudioTooLongError(f"{file.frames / file_rate:.1f} s long")
+            cut = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
             channels = file.read(dtype="float32", always_2d=True)
     except (OSError, soundfile.SoundFileError) as error:
         reason = getattr(error, "error_string", None) or getattr(error, "strerror", error)
@@ -34,8 +40,14 @@ def read_audio(path: Path, sample_rate: int, max_seconds: float) -> Samples:
         ) from error
     if not np.isfinite(channels).all():
         raise InputError(f"{path} holds NaN or infinite samples. Export it again.")
+    if cut and int(cut[2]) < int(cut[1]) < _SMALLEST_PLACEHOLDER:
+        raise InputError(f"{path} is cut off before its end. Copy or export it again.")
+    peak = np.abs(channels).max(initial=0)
+    if not 0 < peak <= _LOUDEST:
+        problem = f"has samples of {peak:g}, where 1 is full scale" if peak else "is silent"
+        raise InputError(f"{path} {problem}. Export it again.")
     mono: Samples = channels.mean(axis=1)
-    if len(mono) and np.abs(mono).max() < 0.05 * np.abs(channels).max():
+    if np.abs(mono).max() < 0.05 * peak:
         raise InputError(f"{path} has channels that cancel out. Save one of them as mono.")
     return mono if file_rate == sample_rate else soxr.resample(mono, file_rate, sample_rate)
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
+from statistics import median
 from typing import Literal
 
 from tenuto.audio.files import SUFFIXES
@@ -20,6 +21,7 @@ Column = Literal["audio", "speaker", "text", "ids", "unused"]
 
 MAX_TEXT_CHARACTERS = 2_000
 
+_HANDFUL = 8
 _MANIFEST_NAMES = ("metadata.csv", "metadata.txt", "metadata.tsv")
 _AUDIO_FOLDERS = ("wavs", "wav", "audio", ".")
 _HEADER_WORDS: dict[Column, str] = {
@@ -135,13 +137,15 @@ def _mostly(answers: Sequence[bool]) -> bool:
 
 
 def _alike(text: str, other: str) -> bool:
-    return SequenceMatcher(None, text.lower()[:100], other.lower()[:100]).ratio() > 0.5
+    """Whether `other` could be the normalised form of `text`, which may be left empty."""
+    return not text or SequenceMatcher(None, text.lower()[:100], other.lower()[:100]).ratio() > 0.5
 
 
 def _look_like_names(names: Sequence[str], texts: Sequence[str]) -> bool:
-    single_words = all(" " not in name for name in names) and _mostly([" " in t for t in texts])
-    recurring = len(set(names)) * 2 <= len(names) and all(len(name) <= 64 for name in names)
-    return single_words or recurring
+    """Names recur and are shorter than texts. In a handful of rows, plain words will do."""
+    recurring = len(set(names)) * 2 <= len(names)
+    plain = len(names) <= _HANDFUL and all(re.fullmatch(r"[A-Za-z0-9_.-]+", n) for n in names)
+    return (recurring or plain) and median(map(len, names)) < median(map(len, texts))
 
 
 def _read_row(manifest: Path, row: Row, columns: Sequence[Column]) -> Entry:

@@ -58,7 +58,10 @@ class Hardware:
 
     def autocast(self) -> AbstractContextManager[object]:
         half_type = _HALF_TYPES.get(self.precision)
-        return torch.autocast(self.device.type, half_type, enabled=half_type is not None)
+        # Older torch would reuse a cast made under no_grad, and lose that weight's gradient.
+        return torch.autocast(
+            self.device.type, half_type, half_type is not None, cache_enabled=False
+        )
 
 
 @dataclass

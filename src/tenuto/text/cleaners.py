@@ -1,10 +1,15 @@
 """What a Coqui voice's `text_cleaner` does to text, so that such a voice gets its own symbols.
 
-Digits and abbreviations are left for espeak-ng to read.
+Digits and most abbreviations are left for espeak-ng to read.
 """
 
+import re
 import unicodedata
 from dataclasses import dataclass
+
+# Spelled out, or their dot would end a sentence before the name.
+_TITLES = {"dr": "doctor", "jr": "junior", "mr": "mister", "mrs": "missus", "st": "saint"}
+_TITLE = re.compile(rf"\b({'|'.join(_TITLES)})\.", re.IGNORECASE | re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Cleaner:
 
     def __call__(self, text: str, language: str) -> str:
         text = unicodedata.normalize("NFC", text.lower() if self.lowercases else text)
+        if self.simplifies_punctuation and language.startswith("en"):
+            text = _TITLE.sub(lambda found: _TITLES[found[1].lower()], text)
         return " ".join(text.translate(str.maketrans(self.substitutions(language))).split())
 
 
@@ -35,8 +42,10 @@ CLEANERS = {
     "basic_german_cleaners": Cleaner(lowercases=True, simplifies_punctuation=False),
     "english_cleaners": Cleaner(lowercases=True, simplifies_punctuation=True),
     "french_cleaners": Cleaner(lowercases=True, simplifies_punctuation=True),
+    "italian_cleaners": Cleaner(lowercases=True, simplifies_punctuation=True),
     "multilingual_cleaners": Cleaner(lowercases=True, simplifies_punctuation=True),
     "multilingual_phoneme_cleaners": Cleaner(lowercases=False, simplifies_punctuation=True),
+    "no_cleaners": Cleaner(lowercases=False, simplifies_punctuation=False),
     "phoneme_cleaners": Cleaner(lowercases=False, simplifies_punctuation=True),
     "portuguese_cleaners": Cleaner(lowercases=True, simplifies_punctuation=True),
 }

@@ -10,13 +10,22 @@ from tenuto.errors import InputError
 Clusters = tuple[tuple[str, ...], ...]
 
 
+def espeak_voice(language: str) -> str:
+    """espeak-ng's own name for a language code: en for en-GB, fr for fr-FR."""
+    code = language.lower().replace("_", "-")
+    family, _, region = code.partition("-")
+    return (
+        family if family == region else {"en-gb": "en", "no": "nb", "zh-cn": "cmn"}.get(code, code)
+    )
+
+
 @cache
 def _runtime(language: str, clusters: Clusters) -> PiperVoice:
     config = PiperConfig(
         num_symbols=0,
         num_speakers=1,
         sample_rate=0,
-        espeak_voice=language,
+        espeak_voice=espeak_voice(language),
         phoneme_id_map={},
         phoneme_type=PhonemeType.ESPEAK,
         vowel_clusters=set(clusters) or None,

@@ -111,6 +111,14 @@ def test_a_broken_piper_voice_is_explained(tiny_export, tmp_path, spoil, message
         tenuto.load_voice(model)
 
 
+def test_a_coqui_config_with_other_symbols_than_its_model_is_refused(tmp_path):
+    path = VitsVoice(small_model()).write("coqui", tmp_path, "x")
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"characters": None}))
+    with pytest.raises(InputError, match="gives 132 symbols"):
+        tenuto.load_voice(path)
+
+
 def test_coqui_features_that_we_lack_are_refused_by_name(tmp_path):
     path = VitsVoice(small_model()).write("coqui", tmp_path, "x")
     config = json.loads((tmp_path / "config.json").read_text())

@@ -28,7 +28,6 @@ logger = logging.getLogger(__name__)
 _DURATION_CHANNELS = 192
 _DISCRIMINATOR_CHANNELS = 1024
 
-_MARKS = {"pad": "<PAD>", "eos": "<EOS>", "bos": "<BOS>", "blank": "<BLNK>"}
 # Languages in which espeak-ng writes ç, which Piper splits in two and Coqui does not.
 _LANGUAGES_WITH_CEDILLA = ("am", "az", "bg", "cy", "de", "el", "ga", "gd", "is", "ja", "pl", "ro")
 _SIZE_FIELDS = coqui_import.SIZE_FIELDS | {
@@ -171,7 +170,7 @@ def _config(spec: VoiceSpec, sizes: Architecture, name: str, discriminator: bool
         "enable_eos_bos_chars": bool(front_end.start),
         "characters": {
             "characters_class": "TTS.tts.utils.text.characters.Graphemes",
-            **_MARKS,
+            **coqui_import.MARKS,
             "characters": "".join(symbols),
             "punctuations": "",
             "phonemes": None,
@@ -181,7 +180,7 @@ def _config(spec: VoiceSpec, sizes: Architecture, name: str, discriminator: bool
         "speakers": list(spec.speakers),
         **speakers,
         "model_args": {
-            "num_chars": len(_MARKS) + len(symbols),
+            "num_chars": len(coqui_import.MARKS) + len(symbols),
             "out_channels": spec.audio.linear_bins,
             "resblock_type_decoder": "1" if sizes.residual_pairs else "2",
             "init_discriminator": discriminator,

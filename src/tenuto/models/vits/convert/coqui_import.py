@@ -1,6 +1,7 @@
 """Reading a Coqui VITS checkpoint with its `config.json`."""
 
 import logging
+import string
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -45,6 +46,15 @@ SAMPLING_FIELDS = {
     "length_scale": "length_scale",
 }
 
+MARKS = {"pad": "<PAD>", "eos": "<EOS>", "bos": "<BOS>", "blank": "<BLNK>"}
+
+# The symbols that Coqui uses where a config's `characters` is null.
+_DEFAULT_PHONEMES = (
+    "abcdefhijklmnopqrstuvwxyzæçðøħŋœǀǁǂǃɐɑɒɓɔɕɖɗɘəɚɛɜɞɟɠɡɢɣɤɥɦɧɨ"
+    "ɪɫɬɭɮɯɰɱɲɳɴɵɶɸɹɺɻɽɾʀʁʂʃʄʈʉʊʋʌʍʎʏʐʑʒʔʕʘʙʛʜʝʟʡʢʲˈˌːˑ˞\u0303βθχᵻⱱ"
+)
+_DEFAULT_PUNCTUATION = "!'(),-.:;? "
+
 _UNSUPPORTED = (
     "use_d_vector_file",
     "use_language_embedding",
@@ -67,6 +77,7 @@ def read_checkpoint(path: Path, content: Mapping[str, Any]) -> Vits:
         renamed = {names.to_ours(name): tensor for name, tensor in content["model"].items()}
         tensors = {n: tensor for n, tensor in renamed.items() if n.split(".")[0] not in untrained}
         sizes = sizes_from_shapes(tensors)
+        embedding_rows = len(tensors["text_encoder.embedding.weight"])
     with reading(config_path, "a Coqui VITS config"):
         sizes |= _pick(SIZE_FIELDS, arguments)
         used = 3 if sizes["residual_pairs"] else 2
@@ -76,8 +87,8 @@ def read_checkpoint(path: Path, content: Mapping[str, Any]) -> Vits:
             {
                 "audio": _pick(AUDIO_FIELDS, config["audio"]),
                 "architecture": sizes,
-                "front_end": _front_end(config),
-                "embedding_rows": len(tensors["text_encoder.embedding.weight"]),
+                "front_end": _front_end(config, embedding_rows),
+                "embedding_rows": embedding_rows,
                 "speakers": speaker_names(speakers, tensors),
                 "sampling": {"duration_noise": 1.0} | _pick(SAMPLING_FIELDS, arguments),
             }
@@ -122,10 +133,18 @@ def _vocabulary(table: Mapping[str, Any], class_name: str) -> tuple[list[str], d
     return [*marks.values(), *ordered, *table["punctuations"]], marks
 
 
-def _front_end(config: Mapping[str, Any]) -> FrontEnd:
-    phonemes, table = config["use_phonemes"], config["characters"]
+def _front_end(config: Mapping[str, Any], embedding_rows: int) -> FrontEnd:
+    phonemes = config["use_phonemes"]
+    table = config.get("characters") or {
+        **MARKS,
+        "characters": _DEFAULT_PHONEMES if phonemes else string.ascii_letters,
+        "punctuations": _DEFAULT_PUNCTUATION,
+        "is_unique": False,
+    }
     class_path = table.get("characters_class") or ("IPAPhonemes" if phonemes else "Graphemes")
     rows, marks = _vocabulary(table, class_path.rpartition(".")[2])
+    if len(rows) != embedding_rows:
+        raise ValueError(f"`characters` gives {len(rows)} symbols, the model has {embedding_rows}")
     # A symbol that is listed twice keeps both rows, and the later one is used.
     ids = {symbol: (row,) for row, symbol in enumerate(rows)}
     blank = ids[marks.get("blank") or marks["pad"]] if config["add_blank"] else ()
@@ -135,7 +154,7 @@ def _front_end(config: Mapping[str, Any]) -> FrontEnd:
         dialect="coqui",
         units="phonemes" if phonemes else "characters",
         # Coqui reads a plain "en" as American, and espeak-ng as British.
-        language={"en": "en-us", "zh-cn": "cmn"}.get(language, language),
+        language="en-us" if language == "en" else language,
         cleaner=config.get("text_cleaner"),
         symbols={symbol: row for symbol, row in ids.items() if len(symbol) == 1},
         blank=blank,

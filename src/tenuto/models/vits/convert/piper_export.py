@@ -21,6 +21,7 @@ from tenuto.models.vits.convert.piper_import import SPEC_KEY
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.spec import Sampling, VoiceSpec
 from tenuto.text.cleaners import CLEANERS
+from tenuto.text.espeak import espeak_voice
 from tenuto.text.front_end import FrontEnd
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,12 @@ def write_piper(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
     if spec.front_end.units == "phonemes":
         shutil.copytree(ESPEAK_DATA_DIR, folder / "espeak-ng-data")
     _warn_of_limits(spec.front_end)
+    if spec.default_speaker:
+        logger.warning(
+            "The speaker %s has id %d. Give that id to sherpa-onnx, which would use 0.",
+            spec.speakers[spec.default_speaker],
+            spec.default_speaker,
+        )
     return path, check_export(model, _speaker_of_file(path, spec.front_end))
 
 
@@ -91,7 +98,7 @@ def _config(spec: VoiceSpec, stem: str) -> dict[str, Any]:
         # Home Assistant lists a custom voice by this entry, then looks for a file of that name.
         "dataset": stem,
         "audio": {"sample_rate": spec.audio.sample_rate, "quality": _quality(spec)},
-        "espeak": {"voice": front_end.language},
+        "espeak": {"voice": espeak_voice(front_end.language)},
         "language": {"code": locale, "family": family, "region": region},
         "inference": {
             "noise_scale": spec.sampling.noise,
@@ -125,7 +132,7 @@ def _sherpa_metadata(spec: VoiceSpec) -> dict[str, str]:
         "n_speakers": max(len(spec.speakers), 1),
     }
     if front_end.units == "phonemes":
-        metadata |= {"voice": front_end.language, "has_espeak": 1}
+        metadata |= {"voice": espeak_voice(front_end.language), "has_espeak": 1}
     else:
         metadata["frontend"] = "characters"
     if not _is_plain_piper(front_end):
