@@ -43,7 +43,7 @@ LAYERS = [
 # A weight that is pushed a little at every step, and by how much.
 DRIFTS = {
     "duration": ("durations", "affine.shift", 0.05),
-    "kl": ("text_encoder", "to_prior.bias", -0.03),
+    "kl": ("text_encoder", "to_prior.bias", -0.12),
 }
 
 

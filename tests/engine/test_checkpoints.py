@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tenuto.engine import Callback, Checkpoint
 from tenuto.engine.retention import steps_to_remove
 from tenuto.errors import DamagedCheckpointError, DiskError
-from tests.engine.test_trainer import saved_steps
+from tests.engine.test_trainer import measuring, saved_steps
 from tests.engine.toys import fit, height, slope
 from tests.support import metrics, summary
 
@@ -85,6 +85,13 @@ def test_a_disk_that_fills_for_a_while_loses_no_checkpoint_and_no_line(tmp_path)
         fit(slope(), tmp_path, [fill], steps=8, checkpoint_every=2, log_every=1)
     assert (summary(tmp_path)["status"], saved_steps(tmp_path)) == ("finished", [0, 2, 8])
     assert [line["step"] for line in metrics(tmp_path, "train")] == list(range(1, 9))
+
+
+def test_a_best_that_could_not_be_saved_does_not_replace_the_one_that_was(tmp_path):
+    recipe = measuring(slope(), {2: 5, 4: 1, 6: 7, 8: 8})
+    with disk_full_between(3, 5) as fill:
+        fit(recipe, tmp_path, [fill], steps=8, evaluate_every=2, best_metric="score")
+    assert summary(tmp_path)["best"]["checkpoint"] == "checkpoints/step-2"
 
 
 def test_a_disk_that_stays_full_stops_the_run_and_it_resumes(tmp_path):

@@ -95,7 +95,13 @@ def test_repeated_skips_roll_back_and_the_run_finishes(tmp_path):
 
 
 def test_a_lasting_fault_tries_order_then_precision_then_rate_and_gives_up(tmp_path):
-    options = {"steps": 99, "checkpoint_every": 10, "precision": "bf16", "keep_checkpoints": 9}
+    options = {
+        "steps": 99,
+        "checkpoint_every": 10,
+        "precision": "bf16",
+        "rehearse": True,
+        "keep_checkpoints": 9,
+    }
     with pytest.raises(
         TrainingFailedError, match=r"loss is nan.*Good checkpoints.*step-"
     ) as caught:
@@ -106,10 +112,34 @@ def test_a_lasting_fault_tries_order_then_precision_then_rate_and_gives_up(tmp_p
         (40, "a new data order"),
         (40, "a new data order, and fp32 for bf16"),
         (30, "a new data order, and 0.5 times the learning rate"),
-        (20, "a new data order, and 0.25 times the learning rate"),
+        (30, "a new data order, and 0.25 times the learning rate"),
     ]
+    assert Checkpoint.latest(tmp_path).step == 40
     fit(mended := slope(), tmp_path, **options)
-    assert height(mended) == pytest.approx(9.9)
+    # Steps 31 to 40 stand from the last try, at a quarter of the rate.
+    assert height(mended) == pytest.approx(89 * 0.1 + 10 * 0.025)
+
+
+def test_going_further_back_keeps_the_first_choice(tmp_path):
+    class Everywhere(Fault):
+        def on_rollback(self, trainer, reason):
+            self.step = 0
+
+    fault = Everywhere(32)
+    with pytest.raises(TrainingFailedError):
+        fit(slope(nan_while(fault)), tmp_path, [fault], steps=99, checkpoint_every=10)
+    assert Checkpoint.latest(tmp_path).step == 20
+    assert Checkpoint(tmp_path / "abandoned/step-30").weights()["layer.weight"] == pytest.approx(3)
+
+
+def test_a_rollback_passes_over_a_damaged_checkpoint(tmp_path):
+    class Damaging(Fault):
+        def on_stage_start(self, trainer):
+            (tmp_path / "checkpoints/step-0/model.safetensors").write_bytes(b"")
+
+    fault = Damaging(8, rollbacks=1)
+    fit(slope(nan_while(fault)), tmp_path, [fault], steps=20, checkpoint_every=10)
+    assert summary(tmp_path)["recoveries"][0]["to_step"] == 10
 
 
 def test_a_rollback_really_changes_the_order_and_the_rate(tmp_path):

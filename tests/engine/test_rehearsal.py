@@ -1,4 +1,5 @@
 import shutil
+import weakref
 from dataclasses import replace
 from functools import partial
 
@@ -141,6 +142,22 @@ def test_running_out_of_memory_in_a_later_phase_repeats_no_update(tmp_path):
     )
     expected = by_hand([joined(batches)], "alternating")
     torch.testing.assert_close(weights(recipe), expected, rtol=0, atol=1e-6)
+
+
+def test_a_split_frees_the_whole_batchs_graph_and_lasts_once_it_keeps_happening(tmp_path):
+    recipe, whole, alive = gan(sequences([4])), [], []
+    critic, generator = recipe.stages[0].phases
+
+    def greedy(context):
+        if len(context["fake"]) > 2:
+            whole.append(weakref.ref(context["fake"]))
+            torch.empty(2**60)
+        alive.append(whole[-1]() is not None)
+        return generator.loss(context)
+
+    stage = Stage("main", [critic, replace(generator, loss=greedy)])
+    fit(replace(recipe, stages=[stage]), tmp_path, steps=8)
+    assert (len(whole), set(alive)) == (5, {False})
 
 
 def test_micro_batches_are_sized_to_the_memory_before_any_runs_out(tmp_path):

@@ -73,6 +73,20 @@ def test_a_finished_run_trains_on_only_with_a_larger_budget(tmp_path):
     assert height(longer) == pytest.approx(0.5)
 
 
+def test_a_budget_in_epochs_survives_a_change_of_their_length(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        fit(slope(), tmp_path, [At(25, lambda: 1 / 0)], epochs=10, checkpoint_every=4)
+    progress = fit(slope(), tmp_path, epochs=10, grad_accum_steps=2).progress
+    assert (progress.epoch, progress.step) == (10, 24 + 4 * 2)
+
+
+def test_a_repeated_sigterm_still_saves(tmp_path):
+    twice = [At(2, partial(os.kill, os.getpid(), signal.SIGTERM))] * 2
+    with pytest.raises(TrainingInterruptedError):
+        fit(slope(), tmp_path, twice, steps=9)
+    assert Checkpoint.latest(tmp_path).step == 2
+
+
 def test_a_new_learning_rate_applies_on_top_of_the_saved_schedule(tmp_path):
     def recipe(rate):
         build, halving = partial(torch.optim.SGD, lr=rate), partial(ExponentialLR, gamma=0.5)

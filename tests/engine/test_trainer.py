@@ -94,6 +94,7 @@ def test_minutes_include_the_set_up_and_scale_the_stages(tmp_path, monkeypatch):
     assert 115 <= clock.now - 1000 <= 120
     assert taken.count("a") == pytest.approx(len(taken) / 4, abs=1)
     assert summary(tmp_path)["stop_reason"] == "time budget reached"
+    assert len(saved_steps(tmp_path)) > 4
 
 
 def test_stages_set_modes_and_freezing_and_evaluation_restores_them(tmp_path):

@@ -20,11 +20,9 @@ class Budget:
     """A stage takes its share of what is left when it begins, so nothing unused is lost."""
 
     def __init__(self, recipe: Recipe, settings: TrainerSettings, ranks: int, clock: Clock) -> None:
-        step_limits = [] if settings.steps is None else [settings.steps]
-        if settings.epochs is not None:
-            steps_per_epoch = math.ceil(len(recipe.data) / (settings.grad_accum_steps * ranks))
-            step_limits.append(settings.epochs * steps_per_epoch)
-        self.steps = min(step_limits, default=None)
+        self._settings = settings
+        self._steps_per_epoch = math.ceil(len(recipe.data) / (settings.grad_accum_steps * ranks))
+        self.steps = self._step_limit(0)
         self.seconds = None if settings.minutes is None else settings.minutes * 60
         self._stages = list(recipe.stages)
         self._clock = clock
@@ -36,6 +34,18 @@ class Budget:
                 f"steps: {self.steps} cannot reach every stage ({names}). "
                 f"Give at least {len(self._stages)}."
             )
+
+    def _step_limit(self, epoch_origin: int) -> int | None:
+        steps, epochs = self._settings.steps, self._settings.epochs
+        by_epochs = epochs and epoch_origin + epochs * self._steps_per_epoch
+        return min((limit for limit in (steps, by_epochs) if limit is not None), default=None)
+
+    def continue_from(self, progress: Progress) -> None:
+        """Epochs that are done stay done when the batch or the devices change their length."""
+        epochs_done = (progress.step - progress.epoch_origin) / (progress.steps_per_epoch or 1)
+        progress.epoch_origin = progress.step - round(epochs_done * self._steps_per_epoch)
+        progress.steps_per_epoch = self._steps_per_epoch
+        self.steps = self._step_limit(progress.epoch_origin)
 
     @property
     def limits(self) -> list[float | None]:
@@ -82,6 +92,9 @@ class Budget:
             return "step budget reached"
         if progress.stage_step >= (self._stages[-1].max_steps or math.inf):
             return "last stage complete"
+        reached = max((each["from_step"] for each in progress.recovery.rollbacks), default=0)
+        if reached > progress.step:
+            return f"time ran out after a rollback from step {reached}; raise minutes to go on"
         return "time budget reached"
 
     def seconds_left(self, progress: Progress, seconds_per_step: float) -> float:

@@ -163,15 +163,20 @@ class CheckpointStore:
         for step in steps_to_remove(sizes, keep_latest, [best_step], min(budget_bytes, room)):
             self._remove(self._folder / f"step-{step}")
 
-    def abandon_after(self, step: int) -> None:
-        """Take later checkpoints out of the run. The newest is kept in `abandoned`, to look at."""
-        later = [path for at, path in sorted(_by_step(self._folder).items()) if at > step]
-        if later:
-            self._remove(self._abandoned)
-            self._abandoned.mkdir()
-            later[-1].rename(self._abandoned / later[-1].name)
-        for path in reversed(later[:-1]):
-            self._remove(path)
+    def abandon_after(self, step: int, spare: int | None = None) -> None:
+        """Take later checkpoints out of the run. The newest and `spare` move to `abandoned`."""
+        later = {at: path for at, path in _by_step(self._folder).items() if at > step}
+        for at, path in _by_step(self._abandoned).items() if later else ():
+            if at != spare:
+                self._remove(path)
+        for at in sorted(later, reverse=True):
+            if at in (max(later), spare) and not (self._abandoned / later[at].name).exists():
+                try:
+                    self._abandoned.mkdir(exist_ok=True)
+                    later[at].rename(self._abandoned / later[at].name)
+                except OSError as error:
+                    logger.warning("%s is removed: it could not be moved (%s).", later[at], error)
+            self._remove(later[at])
 
     def _remove(self, path: Path) -> None:
         if path.exists():

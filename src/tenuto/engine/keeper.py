@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from tenuto.engine.metrics import MetricsLog
 from tenuto.engine.run_folder import RunFolder
 from tenuto.engine.settings import TrainerSettings
 from tenuto.engine.training_state import TrainingState
-from tenuto.errors import DiskError, InputError, TrainingFailedError, listed
+from tenuto.errors import DamagedCheckpointError, DiskError, InputError, TrainingFailedError, listed
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Keeper:
         self._state = state
         self._ranks = ranks
         self._failed_saves = 0
+        self._saved_best: tuple[int | None, float | None] = (None, None)
         self._saved_metrics: Mapping[str, Any] | None = None
         self.metrics: MetricsLog | None = None
 
@@ -50,12 +52,29 @@ class Keeper:
                 )
         return checkpoint is not None
 
-    def begin(self) -> None:
+    def begin(self, spare: int | None = None) -> None:
         """Take back what the folder holds from after the present step."""
+        progress = self._state.progress
         if self._ranks.is_first:
-            step = self._state.progress.step
-            self._folder.checkpoints.abandon_after(step)
-            self.metrics = MetricsLog(self._folder.path, self._saved_metrics, step)
+            self._folder.checkpoints.abandon_after(progress.step, spare)
+            self.metrics = MetricsLog(self._folder.path, self._saved_metrics, progress.step)
+        # An old checkpoint's best may have been pruned since.
+        if progress.best_step not in self._saved_steps():
+            progress.best_step, progress.best_value = None, None
+        self._saved_best = (progress.best_step, progress.best_value)
+
+    def _saved_steps(self) -> list[int]:
+        own = self._folder.checkpoints.steps() if self._ranks.is_first else []
+        return self._ranks.share("steps", own)[0]
+
+    def _checkpoint_before(self, limit: int) -> Checkpoint | None:
+        """The newest intact one up to step `limit`, or else the oldest after it."""
+        for at_most in [limit, *(step for step in self._saved_steps() if step > limit)]:
+            # Each damaged one has been warned of by name.
+            with suppress(DamagedCheckpointError):
+                if checkpoint := self._agreed_checkpoint(at_most):
+                    return checkpoint
+        return None
 
     def write_summary(self, status: str, stop_reason: str | None) -> None:
         if self._ranks.is_first:
@@ -78,10 +97,12 @@ class Keeper:
                     raise
                 logger.warning("%s Earlier checkpoints are intact.", error)
                 if not essential:
+                    progress.best_step, progress.best_value = self._saved_best
                     return None
                 time.sleep(_RETRY_SECONDS)
             else:
                 self._failed_saves = 0
+                self._saved_best = (progress.best_step, progress.best_value)
                 return self._folder.path / "checkpoints" / f"step-{progress.step}"
 
     def _write(self, state: Mapping[str, Any]) -> None:
@@ -96,24 +117,22 @@ class Keeper:
         before = state.progress
         recovery = before.recovery
         guard.begin_try(recovery, before.step)
+        what = f"At step {before.step}, {trouble.description}"
+        earlier_tries = recovery.rollbacks[len(recovery.rollbacks) - recovery.tries + 1 :]
+        first_choice = earlier_tries[0]["to_step"] if earlier_tries else None
         limit = trouble.last_healthy_step
-        if recovery.tries > 2:
+        if first_choice and 2 < recovery.tries <= self._settings.max_rollbacks:
             # Twice was not enough, so that checkpoint may already carry the trouble.
-            limit = min(limit, recovery.rollbacks[-1]["to_step"] - 1)
-        saved_steps = self._ranks.share(
-            "steps", self._folder.checkpoints.steps() if self.metrics else []
-        )[0]
-        checkpoint = self._agreed_checkpoint(max(limit, min(saved_steps, default=0)))
-        if checkpoint is None:
-            raise TrainingFailedError(f"At step {before.step}, {trouble.description}.")
+            limit = min(limit, first_choice - 1)
+        if (checkpoint := self._checkpoint_before(limit)) is None:
+            raise TrainingFailedError(f"{what}, and no intact checkpoint is left to go back to.")
         self._saved_metrics = state.restore(checkpoint, self._ranks)["metrics"]
         state.progress = replace(
             state.progress, seconds=before.seconds, skipped=before.skipped, recovery=recovery
         )
-        self.begin()
-        what = f"At step {before.step}, {trouble.description}"
+        self.begin(spare=first_choice)
         if recovery.tries > self._settings.max_rollbacks:
-            raise self._give_up(what)
+            raise self._give_up(what, [each["change"] for each in earlier_tries])
         change = guard.remedy(recovery, state.hardware)
         state.reseed(self._ranks)
         event = {
@@ -129,16 +148,12 @@ class Keeper:
         self.save(essential=False)
         return trouble.description
 
-    def _give_up(self, what: str) -> TrainingFailedError:
+    def _give_up(self, what: str, tried: list[str]) -> TrainingFailedError:
         recovery = self._state.progress.recovery
-        tried = [
-            each["change"]
-            for each in recovery.rollbacks[len(recovery.rollbacks) - recovery.tries + 1 :]
-        ]
         # A resumed run starts from the user's own settings, with all its tries before it.
         recovery.tries, recovery.precision, recovery.rate_factor = 0, None, 1.0
         self.save(essential=False)
-        good = [f"step-{step}" for step in self._folder.checkpoints.steps()] if self.metrics else []
+        good = [f"step-{step}" for step in self._saved_steps()]
         error = TrainingFailedError(
             f"{what}. Training gave up after {len(tried)} rollbacks"
             + (f" ({'; '.join(tried)})" if tried else "")

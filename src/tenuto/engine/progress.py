@@ -40,6 +40,10 @@ class Progress:
     # The step and second limits under which the run reached its end, if it has.
     finished_budget: list[float | None] | None = None
 
+    # A budget in epochs ends at step `epoch_origin + epochs * steps_per_epoch`.
+    steps_per_epoch: int = 0
+    epoch_origin: int = 0
+
     updates: dict[str, int] = field(default_factory=dict)
     skipped: dict[str, int] = field(default_factory=dict)
     recovery: Recovery = field(default_factory=Recovery)

@@ -47,7 +47,13 @@ def isolated(device: torch.device, seed: int | None = None) -> Iterator[None]:
     outside = capture(device)
     try:
         if seed is not None:
-            seed_everything(seed)
+            # Not torch.manual_seed, which would also reseed GPUs that are not restored after.
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            torch.default_generator.manual_seed(seed)
+            if device.type == "cuda":
+                with torch.cuda.device(device):
+                    torch.cuda.manual_seed(seed)
         yield
     finally:
         restore(outside, device)

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from tenuto.engine.checkpoints import CheckpointStore
 from tenuto.engine.progress import Progress
-from tenuto.errors import InputError
+from tenuto.errors import DiskError, InputError
 from tenuto.files import make_folder, write_json, write_text
 
 _LOCK = ".lock"
@@ -89,7 +89,12 @@ class RunFolder:
         self.checkpoints = CheckpointStore(self.path)
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
-        write_text(self.config_file, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+        try:
+            write_text(
+                self.config_file, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+            )
+        except OSError as error:
+            raise DiskError(f"{self.config_file}: {error.strerror}. Free some space.") from error
 
     def write_summary(self, status: str, progress: Progress, stop_reason: str | None) -> None:
         best = None

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 
 class StopRequest:
-    """The first signal is only noted. A second one gets the handler from before."""
+    """A second Ctrl-C stops at once. SIGTERM never does: under torchrun it often comes twice."""
 
     def __init__(self) -> None:
         self.signal_number: int | None = None
@@ -24,5 +24,6 @@ class StopRequest:
             signal.signal(*self._previous.popitem())
 
     def _note(self, number: int, frame: FrameType | None) -> None:
+        if number == self.signal_number == signal.SIGINT:
+            raise KeyboardInterrupt
         self.signal_number = number
-        self.__exit__()

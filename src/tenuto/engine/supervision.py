@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 # Past this many faults in a row the items are not the cause, and trying each would waste time.
 _FAULTS_WORTH_A_SEARCH = 4
+# Each costs a failed pass, so after this many the smaller size stays for the stage.
+_SPLITS_THAT_LAST = 5
 
 
 class Supervisor:
@@ -33,6 +35,7 @@ class Supervisor:
         self._state = state
         self._ranks = ranks
         self._updater = StageUpdater(recipe, stage, state.optimizers, state.hardware, most_items)
+        self._splits = 0
 
     def step(self, window: Sequence[Any], taken: int, rate_factor: float) -> StepResult:
         """Update on this rank's `window` of the `taken` batches, and count the outcomes."""
@@ -41,6 +44,11 @@ class Supervisor:
         position = (progress.step, progress.stage_step)
         rate_factor *= progress.recovery.rate_factor
         result = self._updater.step(batches, *position, rate_factor, self._ranks)
+        if result.most_items != self._updater.most_items:
+            self._splits += 1
+            if self._splits >= _SPLITS_THAT_LAST:
+                logger.info("Micro-batches now hold at most %s items", result.most_items)
+                self._updater.most_items, self._splits = result.most_items, 0
         if any(each.is_fault for each in result.phases):
             faults = self._state.guard.faults_in_a_row()
             search = faults < _FAULTS_WORTH_A_SEARCH

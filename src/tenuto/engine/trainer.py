@@ -65,7 +65,7 @@ class Trainer:
         self._keeper = Keeper(self._folder, settings, self._state, ranks)
         self._callbacks = [ProgressBar(), *callbacks] if ranks.is_first else list(callbacks)
         self._most_items: Mapping[str, int | None] = {}
-        self._seconds_per_step = 0.0
+        self._seconds_per_step = self._saved_at = 0.0
 
     @property
     def progress(self) -> Progress:
@@ -137,6 +137,10 @@ class Trainer:
             raise InputError(f"The weights to start from are not finite: {listed(spoiled)}.")
         progress, hardware = self.progress, state.hardware
         self._clock.add_earlier_seconds(progress.seconds)
+        self._budget.continue_from(progress)
+        self._saved_at = progress.seconds
+        # NCCL takes its memory at first use, which must come before batches are sized.
+        ranks.add_up([torch.zeros(1, device=hardware.device)])
         ranking = [settings.best_metric, settings.best_is] if settings.best_metric else None
         if progress.best_metric != ranking:
             progress.best_metric, progress.best_step, progress.best_value = ranking, None, None
@@ -148,7 +152,7 @@ class Trainer:
         with ranks.together("begin"):
             if ranks.is_first:
                 self._folder.write_config(settings.model_dump(mode="json"))
-            self._keeper.begin()
+        self._keeper.begin()
         return resumed
 
     def _rehearse(self) -> None:
@@ -182,7 +186,14 @@ class Trainer:
             try:
                 self._run_stage(*self.recipe.stages_from(self.progress.stage))
             except Trouble as trouble:
-                self._emit("on_rollback", self._keeper.roll_back(trouble))
+                precision = self._state.hardware.precision
+                reason = self._keeper.roll_back(trouble)
+                if self.settings.rehearse and self._state.hardware.precision != precision:
+                    # Wider activations may need smaller micro-batches.
+                    with self._ranks.together("rehearsal"):
+                        rehearsal = Rehearsal(self.recipe, self.settings, self._state)
+                        self._most_items = rehearsal.run(None).most_items
+                self._emit("on_rollback", reason)
         for phase, updates in self.progress.updates.items():
             if not updates:
                 logger.warning("Phase %s never updated its weights.", phase)
@@ -280,7 +291,9 @@ class Trainer:
     def _do_periodic_work(self) -> None:
         step, every = self.progress.step, self.settings.evaluate_every
         is_best = every != "epoch" and step % every == 0 and self._evaluate_once()
-        if is_best or step % self.settings.checkpoint_every == 0:
+        # A short, slow run would otherwise have only step 0 to roll back to.
+        overdue = self.progress.seconds - self._saved_at > (self._budget.seconds or math.inf) / 8
+        if is_best or overdue or step % self.settings.checkpoint_every == 0:
             self._save(essential=False)
 
     def _stop_if_asked(self) -> None:
@@ -292,7 +305,7 @@ class Trainer:
             raise error
 
     def _save(self, essential: bool) -> Path | None:
-        began = self._clock.agree(self.progress)
+        self._saved_at = began = self._clock.agree(self.progress)
         if path := self._keeper.save(essential):
             if self.status == "running":
                 self._keeper.write_summary(self.status, None)

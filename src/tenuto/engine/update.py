@@ -87,15 +87,20 @@ class StageUpdater:
                 memory.release(self._hardware.device)
                 before.restore_buffers()
                 continue
-            for accumulator in accumulators:
-                accumulator.settle()
-            results += [
-                apply(a, self._optimizers, self._hardware, rate_factor) for a in accumulators
-            ]
+            results += self._update(accumulators, rate_factor)
+            # They hold the window, whose graphs a later split must be able to free.
+            del accumulators
             waiting = waiting[len(now) :]
         start.restore_buffers(only_spoiled=all(each.outcome != "skipped" for each in results))
         ranks.copy_from_first([getattr(layer, name) for layer, name in self._buffers])
         return StepResult(results, totals, start, most_items)
+
+    def _update(
+        self, accumulators: list[Accumulator], rate_factor: float | None
+    ) -> list[PhaseResult]:
+        for accumulator in accumulators:
+            accumulator.settle()
+        return [apply(each, self._optimizers, self._hardware, rate_factor) for each in accumulators]
 
     def _window(
         self,
