@@ -1,5 +1,6 @@
 import math
 import random
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -166,6 +167,14 @@ def test_a_slow_rise_rolls_back_to_before_it_began(tmp_path):
     assert "climb/kl rose from 2" in rollback["reason"]
     assert 100 <= rollback["to_step"] <= 400 < 600 < rollback["from_step"]
     assert len(list((tmp_path / "abandoned").iterdir())) == 1
+
+
+@pytest.mark.parametrize("watch_losses", [True, False])
+def test_a_lasting_rise_ends_the_run_unless_it_is_accepted(tmp_path, watch_losses):
+    jump = lambda w, c: {"loss": -w, "kl": Loss(w * 0 + (c.step >= 100) * 50 + 1)}  # noqa: E731
+    with pytest.raises(TrainingFailedError, match="kl rose") if watch_losses else nullcontext():
+        fit(watching(slope(jump)), tmp_path, steps=200, watch_losses=watch_losses, max_rollbacks=1)
+    assert summary(tmp_path)["status"] == ("failed" if watch_losses else "finished")
 
 
 def test_a_stage_change_is_no_rise(tmp_path):

@@ -158,8 +158,8 @@ class Keeper:
             f"{what}. Training gave up after {len(tried)} rollbacks"
             + (f" ({'; '.join(tried)})" if tried else "")
             + f". Good checkpoints in {self._folder.path / 'checkpoints'}: {listed(good[::-1])}. "
-            "Check the clips and layers that train.log names, or lower learning_rate; the same "
-            "command then resumes from the newest."
+            "Check the clips and layers that train.log names, lower learning_rate, or accept a "
+            "rising loss with watch_losses=false; the same command then resumes from the newest."
         )
         error.on_every_rank = True
         return error

@@ -35,4 +35,5 @@ class TrainerSettings(BaseModel):
     best_is: Literal["lowest", "highest"] = "lowest"
 
     rehearse: bool = True
+    watch_losses: bool = True
     max_rollbacks: NonNegativeInt = 4

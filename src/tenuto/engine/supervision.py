@@ -73,11 +73,13 @@ class Supervisor:
                 )
         return result
 
-    def review(self, results: Sequence[PhaseResult]) -> None:
+    def review(self, results: Sequence[PhaseResult], watch_losses: bool) -> None:
         """Raises `Trouble`."""
         state = self._state
         scaled = state.optimizers if state.hardware.precision == "fp16" else {}
         scales = {name: optimizer.scale.value for name, optimizer in scaled.items()}
+        if not watch_losses:
+            results = [replace(each, metrics={}) for each in results]
         state.guard.observe(self._stage, state.progress.step, results, scales)
 
     def _usable(self, batch: Any) -> Any:

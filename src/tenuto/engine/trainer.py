@@ -283,7 +283,7 @@ class Trainer:
                 if each.outcome == "skipped":
                     details = {"phase": each.phase, "reason": each.reason}
                     metrics.write("skip", progress, {**details, **each.metrics})
-        supervisor.review(result.phases)
+        supervisor.review(result.phases, self.settings.watch_losses)
         if progress.step % self.settings.log_every == 0:
             self._log_training()
         self._emit("on_step_end", result.phases)

@@ -40,8 +40,8 @@ def test_a_run_finishes_through_passing_faults(dataset, tmp_path):
     assert all(words in log for words in ("out of memory", "Falling back", "in the step: c"))
 
 
-def test_an_fp16_run_that_drifts_then_overflows_into_alignment_search_recovers(dataset, tmp_path):
-    """The prior narrows under a flat mel loss, the loss scale falls, and the scores end as NaN."""
+def test_an_fp16_run_whose_loss_scale_collapses_recovers(dataset, tmp_path):
+    """The prior narrows and the loss scale falls. Left alone, it ends as NaN in alignment search."""
 
     class Decay(Callback):
         over = False
@@ -66,6 +66,16 @@ def test_an_fp16_run_that_drifts_then_overflows_into_alignment_search_recovers(d
     assert summary(tmp_path)["status"] == "finished"
     first, last = (line["validation/kl"] for line in metrics(tmp_path, "evaluation"))
     assert last < first
+
+
+@pytest.mark.full
+def test_a_slow_divergence_under_a_flat_mel_loss_is_rolled_back(dataset, tmp_path):
+    drift = Fault("slow_divergence", 100, math.inf, "duration")
+    hit, progress = run_with([drift], dataset, tmp_path, 280, segment_frames=8)
+    (rollback,) = progress.recovery.rollbacks
+    assert "generator/duration rose" in rollback["reason"]
+    assert rollback["to_step"] <= 120
+    assert hit.losses["duration"] < 3
 
 
 @pytest.mark.parametrize("from_onnx", [False, True])
