@@ -41,7 +41,7 @@ def test_a_run_finishes_through_passing_faults(dataset, tmp_path):
 
 
 def test_an_fp16_run_whose_loss_scale_collapses_recovers(dataset, tmp_path):
-    """The prior narrows and the loss scale falls. Left alone, it ends as NaN in alignment search."""
+    """The prior narrows and the loss scale falls, on the way to NaN in alignment search."""
 
     class Decay(Callback):
         over = False
