@@ -19,7 +19,7 @@ from tenuto.engine import Checkpoint
 from tenuto.engine.tensors import tensors_in
 
 MOMENTS = ["saving", "training", "training"] * 3 + ["starting"]
-STEPS_PER_KILL = 6
+STEPS_PER_KILL = 5
 
 
 def start(data, run, steps, rehearse):
@@ -45,12 +45,13 @@ def kill_once(data, run, steps, moment, chance):
     """Returns the moment that it really hit."""
     with start(data, run, steps, rehearse=moment == "starting") as process:
         cue = "Training on" if moment == "starting" else " left: "
-        if not any(cue in line for line in process.stderr):
-            raise RuntimeError("The run ended before it could be killed.")
+        # Counted in steps, so that the run advances between kills however slow the machine is.
+        for _ in range(1 if moment == "starting" else chance.randint(3, 5)):
+            any(cue in line for line in process.stderr)
         if moment == "saving":
             while not (run / ".saving/new").exists() and process.poll() is None:
                 time.sleep(0.0002)
-        time.sleep(chance.uniform(0, {"saving": 0.02, "training": 0.4, "starting": 1.5}[moment]))
+        time.sleep(chance.uniform(0, {"saving": 0.02, "training": 0.15, "starting": 1.5}[moment]))
         process.kill()
     if process.returncode != -9:
         raise RuntimeError("The run ended before it could be killed.")
@@ -67,10 +68,13 @@ def outcome(run):
 
 
 def campaign(data, scratch, kills):
-    steps, chance = STEPS_PER_KILL * kills + 10, random.Random(0)
+    steps, chance = STEPS_PER_KILL * kills + 15, random.Random(0)
     moments = islice(cycle(MOMENTS), kills)
     hits = Counter(kill_once(data, scratch / "killed", steps, at, chance) for at in moments)
-    print(f"kills: {dict(hits)}; at step {Checkpoint.latest(scratch / 'killed').step} of {steps}")
+    reached = Checkpoint.latest(scratch / "killed").step
+    print(f"kills: {dict(hits)}; at step {reached} of {steps}", flush=True)
+    if reached < kills:
+        raise RuntimeError("The killed run hardly advanced, so its resumes prove little.")
     for name in ("killed", "undisturbed"):
         finish(data, scratch / name, steps)
     return outcome(scratch / "killed") == outcome(scratch / "undisturbed")

@@ -57,6 +57,13 @@ def test_a_run_with_no_intact_checkpoint_is_not_started_over(tmp_path):
         fit(slope(), tmp_path, steps=2)
 
 
+def test_a_run_whose_only_checkpoint_is_a_damaged_step_0_starts_over(tmp_path):
+    fit(slope(), tmp_path, steps=0)
+    (tmp_path / "checkpoints/step-0/model.safetensors").unlink()
+    assert fit(slope(), tmp_path, steps=2).progress.step == 2
+    assert Checkpoint(tmp_path / "checkpoints/step-0").weights()["layer.weight"] == 0
+
+
 def test_a_death_while_replacing_a_checkpoint_loses_nothing(tmp_path):
     fit(slope(), tmp_path, steps=3)
     (tmp_path / ".saving/replaced").mkdir(parents=True)

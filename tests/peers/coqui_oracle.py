@@ -12,7 +12,7 @@ from TTS.utils.audio.torch_transforms import spec_to_mel, wav_to_spec
 from TTS.utils.synthesizer import Synthesizer
 
 sys.path.insert(0, str(Path(__file__).parent))
-from noise import noise_by_shape, stir
+from noise import in_float64, noise_by_shape, stir
 
 SMALL = {
     "hidden_channels": 32,
@@ -58,6 +58,14 @@ def step(folder, speakers):
     """Both optimizers' losses and gradients for the batch in `batch.pt`, at full size."""
     model = saved(folder, speakers.split(), {}, **TEXT_SETTINGS["ipa"])
     given = torch.load(folder / "batch.pt")
+    result = one_step(model, given, speakers)
+    with in_float64():
+        given["clips"] = [clip.double() for clip in given["clips"]]
+        result["gradients"] = one_step(model.double(), given, speakers)["gradients"]
+    torch.save(result, folder / "result.pt")
+
+
+def one_step(model, given, speakers):
     spectra = [
         wav_to_spec(clip[None, None], 1024, 256, 1024, center=False)[0] for clip in given["clips"]
     ]
@@ -84,9 +92,10 @@ def step(folder, speakers):
                 if name.startswith("disc.") == (index == 0):
                     result["gradients"][name] = weight.grad.clone()
         extra = {"x_lengths": batch["token_lens"], "speaker_ids": batch["speaker_ids"]}
-        result["speech"] = model.inference(batch["tokens"], extra)["model_outputs"]
+        if spec.dtype == torch.float32:
+            result["speech"] = model.inference(batch["tokens"], extra)["model_outputs"]
     kept = ("model_outputs", "waveform_seg", "z", "z_p", "logs_q", "m_p", "logs_p", "alignments")
-    torch.save(result | {name: outputs[name].detach() for name in kept}, folder / "result.pt")
+    return result | {name: outputs[name].detach() for name in kept}
 
 
 def tokens(folder, *texts):

@@ -22,13 +22,18 @@ def noise_by_shape():
         yield
 
 
-def stir(model):
-    """Move the layers that start at zero or one, which would hide mistakes. Dropout is off.
+def in_float64():
+    """Keeps both sides from casting down.
 
-    Three times as much drives the duration splines to their slope floor, where fp32 rounding
-    alone moves either side's gradient by 1e-4.
+    Gradients are compared in float64. In fp32, rounding alone puts an activation on the other
+    side of a ReLU, or a value on another part of a steep spline, and moves a gradient by 1e-3.
     """
+    return patch.object(torch.Tensor, "float", torch.Tensor.double)
+
+
+def stir(model):
+    """Move the layers that start at zero or one, which would hide mistakes. Dropout is off."""
     for weight in model.parameters():
         if weight.min() == weight.max():
-            weight.data += 0.01 * torch.randn_like(weight)
+            weight.data += 0.03 * torch.randn_like(weight)
     return model.eval()

@@ -1,7 +1,9 @@
 """Our VITS against coqui-tts and Piper's training classes, on the same weights and noise."""
 
+import copy
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,7 +23,7 @@ from tenuto.models.vits.voice import VitsVoice
 from tenuto.nn.sequences import take, token_of_each_frame
 from tenuto.text.front_end import FrontEnd
 from tests.models.vits.models import NO_NOISE, quiet_speech, small_model
-from tests.peers.noise import noise_by_shape
+from tests.peers.noise import in_float64, noise_by_shape
 from tests.support import QUICK, relative_error, run_peer
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("peers")]
@@ -80,20 +82,23 @@ def test_outputs(compared):
     assert max(errors.values()) < TOLERANCE, errors
 
 
+def both_losses(model, batch, shared_pass):
+    objectives, values = Objectives(model, VitsSettings()), {}
+    with noise_by_shape():
+        values["reconstruction"] = objectives.reconstruct(Context(batch, 0))
+        context = Context(batch, 0, values)
+        if not shared_pass:
+            return objectives.discriminator(context), objectives.generator(context)
+        values["verdicts"] = objectives.judge(context)
+        judging = objectives.discriminator_from_verdicts(context)
+        return judging, objectives.generator_from_verdicts(context)
+
+
 @needs_espeak
 @pytest.mark.parametrize("shared_pass", [False, True], ids=["alternating", "simultaneous"])
 def test_losses_and_gradients(compared, shared_pass):
     model, batch, theirs = compared
-    objectives, values = Objectives(model, VitsSettings()), {}
-    with noise_by_shape():
-        values["reconstruction"] = objectives.reconstruct(Context(batch, 0))
-        values["verdicts"] = objectives.judge(context := Context(batch, 0, values))
-        if shared_pass:
-            judging = objectives.discriminator_from_verdicts(context)
-            generating = objectives.generator_from_verdicts(context)
-        else:
-            judging, generating = objectives.discriminator(context), objectives.generator(context)
-
+    judging, generating = both_losses(model, batch, shared_pass)
     names = {"loss": "disc", "adversarial": "gen", "features": "feat"}
     errors = {
         name: abs(
@@ -105,6 +110,9 @@ def test_losses_and_gradients(compared, shared_pass):
     assert len(errors) == 6
     assert max(errors.values()) < TOLERANCE, errors
 
+    model, batch = copy.deepcopy(model).double(), replace(batch, waveform=batch.waveform.double())
+    with in_float64():
+        judging, generating = both_losses(model, batch, shared_pass)
     by_part, renaming = {}, coqui_names(paired=True)
     for losses in (judging, generating):
         owned = {

@@ -51,7 +51,7 @@ class Checkpoint:
 
     @classmethod
     def latest(cls, run: Path, at_most: int | None = None) -> "Checkpoint | None":
-        """A run's newest intact checkpoint up to step `at_most`. None if it never had one."""
+        """A run's newest intact checkpoint up to step `at_most`. None if it has no training."""
         saved = _by_step(Path(run) / "checkpoints")
         steps = sorted((step for step in saved if at_most is None or step <= at_most), reverse=True)
         for step in steps:
@@ -62,7 +62,8 @@ class Checkpoint:
                 return checkpoint
             except DamagedCheckpointError as error:
                 logger.warning("%s Falling back to the one before.", error)
-        if steps:
+        # Step 0 holds no training, so a run that had only that loses nothing by starting over.
+        if any(steps):
             raise DamagedCheckpointError(
                 f"{run}: every checkpoint is damaged. Restore one, or train in a new folder."
             )
