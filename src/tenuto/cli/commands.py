@@ -17,10 +17,13 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_SOURCES = "A run, a checkpoint, a Piper or Coqui model file, or piper:NAME."
+_SOURCES = "A run, a checkpoint, another tool's model, or a hub name such as piper:NAME."
 VoiceArgument = Annotated[str, Argument(metavar="VOICE", help=_SOURCES)]
 Language = Annotated[
-    str | None, Option(help="An espeak-ng language. Default: the voice's, else en-us.")
+    str | None, Option(help="A code such as de or en-gb. Default: the voice's, else English.")
+]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")
 ]
 
 
@@ -28,8 +31,8 @@ Language = Annotated[
 def train(
     data: Annotated[Path, Argument(help="A dataset folder, or its manifest.")],
     out: Annotated[Path, Option(help="The run folder.")],
-    model: Annotated[str | None, Option(help="vits.")] = None,
-    preset: Annotated[str | None, Option(help="tiny, x-low, medium, high or ljspeech.")] = None,
+    model: Annotated[str | None, Option(help="vits, styletts2 or xtts.")] = None,
+    preset: Annotated[str | None, Option(help="The model's sizes, such as tiny.")] = None,
     base: Annotated[
         str | None, Option("--from", help=f"The voice to start from. {_SOURCES}")
     ] = None,
@@ -39,10 +42,10 @@ def train(
     minutes: Annotated[float | None, Option(help="Its whole wall time, set-up included.")] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     devices: Annotated[int, Option(help="GPUs, or processes on a CPU.")] = 1,
-    config: Annotated[Path | None, Option(help="A YAML file of settings.")] = None,
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")
+    config: Annotated[
+        Path | None, Option(help="Settings in YAML, or another tool's config.")
     ] = None,
+    assignments: Assignments = None,
 ) -> None:
     """Train a voice. The same command again resumes the run."""
     started_at = time.monotonic()
@@ -76,16 +79,28 @@ def say(
     reference: Annotated[Path | None, Option(help="Audio to imitate; not for VITS.")] = None,
     language: Language = None,
     seed: Annotated[int, Option(help="The same seed gives the same speech.")] = 0,
+    assignments: Assignments = None,
 ) -> None:
     """Speak a text into a WAV file."""
-    tenuto.say(voice, text, out, speaker=speaker, reference=reference, language=language, seed=seed)
+    from tenuto.workflows.configuration import parse_assignments
+
+    tenuto.say(
+        voice,
+        text,
+        out,
+        speaker=speaker,
+        reference=reference,
+        language=language,
+        seed=seed,
+        settings=parse_assignments(assignments or ()),
+    )
     print(out)
 
 
 @app.command()
 def export(
     voice: VoiceArgument,
-    format: Annotated[str, Option(help="piper or coqui.")],
+    format: Annotated[str, Option(help="piper, coqui, styletts2, kokoro or xtts.")],
     out: Annotated[Path, Option(help="The folder to write into.")],
     name: Annotated[str | None, Option(help="The voice's name. Default: the run's.")] = None,
 ) -> None:

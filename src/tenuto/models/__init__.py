@@ -5,6 +5,7 @@ from importlib import import_module
 from tenuto.errors import InputError
 from tenuto.models.interface import Family
 
+# A source is offered to each in turn. VITS takes the widest range of files, so it stays last.
 _MODULES = {
     "vits": "tenuto.models.vits.family",
 }

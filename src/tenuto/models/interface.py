@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tenuto.errors import InputError
+from tenuto.weights.pickles import read_torch_file
 
 if TYPE_CHECKING:
     from tenuto.audio.files import Samples
     from tenuto.engine import Checkpoint, Recipe
     from tenuto.models.settings import RunSettings
+
+MAX_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -21,8 +30,28 @@ class Speech:
     sample_rate: int
 
 
-class Voice(Protocol):
+@dataclass(frozen=True)
+class SpeechRequest:
+    """With `streaming`, the listener is waiting: short pieces, soon, are worth extra work."""
+
+    text: str
+    speaker: str | None
+    reference: Path | None
+    language: str | None
+    seed: int
+    settings: Mapping[str, Any]
+    streaming: bool
+
+    def __post_init__(self) -> None:
+        if len(self.text) > MAX_CHARACTERS:
+            raise InputError(f"The text has over {MAX_CHARACTERS:,} characters. Speak it in parts.")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"seed: {self.seed} is out of range. Give 0 to {2**32 - 1}.")
+
+
+class Voice(ABC):
     @property
+    @abstractmethod
     def speakers(self) -> tuple[str, ...]:
         """The names that `say` takes. A voice of one speaker may have none."""
 
@@ -31,13 +60,55 @@ class Voice(Protocol):
         text: str,
         *,
         speaker: str | None = None,
-        reference: Path | None = None,
+        reference: str | Path | None = None,
         language: str | None = None,
         seed: int = 0,
-    ) -> Speech: ...
+        settings: Mapping[str, Any] | None = None,
+    ) -> Speech:
+        """`settings` are the model's own, such as its pace or its sampling temperature."""
+        path = None if reference is None else Path(reference)
+        request = SpeechRequest(text, speaker, path, language, seed, settings or {}, False)
+        pieces = list(self._speak(request))
+        return Speech(np.concatenate([piece.samples for piece in pieces]), pieces[0].sample_rate)
 
+    def stream(
+        self,
+        text: str,
+        *,
+        speaker: str | None = None,
+        reference: str | Path | None = None,
+        language: str | None = None,
+        seed: int = 0,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Iterator[Speech]:
+        """As `say`, in pieces to play one after another, each as soon as it is ready."""
+        path = None if reference is None else Path(reference)
+        return self._speak(SpeechRequest(text, speaker, path, language, seed, settings or {}, True))
+
+    @abstractmethod
+    def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
+        """At least one piece. No gradient mode or random state may be held across a yield."""
+
+    @abstractmethod
     def write(self, format: str, folder: Path, name: str) -> Path:
         """Write a checked export into an empty folder, and return its main file."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A voice as the user named it. Every model is asked about it, but it is read only once."""
+
+    text: str
+
+    @property
+    def path(self) -> Path:
+        return Path(self.text)
+
+    @cached_property
+    def torch_content(self) -> Mapping[str, Any]:
+        """What a torch checkpoint holds. Empty for any other kind of source."""
+        is_torch = self.path.suffix.lower() in (".ckpt", ".pth", ".pt", ".tar", ".t7")
+        return read_torch_file(self.path) if is_torch and self.path.is_file() else {}
 
 
 @dataclass(frozen=True)
@@ -53,9 +124,14 @@ class TrainingRequest:
 
 @dataclass(frozen=True)
 class Family:
-    """`open_foreign` returns None for a source that is not of this model."""
+    """`open_foreign` returns None for a source that is not of this model.
+
+    `read_foreign_config` gives the settings that another tool's `--config` file stands for, or
+    None for a file of another kind.
+    """
 
     name: str
-    open_foreign: Callable[[str], Voice | None]
+    open_foreign: Callable[[Source], Voice | None]
     open_checkpoint: Callable[[Checkpoint], Voice]
     plan_training: Callable[[TrainingRequest], tuple[Recipe, RunSettings]]
+    read_foreign_config: Callable[[Path], dict[str, Any] | None] = lambda path: None

@@ -10,7 +10,7 @@ from tenuto.engine import Callback, Checkpoint, Progress, Recipe, Trainer, distr
 from tenuto.engine.precision import choose_device
 from tenuto.engine.run_folder import RunFolder
 from tenuto.errors import InputError
-from tenuto.models import DEFAULT_MODEL, family
+from tenuto.models import DEFAULT_MODEL, families, family
 from tenuto.models.interface import TrainingRequest
 from tenuto.models.settings import RunSettings, layered
 from tenuto.workflows.configuration import nested, read_config
@@ -85,7 +85,12 @@ def _given(
     named = {key: value for key, value in arguments.items() if value is not None}
     if twice := [key for key in named if key in settings]:
         raise InputError(f"{twice[0]}: given both by its own option and by --set. Keep one.")
-    return layered({} if config is None else read_config(Path(config)), {**settings, **named})
+    return layered({} if config is None else _read_any_config(Path(config)), {**settings, **named})
+
+
+def _read_any_config(path: Path) -> dict[str, Any]:
+    translations = (candidate.read_foreign_config(path) for candidate in families())
+    return next((found for found in translations if found is not None), None) or read_config(path)
 
 
 def _plan(data: Path, given: Mapping[str, Any], folder: RunFolder) -> tuple[Recipe, RunSettings]:

@@ -4,14 +4,16 @@ import logging
 import re
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tenuto.audio.files import write_wav
 from tenuto.engine.checkpoints import MANIFEST, Checkpoint
 from tenuto.errors import InputError, NonFiniteWeightsError
 from tenuto.files import make_folder
 from tenuto.models import families, family
-from tenuto.models.interface import Family, Speech, Voice
+from tenuto.models.interface import Family, Source, Speech, Voice
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +27,10 @@ def open_voice(source: str | Path) -> tuple[Family, Voice]:
         found = family(checkpoint.metadata["model"])
         logger.info("Using %s", checkpoint.path)
         return found, found.open_checkpoint(checkpoint)
+    named = Source(str(source))
     for candidate in families():
         try:
-            if voice := candidate.open_foreign(str(source)):
+            if voice := candidate.open_foreign(named):
                 return candidate, voice
         except NonFiniteWeightsError as error:
             raise NonFiniteWeightsError(
@@ -35,8 +38,8 @@ def open_voice(source: str | Path) -> tuple[Family, Voice]:
             ) from error
     problem = "not a voice that Tenuto reads" if Path(source).exists() else "no such file or folder"
     raise InputError(
-        f"{source}: {problem}. Give a run, a checkpoint, a Piper .onnx or .ckpt file, a Coqui "
-        ".pth file, or a name such as piper:en_US-ljspeech-medium."
+        f"{source}: {problem}. Give a run, a checkpoint, a model file of Piper, Coqui, "
+        "StyleTTS 2, Kokoro or XTTS, or a name such as piper:en_US-ljspeech-medium."
     )
 
 
@@ -49,7 +52,7 @@ def _healthy_sibling(found: Family, spoiled: Path) -> str:
     siblings = [p for p in spoiled.parent.iterdir() if p.suffix == spoiled.suffix and p.is_file()]
     for path in sorted(siblings, key=lateness, reverse=True)[:_SIBLINGS_TRIED]:
         try:
-            if path != spoiled and found.open_foreign(str(path)):
+            if path != spoiled and found.open_foreign(Source(str(path))):
                 return f"The last healthy one beside it is {path}."
         except InputError as error:
             logger.info("%s", error)
@@ -75,16 +78,13 @@ def say(
     reference: str | Path | None = None,
     language: str | None = None,
     seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
 ) -> Speech:
     """Speak `text` sentence by sentence, and write it to `out` as a WAV file if that is given."""
     if out is not None and Path(out).suffix.lower() != ".wav":
         raise InputError(f"{out}: speech is written as WAV. End the name in .wav.")
     speech = load_voice(voice).say(
-        text,
-        speaker=speaker,
-        reference=None if reference is None else Path(reference),
-        language=language,
-        seed=seed,
+        text, speaker=speaker, reference=reference, language=language, seed=seed, settings=settings
     )
     if out is not None:
         write_wav(Path(out), speech.samples, speech.sample_rate)

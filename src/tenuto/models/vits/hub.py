@@ -3,9 +3,8 @@
 import re
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-
 from tenuto.errors import InputError
+from tenuto.weights.hub import commit_of, download
 
 _REPOSITORY = "rhasspy/piper-voices"
 _NAME = re.compile(r"(?P<locale>(?P<family>[a-z]{2,3})_[A-Z]{2})-(?P<voice>\w+)-(?P<quality>\w+)")
@@ -17,14 +16,6 @@ def download_piper_voice(name: str) -> Path:
     if not parts:
         raise InputError(f"piper:{name} is not a voice's name. Write piper:en_US-ljspeech-medium.")
     stem = "/".join([*parts.group("family", "locale", "voice", "quality"), name])
-    try:
-        config = Path(hf_hub_download(_REPOSITORY, stem + ".onnx.json"))
-        # The config's folder is named after its commit; the model must come from the same one.
-        revision = config.parents[4].name
-        return Path(hf_hub_download(_REPOSITORY, stem + ".onnx", revision=revision))
-    except Exception as error:  # The hub's client and its HTTP library share no base class.
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise InputError(
-            f"piper:{name} could not be downloaded ({reason}). Check the name at "
-            f"huggingface.co/{_REPOSITORY}, or give the path of an .onnx file."
-        ) from error
+    fix = f"Check piper:{name} at huggingface.co/{_REPOSITORY}, or give the path of an .onnx file."
+    config = download(_REPOSITORY, stem + ".onnx.json", fix=fix)
+    return download(_REPOSITORY, stem + ".onnx", revision=commit_of(config, stem), fix=fix)

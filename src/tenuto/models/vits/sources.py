@@ -4,28 +4,27 @@ from pathlib import Path
 
 from tenuto.engine import Checkpoint
 from tenuto.errors import InputError, listed
+from tenuto.models.interface import Source
 from tenuto.models.vits.convert import coqui_import, piper_import
 from tenuto.models.vits.convert.assembly import assemble
 from tenuto.models.vits.hub import download_piper_voice
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.voice import VitsVoice
 from tenuto.validation import validated
-from tenuto.weights.pickles import read_torch_file
 
 _SUFFIXES = (".onnx", ".ckpt", ".pth", ".pt", ".tar")
 
 
-def open_foreign(source: str) -> VitsVoice | None:
-    if source.startswith("piper:"):
-        return VitsVoice(
-            piper_import.read_onnx(download_piper_voice(source.removeprefix("piper:")))
-        )
-    path = _only_model_in(Path(source)) if Path(source).is_dir() else Path(source)
-    if path is None or not path.is_file() or path.suffix.lower() not in _SUFFIXES:
-        return None
-    if path.suffix.lower() == ".onnx":
+def open_foreign(source: Source) -> VitsVoice | None:
+    if source.text.startswith("piper:"):
+        name = source.text.removeprefix("piper:")
+        return VitsVoice(piper_import.read_onnx(download_piper_voice(name)))
+    if source.path.is_dir():
+        only = _only_model_in(source.path)
+        return open_foreign(Source(str(only))) if only and only.is_file() else None
+    path, content = source.path, source.torch_content
+    if path.suffix.lower() == ".onnx" and path.is_file():
         return VitsVoice(piper_import.read_onnx(path))
-    content = read_torch_file(path)
     if "state_dict" in content:
         return VitsVoice(piper_import.read_checkpoint(path, content))
     return VitsVoice(coqui_import.read_checkpoint(path, content)) if "model" in content else None

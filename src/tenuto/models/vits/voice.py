@@ -2,6 +2,7 @@
 
 import logging
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,15 @@ import numpy as np
 from tenuto.engine import randomness
 from tenuto.engine.precision import choose_device
 from tenuto.errors import InputError, listed
-from tenuto.models.interface import Speech
+from tenuto.models.interface import Speech, SpeechRequest, Voice
 from tenuto.models.vits.convert.coqui_export import write_coqui
 from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits
 from tenuto.text.front_end import FrontEnd, describe_symbols
 from tenuto.text.splitting import split_long
+from tenuto.validation import validated
 
 logger = logging.getLogger(__name__)
-
-MAX_CHARACTERS = 100_000
 
 # About 20 seconds. Voices train on less, and attention's cost grows with the square.
 _MOST_SYMBOLS_AT_ONCE = 300
@@ -26,7 +26,7 @@ _PAUSE_SECONDS = 0.15
 _WRITERS = {"piper": write_piper, "coqui": write_coqui}
 
 
-class VitsVoice:
+class VitsVoice(Voice):
     def __init__(self, model: Vits) -> None:
         self.model = model
 
@@ -34,32 +34,24 @@ class VitsVoice:
     def speakers(self) -> tuple[str, ...]:
         return self.model.spec.speakers
 
-    def say(
-        self,
-        text: str,
-        *,
-        speaker: str | None = None,
-        reference: Path | None = None,
-        language: str | None = None,
-        seed: int = 0,
-    ) -> Speech:
-        if reference is not None:
+    def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
+        if request.reference is not None:
             raise InputError("A VITS voice takes no reference audio. Leave out --reference.")
-        if not 0 <= seed < 2**32:
-            raise InputError(f"seed: {seed} is out of range. Give 0 to {2**32 - 1}.")
-        spec, speaker_id = self.model.spec, self._speaker_id(speaker)
+        spec, speaker_id = self.model.spec, self._speaker_id(request.speaker)
+        given = spec.sampling.model_dump() | dict(request.settings)
+        sampling = validated(type(spec.sampling), given, "Settings")
         front_end = spec.front_end
-        if language is not None:
-            front_end = front_end.model_copy(update={"language": language})
-        pieces = _speakable_pieces(text, front_end)
+        if request.language is not None:
+            front_end = front_end.model_copy(update={"language": request.language})
+        pieces = _speakable_pieces(request.text, front_end)
         pause = np.zeros(round(_PAUSE_SECONDS * spec.audio.sample_rate), np.float32)
         self.model.to(choose_device("auto"))
-        sounds = []
-        with randomness.isolated(self.model.device, seed):
-            for symbols in pieces:
-                spoken = self.model.speak(front_end.encode(symbols), speaker_id, spec.sampling)
-                sounds += [pause, spoken.waveform[0].cpu().numpy()]
-        return Speech(np.concatenate(sounds[1:]), spec.audio.sample_rate)
+        for index, symbols in enumerate(pieces):
+            with randomness.isolated(self.model.device, randomness.mixed(request.seed, index)):
+                spoken = self.model.speak(front_end.encode(symbols), speaker_id, sampling)
+            if index:
+                yield Speech(pause, spec.audio.sample_rate)
+            yield Speech(spoken.waveform[0].cpu().numpy(), spec.audio.sample_rate)
 
     def write(self, format: str, folder: Path, name: str) -> Path:
         if format not in _WRITERS:
@@ -82,8 +74,6 @@ class VitsVoice:
 
 
 def _speakable_pieces(text: str, front_end: FrontEnd) -> list[list[str]]:
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"The text has over {MAX_CHARACTERS:,} characters. Speak it in parts.")
     sentences = front_end.sentences(text)
     unknown = front_end.unknown(symbol for sentence in sentences for symbol in sentence)
     if sounds := [symbol for symbol in unknown if unicodedata.category(symbol[0])[0] not in "PZ"]:
