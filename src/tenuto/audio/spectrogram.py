@@ -1,7 +1,7 @@
 """Magnitude and log-mel spectrograms, always in fp32."""
 
 import math
-from typing import Self
+from typing import Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,8 @@ _MEL_FLOOR = 1e-5
 _KNEE_HZ = 1000.0
 _KNEE_MEL = 15.0
 _LOG_HZ_PER_MEL = math.log(6.4) / 27
+# HTK's mel scale is proportional to log(1 + hertz / 700).
+_HTK_BREAK_HZ = 700.0
 
 
 class AudioFormat(BaseModel):
@@ -48,26 +50,38 @@ class AudioFormat(BaseModel):
         return (self.fft_size - self.hop_size) // 2
 
 
-def _to_mel(hertz: float) -> float:
-    if hertz < _KNEE_HZ:
-        return hertz / _KNEE_HZ * _KNEE_MEL
-    return _KNEE_MEL + math.log(hertz / _KNEE_HZ) / _LOG_HZ_PER_MEL
-
-
-def mel_filters(audio: AudioFormat) -> Tensor:
-    """[mel bins, linear bins]: triangles of equal area."""
-    nyquist = audio.sample_rate / 2
-    span = _to_mel(audio.mel_low_hz), _to_mel(audio.mel_high_hz or nyquist)
-    mels = torch.linspace(*span, audio.mel_bins + 2, dtype=torch.float64)
-    corners = torch.where(
+def _slaney_corners(low_hz: float, high_hz: float, count: int) -> Tensor:
+    low, high = (
+        hertz / _KNEE_HZ * _KNEE_MEL
+        if hertz < _KNEE_HZ
+        else _KNEE_MEL + math.log(hertz / _KNEE_HZ) / _LOG_HZ_PER_MEL
+        for hertz in (low_hz, high_hz)
+    )
+    mels = torch.linspace(low, high, count, dtype=torch.float64)
+    return torch.where(
         mels < _KNEE_MEL,
         mels / _KNEE_MEL * _KNEE_HZ,
         _KNEE_HZ * torch.exp((mels - _KNEE_MEL) * _LOG_HZ_PER_MEL),
     )
+
+
+def _htk_corners(low_hz: float, high_hz: float, count: int) -> Tensor:
+    low, high = (math.log1p(hertz / _HTK_BREAK_HZ) for hertz in (low_hz, high_hz))
+    return _HTK_BREAK_HZ * torch.linspace(low, high, count, dtype=torch.float64).expm1()
+
+
+def mel_filters(
+    audio: AudioFormat, *, scale: Literal["slaney", "htk"] = "slaney", normalised: bool = True
+) -> Tensor:
+    """[mel bins, linear bins]: triangles of equal area if `normalised`, else of height 1."""
+    nyquist = audio.sample_rate / 2
+    spaced = _htk_corners if scale == "htk" else _slaney_corners
+    corners = spaced(audio.mel_low_hz, audio.mel_high_hz or nyquist, audio.mel_bins + 2)
     low, peak, high = corners[:-2, None], corners[1:-1, None], corners[2:, None]
     bin_hz = torch.linspace(0, nyquist, audio.linear_bins, dtype=torch.float64)
     triangles = torch.minimum((bin_hz - low) / (peak - low), (high - bin_hz) / (high - peak))
-    return (triangles.clamp(min=0) * 2 / (high - low)).float()
+    triangles = triangles.clamp(min=0)
+    return (triangles * 2 / (high - low) if normalised else triangles).float()
 
 
 class Spectrogram(nn.Module):
