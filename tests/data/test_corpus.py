@@ -10,19 +10,19 @@ from hypothesis import strategies as st
 from tenuto.audio.spectrogram import AudioFormat
 from tenuto.data.cache import CachedAudio
 from tenuto.data.corpus import Clip, load_corpus
-from tenuto.data.manifest import read_manifest
 from tenuto.data.sampling import ClipBatches, plan_epoch
 from tenuto.data.settings import DataSettings
 from tenuto.data.split import split_clips
 from tenuto.engine import Portion
 from tenuto.errors import InputError
+from tenuto.models.vits.training.rules import VitsRules
 from tenuto.text.front_end import FrontEnd
 from tests.support import TEXTS, hum, write_dataset
 
 
 def load(folder, **settings):
-    entries = read_manifest(folder)
-    return load_corpus(entries, FrontEnd.default("en-us"), AudioFormat(), DataSettings(**settings))
+    rules = VitsRules(FrontEnd.default("en-us"), AudioFormat())
+    return load_corpus(folder, DataSettings(**settings), rules)
 
 
 def clips(count, speakers=1):

@@ -15,7 +15,7 @@ from tenuto.terminal import with_progress
 from tenuto.text.front_end import FrontEnd
 
 # Raise this when a change makes old entries wrong.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _SAMPLE_TYPE = np.dtype("<f4")
 
 

@@ -5,18 +5,19 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tenuto.audio.files import AudioTooLongError
-from tenuto.audio.spectrogram import AudioFormat
-from tenuto.data.cache import CachedAudio, cached_audio, cached_symbols, digest
-from tenuto.data.manifest import Entry, refuse
+from tenuto.data.cache import CachedAudio, cached_audio, digest
+from tenuto.data.manifest import Entry, read_manifest, refuse
+from tenuto.data.rules import ClipRules
 from tenuto.data.settings import DataSettings
+from tenuto.data.split import split_clips
 from tenuto.errors import InputError
 from tenuto.terminal import with_progress
-from tenuto.text.front_end import FrontEnd
 
 logger = logging.getLogger(__name__)
 
@@ -35,11 +36,11 @@ class Clip:
 
 @dataclass(frozen=True)
 class Corpus:
-    """The usable clips, and the front end extended by the `new_symbols` that their texts need."""
+    """The usable `clips` in the manifest's order, and their split."""
 
     clips: list[Clip]
-    front_end: FrontEnd
-    new_symbols: list[str]
+    training: list[Clip]
+    validation: list[Clip]
 
     def fingerprint(self) -> str:
         """The same for the same clips, wherever their folder lies."""
@@ -48,39 +49,37 @@ class Corpus:
         )
 
 
-def load_corpus(
-    entries: Sequence[Entry], front_end: FrontEnd, audio: AudioFormat, settings: DataSettings
-) -> Corpus:
-    """Damaged files are refused. Clips that cannot be aligned are left out, each by name."""
-    texts = [entry.text if entry.token_ids is None else "" for entry in entries]
-    spoken = cached_symbols(texts, front_end)
-    new_symbols = front_end.unknown(symbol for symbols in spoken for symbol in symbols)
-    front_end = front_end.extended(new_symbols)
-    known_ids = front_end.used_ids()
-    clips, problems, left_out = [], [], []
-    for entry, symbols, decoded in zip(
-        entries, spoken, _decode_all(entries, audio.sample_rate, settings.max_seconds), strict=True
-    ):
-        tokens = entry.token_ids or front_end.encode(symbols)
-        if strange := set(tokens) - known_ids:
-            problems.append(f"{entry.place}: the voice has no token id {min(strange)}. Correct it.")
-        elif isinstance(decoded, AudioTooLongError):
+def load_corpus(data: Path, settings: DataSettings, rules: ClipRules) -> Corpus:
+    """Read and screen `data`. Unusable clips are left out, each by name."""
+    entries = read_manifest(data, settings.columns, settings.audio_root)
+    held_out = []
+    if settings.validation:
+        held_out = read_manifest(Path(settings.validation), settings.columns, settings.audio_root)
+    first_held_out, entries = len(entries), entries + held_out
+    decoded_all = _decode_all(entries, rules.sample_rate, settings.max_seconds)
+    clips, validation, problems, left_out = [], [], [], []
+    rows = zip(entries, rules.tokenise(entries), decoded_all, strict=True)
+    for index, (entry, tokens, decoded) in enumerate(rows):
+        if isinstance(decoded, AudioTooLongError):
             left_out.append((entry, f"{decoded}. Split it, or raise data.max_seconds"))
         elif isinstance(decoded, InputError):
             problems.append(f"{entry.place}: {decoded}")
-        elif entry.token_ids is None and not any(symbol.isalnum() for symbol in symbols):
-            left_out.append((entry, "its text has nothing to speak. Write what is said"))
-        elif (frames := decoded.samples // audio.hop_size) < len(tokens):
-            reason = f"{len(tokens)} tokens cannot be aligned with {frames} frames"
-            left_out.append((entry, f"{reason}. Check that the text belongs to this audio"))
+        elif isinstance(tokens, str):
+            left_out.append((entry, tokens))
+        elif reason := rules.objection(len(tokens.ids), decoded.samples):
+            left_out.append((entry, reason))
         else:
-            ids = np.array(tokens, np.int32)
-            clips.append(Clip(entry.name, entry.text, entry.speaker, ids, decoded, frames))
+            ids, frames = np.array(tokens.ids, np.int32), decoded.samples // rules.hop_size
+            clips.append(Clip(entry.name, entry.spoken, entry.speaker, ids, decoded, frames))
+            if index >= first_held_out:
+                validation.append(clips[-1])
     refuse(problems)
     _report_left_out(left_out, len(entries), settings.max_left_out)
-    minutes = sum(clip.audio.samples for clip in clips) / audio.sample_rate / 60
-    logger.info("Data: %d clips, %.1f minutes at %d Hz", len(clips), minutes, audio.sample_rate)
-    return Corpus(clips, front_end, new_symbols)
+    minutes = sum(clip.audio.samples for clip in clips) / rules.sample_rate / 60
+    logger.info("Data: %d clips, %.1f minutes at %d Hz", len(clips), minutes, rules.sample_rate)
+    if validation:
+        return Corpus(clips, clips[: -len(validation)], validation)
+    return Corpus(clips, *split_clips(clips, settings.validation_clips))
 
 
 def _decode_all(
@@ -100,7 +99,9 @@ def _decode_all(
 
 
 def _report_left_out(left_out: Sequence[tuple[Entry, str]], total: int, allowed: float) -> None:
-    lines = [f"{entry.place}: left out {entry.name}: {reason}." for entry, reason in left_out]
+    lines = [
+        f"{entry.place}: left out {entry.name}: {reason.rstrip('.')}." for entry, reason in left_out
+    ]
     if len(lines) == total or len(lines) > allowed * total:
         refuse(
             [

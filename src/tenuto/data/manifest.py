@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
 from statistics import median
-from typing import Literal
 
 from tenuto.audio.files import SUFFIXES
+from tenuto.data.settings import Column
 from tenuto.data.table import Row, read_table
 from tenuto.errors import InputError, listed
+from tenuto.text.ipa import looks_like_ipa
 
 logger = logging.getLogger(__name__)
-
-Column = Literal["audio", "speaker", "text", "ids", "unused"]
 
 MAX_TEXT_CHARACTERS = 2_000
 
@@ -42,6 +41,12 @@ class Entry:
     speaker: str | None
     token_ids: tuple[int, ...] | None
     place: str
+    phonemes: str | None = None
+
+    @property
+    def spoken(self) -> str:
+        """What a front end should read: the phonemes in [[ ]] where there are any, or the text."""
+        return f"[[{self.phonemes}]]" if self.phonemes else self.text
 
 
 def refuse(problems: Sequence[str]) -> None:
@@ -61,11 +66,17 @@ def find_manifest(data: Path) -> Path:
     return found[0]
 
 
-def read_manifest(data: Path, columns: Sequence[Column] | None = None) -> list[Entry]:
+def read_manifest(
+    data: Path, columns: Sequence[Column] | None = None, audio_root: str | Path | None = None
+) -> list[Entry]:
     """Every row of the manifest at or in `data`, or an error that lists the bad ones."""
     path = find_manifest(data)
     rows = read_table(path)
-    if rows and (header := _header_columns(rows[0])) and not _find_audio(path, rows[0].cells[0]):
+    if (
+        rows
+        and (header := _header_columns(rows[0]))
+        and not _find_audio(path.parent, rows[0].cells[0])
+    ):
         logger.info("%s:%d: taken for a header", path, rows[0].line)
         columns, rows = columns or header, rows[1:]
     if not rows:
@@ -75,7 +86,7 @@ def read_manifest(data: Path, columns: Sequence[Column] | None = None) -> list[E
     entries, problems = [], []
     for row in rows:
         try:
-            entries.append(_read_row(path, row, columns))
+            entries.append(_read_row(path, row, columns, Path(audio_root or path.parent)))
         except InputError as error:
             problems.append(f"{path}:{row.line}: {error}")
     refuse(problems)
@@ -119,6 +130,8 @@ def _infer_columns(path: Path, rows: Sequence[Row]) -> list[Column]:
     tail: list[Column] = []
     if width > 2 and all(re.fullmatch(r"\d+( +\d+){2,}", cells[-1]) for cells in sample):
         tail, width = ["ids"], width - 1
+    if width in (2, 3) and _mostly([looks_like_ipa(cells[1]) for cells in sample]):
+        return ["audio", "phonemes"] if width == 2 else ["audio", "phonemes", "speaker"]
     if width <= 2:
         return ["audio", "text", *tail]
     if width == 3 and _mostly([_alike(cells[1], cells[2]) for cells in sample]):
@@ -148,7 +161,7 @@ def _look_like_names(names: Sequence[str], texts: Sequence[str]) -> bool:
     return (recurring or plain) and median(map(len, names)) < median(map(len, texts))
 
 
-def _read_row(manifest: Path, row: Row, columns: Sequence[Column]) -> Entry:
+def _read_row(manifest: Path, row: Row, columns: Sequence[Column], root: Path) -> Entry:
     if len(row.cells) > len(columns):
         raise InputError(
             f"{len(row.cells)} columns, where others have {len(columns)}. "
@@ -156,12 +169,12 @@ def _read_row(manifest: Path, row: Row, columns: Sequence[Column]) -> Entry:
         )
     # Of two text columns the later one, LJSpeech's normalised text, wins where it is filled in.
     cells = {column: cell for column, cell in zip(columns, row.cells, strict=False) if cell}
-    for column in ("audio", "speaker", "text", "ids"):
+    for column in ("audio", "speaker", "text", "phonemes", "ids"):
         if column in columns and column not in cells:
             raise InputError(f"no {column}. Write {'|'.join(columns)}, or remove the line.")
-    if len(cells["text"]) > MAX_TEXT_CHARACTERS:
+    if len(cells.get("text", "")) > MAX_TEXT_CHARACTERS:
         raise InputError(f"a text of over {MAX_TEXT_CHARACTERS:,} characters. Split the clip.")
-    audio = _find_audio(manifest, cells["audio"])
+    audio = _find_audio(root, cells["audio"])
     if audio is None:
         raise InputError(
             f"no audio file {cells['audio'][:200]!r} beside the manifest or in wavs, wav or audio. "
@@ -174,10 +187,11 @@ def _read_row(manifest: Path, row: Row, columns: Sequence[Column]) -> Entry:
         token_ids = tuple(map(int, cells["ids"].split()))
     text, speaker = (unicodedata.normalize("NFC", cells.get(c, "")) for c in ("text", "speaker"))
     text = " ".join(text.split())
-    return Entry(cells["audio"], audio, text, speaker or None, token_ids, f"{manifest}:{row.line}")
+    place, phonemes = f"{manifest}:{row.line}", cells.get("phonemes")
+    return Entry(cells["audio"], audio, text, speaker or None, token_ids, place, phonemes)
 
 
-def _find_audio(manifest: Path, written: str) -> Path | None:
+def _find_audio(root: Path, written: str) -> Path | None:
     name = written.replace("\\", "/")
     if len(name.encode()) > 1000 or any(len(part.encode()) > 250 for part in name.split("/")):
         return None
@@ -185,6 +199,6 @@ def _find_audio(manifest: Path, written: str) -> Path | None:
     for folder in _AUDIO_FOLDERS:
         for spelling in spellings:
             for suffix in ("", *SUFFIXES, *(suffix.upper() for suffix in SUFFIXES)):
-                if (path := manifest.parent / folder / (spelling + suffix)).is_file():
+                if (path := root / folder / (spelling + suffix)).is_file():
                     return path
     return None

@@ -1,22 +1,37 @@
 """The settings under `data`."""
 
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    model_validator,
+)
 
-from tenuto.data.manifest import Column
+Column = Literal["audio", "speaker", "text", "phonemes", "ids", "unused"]
+PathText = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path | int) else v)]
 
 
 class DataSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     columns: tuple[Column, ...] | None = None
+    audio_root: PathText | None = None
+    lexicon: PathText | None = None
+    validation: PathText | None = None
     validation_clips: NonNegativeInt | None = None
     max_seconds: Annotated[float, Field(gt=0, le=120)] = 30.0
     max_left_out: Annotated[float, Field(ge=0, le=1)] = 0.25
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.columns is not None and not {"audio", "text"} <= set(self.columns):
-            raise ValueError("columns must include audio and text")
+        columns = ("audio", "text") if self.columns is None else self.columns
+        if columns.count("audio") != 1 or not {"text", "phonemes"} & set(columns):
+            raise ValueError("columns must include audio once, and text or phonemes")
+        if self.validation is not None and self.validation_clips is not None:
+            raise ValueError("validation and validation_clips exclude each other")
         return self

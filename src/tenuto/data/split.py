@@ -1,12 +1,17 @@
 """Holding clips out for validation."""
 
+from __future__ import annotations
+
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tenuto.data.cache import digest
-from tenuto.data.corpus import Clip
 from tenuto.errors import InputError
+
+if TYPE_CHECKING:
+    from tenuto.data.corpus import Clip
 
 logger = logging.getLogger(__name__)
 

@@ -16,6 +16,8 @@ from tenuto.weights.pickles import read_torch_file
 
 if TYPE_CHECKING:
     from tenuto.audio.files import Samples
+    from tenuto.data.rules import ClipRules
+    from tenuto.data.settings import DataSettings
     from tenuto.engine import Checkpoint, Recipe
     from tenuto.models.settings import RunSettings
 
@@ -127,7 +129,8 @@ class Family:
     """`open_foreign` returns None for a source that is not of this model.
 
     `read_foreign_config` gives the settings that another tool's `--config` file stands for, or
-    None for a file of another kind.
+    None for a file of another kind. `clip_rules` gives what `plan_training` would screen the same
+    request's data by, without building the model.
     """
 
     name: str
@@ -135,3 +138,4 @@ class Family:
     open_checkpoint: Callable[[Checkpoint], Voice]
     plan_training: Callable[[TrainingRequest], tuple[Recipe, RunSettings]]
     read_foreign_config: Callable[[Path], dict[str, Any] | None] = lambda path: None
+    clip_rules: Callable[[TrainingRequest], tuple[ClipRules, DataSettings]] | None = None

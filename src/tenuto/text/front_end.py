@@ -1,5 +1,6 @@
 """A voice's way from text to token ids. It is stored with the voice."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -8,15 +9,20 @@ from typing import Literal, Self
 from piper.phoneme_ids import DEFAULT_PHONEME_ID_MAP
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
+from tenuto.errors import InputError, listed
 from tenuto.text.cleaners import CLEANERS
 from tenuto.text.espeak import Clusters, phonemise
+from tenuto.text.ipa import INLINE, sparing_phonemes
+from tenuto.text.lexicon import Lexicon, apply_lexicon
+from tenuto.text.pronunciation import to_ipa
+
+logger = logging.getLogger(__name__)
 
 Ids = tuple[NonNegativeInt, ...]
 
 PIPER_BLANK, PIPER_START, PIPER_END = "_", "^", "$"
 
 _SENTENCE_END = re.compile(r"(?:(?<=[.!?…])|(?<=[.!?…][\"”»]))\s+")
-_COQUI_PUNCTUATION = re.compile(r"((?:\s*[!\"¡«»¿—“”…;?]\s*|\s*(?:(?<!\d)[,.:]|[,.:](?!\d))\s*)+)")
 
 
 class FrontEnd(BaseModel):
@@ -33,6 +39,7 @@ class FrontEnd(BaseModel):
     language: str
     cleaner: str | None = None
     vowel_clusters: Clusters = ()
+    lexicon: dict[str, str] = {}
     symbols: dict[str, Ids]
     blank: Ids
     start: Ids
@@ -58,15 +65,31 @@ class FrontEnd(BaseModel):
     def used_ids(self) -> set[int]:
         return {*self.blank, *self.start, *self.end}.union(*self.symbols.values())
 
+    def speaking(self, language: str, lexicon: Lexicon) -> Self:
+        """With `lexicon` over its own, which holds only as long as the language does."""
+        same = language.lower().partition("-")[0] == self.language.lower().partition("-")[0]
+        if self.lexicon and not same:
+            logger.info("The voice's lexicon is for %s, so it is not used.", self.language)
+        phonetic = [word for word, spoken in lexicon.items() if INLINE.search(spoken)]
+        if phonetic and self.units == "characters":
+            raise InputError(
+                f"lexicon: this voice reads letters, not phonemes. Respell {listed(phonetic)}."
+            )
+        merged = {**(self.lexicon if same else {}), **lexicon}
+        return self.model_copy(update={"language": language, "lexicon": merged})
+
     def sentences(self, text: str) -> list[list[str]]:
         """The symbols of each sentence of `text`."""
-        if self.cleaner:
-            text = CLEANERS[self.cleaner](text, self.language)
+        text = apply_lexicon(text, self.lexicon)
+        if self.units == "characters" and INLINE.search(text):
+            raise InputError("This voice reads letters, not [[phonemes]]. Respell those words.")
+        if cleaner := self.cleaner:
+            (text,) = sparing_phonemes(text, lambda rest: [CLEANERS[cleaner](rest, self.language)])
         if self.units == "phonemes" and self.dialect == "piper":
             return phonemise(text, self.language, self.vowel_clusters)
-        pieces = [" ".join(piece.split()) for piece in _SENTENCE_END.split(text)]
+        pieces = [" ".join(piece.split()) for piece in sparing_phonemes(text, _SENTENCE_END.split)]
         if self.units == "phonemes":
-            pieces = [self._phonemise_between_punctuation(piece) for piece in pieces]
+            pieces = [to_ipa(piece, self.language) for piece in pieces]
         elif self.dialect == "piper":
             pieces = [unicodedata.normalize("NFD", piece) for piece in pieces]
         return [list(piece) for piece in pieces if piece]
@@ -74,14 +97,6 @@ class FrontEnd(BaseModel):
     def utterance(self, text: str) -> list[str]:
         """The symbols of `text` as one sequence, as a clip is trained."""
         return [symbol for sentence in self.sentences(text) for symbol in (" ", *sentence)][1:]
-
-    def _phonemise_between_punctuation(self, sentence: str) -> str:
-        pieces = _COQUI_PUNCTUATION.split(sentence)
-        for index in range(0, len(pieces), 2):
-            spoken = " ".join(map("".join, phonemise(pieces[index], self.language)))
-            # The one precomposed letter in espeak-ng's IPA.
-            pieces[index] = spoken.strip().replace("c\u0327", "ç")
-        return "".join(pieces)
 
     def encode(self, symbols: Sequence[str]) -> list[int]:
         """Token ids for known symbols; see `unknown`."""

@@ -15,6 +15,7 @@ from tenuto.models.vits.convert.coqui_export import write_coqui
 from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits
 from tenuto.text.front_end import FrontEnd, describe_symbols
+from tenuto.text.lexicon import read_lexicon
 from tenuto.text.splitting import split_long
 from tenuto.validation import validated
 
@@ -39,10 +40,12 @@ class VitsVoice(Voice):
             raise InputError("A VITS voice takes no reference audio. Leave out --reference.")
         spec, speaker_id = self.model.spec, self._speaker_id(request.speaker)
         given = spec.sampling.model_dump() | dict(request.settings)
+        lexicon = given.pop("lexicon", None)
         sampling = validated(type(spec.sampling), given, "Settings")
-        front_end = spec.front_end
-        if request.language is not None:
-            front_end = front_end.model_copy(update={"language": request.language})
+        front_end = spec.front_end.speaking(
+            request.language or spec.front_end.language,
+            read_lexicon(None if lexicon is None else str(lexicon)),
+        )
         pieces = _speakable_pieces(request.text, front_end)
         pause = np.zeros(round(_PAUSE_SECONDS * spec.audio.sample_rate), np.float32)
         self.model.to(choose_device("auto"))

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenuto.data.corpus import Corpus, load_corpus
-from tenuto.data.manifest import read_manifest
-from tenuto.data.split import split_clips
+from tenuto.data.settings import DataSettings
 from tenuto.engine import Checkpoint, Recipe, randomness
 from tenuto.errors import InputError
 from tenuto.models.interface import TrainingRequest
@@ -19,9 +18,11 @@ from tenuto.models.vits.spec import Sampling, VoiceSpec
 from tenuto.models.vits.training import extension
 from tenuto.models.vits.training.presets import fine_tuning_defaults, scratch_defaults
 from tenuto.models.vits.training.recipe import STAGE_THAT_TRAINS, build_recipe
+from tenuto.models.vits.training.rules import VitsRules
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.voice import VitsVoice
 from tenuto.text.front_end import FrontEnd, describe_symbols
+from tenuto.text.lexicon import read_lexicon, warn_if_edited
 from tenuto.validation import validated
 
 logger = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ def plan_training(request: TrainingRequest) -> tuple[Recipe, VitsSettings]:
         "ready_after": start.ready_after,
         "data": start.corpus.fingerprint(),
     }
-    clips = split_clips(start.corpus.clips, settings.data.validation_clips)
+    clips = start.corpus.training, start.corpus.validation
     logger.info(
         "VITS, %s recipe: stages %s; batch %d x %d",
         settings.recipe,
@@ -66,9 +67,26 @@ def plan_training(request: TrainingRequest) -> tuple[Recipe, VitsSettings]:
     return build_recipe(start.model, settings, clips, metadata), settings
 
 
-def _load_corpus(request: TrainingRequest, settings: VitsSettings, front_end: FrontEnd) -> Corpus:
-    entries = read_manifest(request.data, settings.data.columns)
-    return load_corpus(entries, front_end, settings.audio, settings.data)
+def clip_rules(request: TrainingRequest) -> tuple[VitsRules, DataSettings]:
+    given = {**request.given, **choose_hardware(request.given, {})}
+    base = request.base.model if isinstance(request.base, VitsVoice) else None
+    settings = _first_settings(base, given)
+    return _first_rules(base, settings), settings.data
+
+
+def _first_settings(base: Vits | None, given: Mapping[str, Any]) -> VitsSettings:
+    # Sizes are judged only once the defaults that go with them are in place.
+    others = {key: value for key, value in given.items() if key not in ("architecture", "audio")}
+    asked = validated(VitsSettings, others, "Settings")
+    on_gpu = asked.device.startswith("cuda")
+    defaults = fine_tuning_defaults(base, asked, on_gpu) if base else scratch_defaults(asked)
+    return validated(VitsSettings, layered(defaults, given), "Settings")
+
+
+def _first_rules(base: Vits | None, settings: VitsSettings) -> VitsRules:
+    front_end = base.spec.front_end if base else FrontEnd.default(settings.language)
+    lexicon = read_lexicon(settings.data.lexicon)
+    return VitsRules(front_end.speaking(settings.language, lexicon), settings.audio)
 
 
 def _training_parts(settings: VitsSettings) -> list[str]:
@@ -80,7 +98,8 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str
     settings = validated(VitsSettings, layered(stored, given), "Settings")
     review_changes(validated(VitsSettings, stored, "config.yaml"), settings)
     spec = spec_of(checkpoint)
-    corpus = _load_corpus(request, settings, spec.front_end)
+    warn_if_edited(settings.data.lexicon, spec.front_end.lexicon)
+    corpus = load_corpus(request.data, settings.data, VitsRules(spec.front_end, settings.audio))
     if corpus.fingerprint() != checkpoint.metadata["data"]:
         raise InputError(
             f"{request.data}: these are not the clips that the run began with. Restore them, or "
@@ -92,21 +111,14 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str
 
 def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Start:
     base = request.base.model if isinstance(request.base, VitsVoice) else None
-    # Sizes are judged only once the defaults that go with them are in place.
-    others = {key: value for key, value in given.items() if key not in ("architecture", "audio")}
-    asked = validated(VitsSettings, others, "Settings")
-    on_gpu = asked.device.startswith("cuda")
-    defaults = fine_tuning_defaults(base, asked, on_gpu) if base else scratch_defaults(asked)
-    settings = validated(VitsSettings, layered(defaults, given), "Settings")
+    settings = _first_settings(base, given)
     inherited = extension.usable_training_parts(base, settings) if base else []
 
-    front_end = base.spec.front_end if base else FrontEnd.default(settings.language)
-    corpus = _load_corpus(
-        request, settings, front_end.model_copy(update={"language": settings.language})
-    )
-    if corpus.new_symbols:
-        logger.info("New symbols: %s", describe_symbols(corpus.new_symbols))
-    spec = _spec(base.spec if base else None, settings, corpus)
+    rules = _first_rules(base, settings)
+    corpus = load_corpus(request.data, settings.data, rules)
+    if rules.new_symbols:
+        logger.info("New symbols: %s", describe_symbols(rules.new_symbols))
+    spec = _spec(base.spec if base else None, settings, corpus, rules.front_end)
     if base:
         settings = _decide_on_text(settings, base.spec, spec, "train_text" in given)
 
@@ -138,7 +150,9 @@ def _warn_of_a_short_rebuild(settings: VitsSettings) -> None:
         )
 
 
-def _spec(base: VoiceSpec | None, settings: VitsSettings, corpus: Corpus) -> VoiceSpec:
+def _spec(
+    base: VoiceSpec | None, settings: VitsSettings, corpus: Corpus, front_end: FrontEnd
+) -> VoiceSpec:
     in_data = [clip.speaker or extension.UNNAMED_SPEAKER for clip in corpus.clips]
     speakers = extension.extended_speakers(base.speakers if base else (), in_data)
     rows = base.embedding_rows if base else _EMBEDDING_ROWS
@@ -146,8 +160,8 @@ def _spec(base: VoiceSpec | None, settings: VitsSettings, corpus: Corpus) -> Voi
     fields = {
         "audio": settings.audio,
         "architecture": settings.architecture,
-        "front_end": corpus.front_end,
-        "embedding_rows": max(rows, max(corpus.front_end.used_ids()) + 1),
+        "front_end": front_end,
+        "embedding_rows": max(rows, max(front_end.used_ids()) + 1),
         "speakers": speakers,
         "default_speaker": speakers.index(in_data[0]) if speakers else 0,
         "sampling": base.sampling if base else Sampling(),

@@ -1,0 +1,118 @@
+"""A user's own pronunciations."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tenuto.errors import InputError, listed
+from tenuto.files import read_text
+from tenuto.text.ipa import INLINE, has_ipa_letter
+
+logger = logging.getLogger(__name__)
+
+# From a word or phrase to what stands in its place: a respelling, or phonemes inside [[ ]].
+Lexicon = Mapping[str, str]
+
+MAX_ENTRIES = 200_000
+_MOST_WORDS = 6
+_MOST_CHARACTERS = 200
+# Marks belong to their word: the vowel signs of Indic scripts are not \w.
+_LETTER = r"[\w\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0970-\u0dff]"
+_UNSPACED = r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"
+_PIECE = re.compile(rf"{_UNSPACED}|(?:(?!{_UNSPACED}){_LETTER})+|\S")
+
+
+def read_lexicon(path: str | Path | None) -> dict[str, str]:
+    """The entries of a file with `word|pronunciation` on each line. None gives no entries."""
+    if path is None:
+        return {}
+    lexicon: dict[str, str] = {}
+    problems = []
+    for number, line in enumerate(read_text(Path(path).expanduser()).split("\n"), 1):
+        if not line.strip(' \t|;,"') or line.lstrip().startswith("#"):
+            continue
+        try:
+            word, spoken = _entry(line)
+        except InputError as error:
+            problems.append(f"{path}:{number}: {error}")
+            continue
+        if not lexicon and re.fullmatch("pronunciation|phonemes|ipa", spoken, re.IGNORECASE):
+            continue
+        if lexicon.setdefault(word, spoken) != spoken:
+            problems.append(f"{path}:{number}: {word!r} has two pronunciations. Keep one.")
+        if len(lexicon) > MAX_ENTRIES:
+            raise InputError(f"{path}: over {MAX_ENTRIES:,} entries. Keep the words you need.")
+    if problems or not lexicon:
+        raise InputError(listed(problems, 20, "\n") or f"{path}: is empty. Write word|phonemes.")
+    phonetic = sum(spoken.startswith("[[") for spoken in lexicon.values())
+    logger.info("%s: %d in phonemes, %d respelled", path, phonetic, len(lexicon) - phonetic)
+    return lexicon
+
+
+def warn_if_edited(path: str | None, stored: Lexicon) -> None:
+    """A resumed run keeps the lexicon that it began with, whatever has become of the file."""
+    if (
+        path is not None
+        and Path(path).expanduser().is_file()
+        and not read_lexicon(path).items() <= stored.items()
+    ):
+        logger.warning(
+            "%s has changed, but a run keeps the lexicon that it began with. To use the new one, "
+            "start a new run from this one: --from RUN --out NEW.",
+            path,
+        )
+
+
+def _entry(line: str) -> tuple[str, str]:
+    line = unicodedata.normalize("NFC", line).strip(" \t|;,")
+    separator = next((mark for mark in "|\t;," if mark in line), None)
+    cells = [" ".join(cell.split()).strip('"') for cell in line.split(separator, 1)]
+    if len(cells) != 2 or not all(cells) or re.search(r"[|\t]", cells[1]):
+        raise InputError("expected a word and its pronunciation. Write word|phonemes.")
+    word, spoken = cells
+    if len(line) > _MOST_CHARACTERS or len(_PIECE.findall(word)) > 2 * _MOST_WORDS:
+        raise InputError(f"too long for an entry. Give up to {_MOST_WORDS} words.")
+    bare = spoken.strip("[]/ ")
+    if not bare or "[" in bare or "]" in bare:
+        raise InputError("the brackets do not enclose one pronunciation. Write word|[[phonemes]].")
+    is_phonemes = bare != spoken or has_ipa_letter(bare)
+    # A keyboard's g and apostrophe stand for IPA's own.
+    typed = bare.translate(str.maketrans("g':", "ɡˈː"))
+    return word.replace("’", "'"), f"[[{typed}]]" if is_phonemes else spoken
+
+
+def find_entries(text: str, lexicon: Lexicon) -> Iterator[tuple[int, int, str]]:
+    """The start, end and pronunciation of each entry in `text`, the longest where several fit.
+
+    An entry in lower case fits any case, and one with a capital only itself.
+    """
+    masked = INLINE.sub(lambda block: "\0" * len(block[0]), text).replace("’", "'")
+    pieces = [found.span() for found in _PIECE.finditer(masked)]
+    done = 0
+    for index, (start, _) in enumerate(pieces):
+        if start < done or _joined(masked, start - 1):
+            continue
+        for _, end in reversed(pieces[index : index + 2 * _MOST_WORDS]):
+            phrase = " ".join(masked[start:end].split())
+            spoken = lexicon.get(phrase) or lexicon.get(phrase.lower())
+            if spoken and not _joined(masked, end):
+                yield start, end, spoken
+                done = end
+                break
+
+
+def _joined(text: str, at: int) -> bool:
+    """Whether an apostrophe at `at` ties two parts of a word: "don" is not in "don't"."""
+    return at > 0 and bool(re.fullmatch(r"\w'\w", text[at - 1 : at + 2]))
+
+
+def apply_lexicon(text: str, lexicon: Lexicon) -> str:
+    """`text` with each entry replaced by its respelling or its [[phonemes]]."""
+    if not lexicon:
+        return text
+    text = unicodedata.normalize("NFC", text)
+    for start, end, spoken in reversed(list(find_entries(text, lexicon))):
+        text = text[:start] + spoken + text[end:]
+    return text
