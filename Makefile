@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
+# The tests' models are small, so two processes of one thread beat one process of two.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: demo lint test test-full peers
 
@@ -14,10 +16,10 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -m "not full"
+	$(PYTEST) -m "not full"
 
 test-full: lint peers
-	$(BIN)/pytest $(PYTEST_OPTIONS)
+	$(PYTEST) $(PYTEST_OPTIONS)
 
 peers: .venv-peers/.installed
 

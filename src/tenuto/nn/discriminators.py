@@ -15,7 +15,7 @@ Verdicts = list[list[Tensor]]
 _SLOPE = 0.1
 
 
-class _Judge(nn.Module):
+class Judge(nn.Module):
     def __init__(self, layers: Iterable[nn.Module], score: nn.Module) -> None:
         super().__init__()
         self.layers = nn.ModuleList(map(weight_norm, layers))
@@ -31,7 +31,7 @@ class _Judge(nn.Module):
         return [*outputs[1:], self.score(outputs[-1])]
 
 
-class ScaleJudge(_Judge):
+class ScaleJudge(Judge):
     """Judges the waveform as it is, with wide grouped convolutions."""
 
     def __init__(self, width: int) -> None:
@@ -41,7 +41,7 @@ class ScaleJudge(_Judge):
         super().__init__([first, *strided, last], nn.Conv1d(width, 1, 3, padding=1))
 
 
-class PeriodJudge(_Judge):
+class PeriodJudge(Judge):
     """Judges the waveform folded into columns that hold every `period`-th sample."""
 
     def __init__(self, period: int, width: int) -> None:
@@ -58,7 +58,7 @@ class PeriodJudge(_Judge):
         return padded.view(len(waveform), 1, -1, self.period)
 
 
-class SpectrogramJudge(_Judge):
+class SpectrogramJudge(Judge):
     """Judges a compressed magnitude spectrogram, at a small part of a waveform judge's cost."""
 
     window: Tensor

@@ -1,61 +1,17 @@
 """Settings as the user gives them: a YAML file, and `key=value` assignments."""
 
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from tenuto.errors import InputError
 from tenuto.files import read_text
 from tenuto.models.settings import overlaid
-
-_MAX_CHARACTERS = 100_000
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML without its traps: `no` is Norwegian, 1e-4 a number, and a repeated key an error."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value in seen:
-                problem = "a setting's name is repeated, or is not a word"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(key.value)
-        return {key.value: self.construct_object(value, deep=True) for key, value in node.value}
-
-    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.MarkedYAMLError(problem="aliases are not read", problem_mark=self.get_mark())
-        return super().compose_node(parent, index)
-
-
-_Loader.yaml_implicit_resolvers = {}
-for _tag, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9_]*)",
-    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
-
-
-def _parse(text: str, source: object) -> Any:
-    if len(text) > _MAX_CHARACTERS:
-        raise InputError(f"{source}: over {_MAX_CHARACTERS:,} characters. Give settings only.")
-    try:
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{source}:{mark.line + 1}" if mark and isinstance(source, Path) else source
-        problem = getattr(error, "problem", None) or error
-        raise InputError(f"{place}: not valid YAML ({problem}). Correct it.") from error
+from tenuto.yaml_text import parse_yaml
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    settings = _parse(read_text(path), path)
+    settings = parse_yaml(read_text(path), path)
     if not isinstance(settings, dict | None):
         raise InputError(f"{path}:1: expected settings. Write one a line, as `batch_size: 8`.")
     return nested(settings or {})
@@ -67,7 +23,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: write key=value, such as batch_size=8.")
-        settings[key.strip()] = _parse(value, f"--set {key}")
+        settings[key.strip()] = parse_yaml(value, f"--set {key}")
     return settings
 
 
