@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from tenuto.engine.backward import Backward
 from tenuto.engine.context import Flags, MicroBatch, counted, merge_flags
 from tenuto.engine.distributed import Ranks
 from tenuto.engine.precision import Hardware
@@ -36,6 +37,7 @@ class Window:
     ranks: Ranks
     hardware: Hardware
     buffers: list[BufferSlot] | None
+    backward: Backward
 
 
 class Accumulator:
@@ -142,10 +144,8 @@ class Accumulator:
         self.install_gradients()
         try:
             if objective.requires_grad:
-                # `inputs` keeps the pass away from every weight that this phase does not own.
-                torch.autograd.backward(
-                    objective * self.scale, inputs=self.parameters, retain_graph=keep_graph
-                )
+                scaled = objective * self.scale
+                self._window.backward(self.phase.name, scaled, self.parameters, keep_graph)
         finally:
             self._gradients = [weight.grad for weight in self.parameters]
             for weight in self.parameters:

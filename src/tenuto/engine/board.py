@@ -1,6 +1,5 @@
 """TensorBoard's event file, written on the caller's thread so that a full disk can be handled."""
 
-import io
 import time
 from pathlib import Path
 
@@ -8,15 +7,14 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
+from tenuto.engine.appending import AppendedFile
 from tenuto.engine.media import Audio, Image
 
 
 class Board:
     def __init__(self, folder: Path, first_step: int) -> None:
         """TensorBoard hides whatever earlier files hold from `first_step` on."""
-        self._path = folder / f"events.out.tfevents.{time.time_ns()}"
-        self._written = 0
-        self._waiting = io.BytesIO()
+        self._file = AppendedFile(folder / f"events.out.tfevents.{time.time_ns()}")
         self._add(file_version="brain.Event:2")
         self._add(step=first_step, session_log=SessionLog(status=SessionLog.START))
 
@@ -30,13 +28,7 @@ class Board:
             self._add(step=step, summary=summary.image(name, item.pixels(), dataformats="HWC"))
 
     def flush(self) -> None:
-        self._path.parent.mkdir(exist_ok=True)
-        with self._path.open("ab") as file:
-            file.truncate(self._written)
-            file.write(self._waiting.getvalue())
-        self._written, self._waiting = self._written + self._waiting.tell(), io.BytesIO()
+        self._file.flush()
 
     def _add(self, **fields: object) -> None:
-        RecordWriter(self._waiting).write(
-            Event(wall_time=time.time(), **fields).SerializeToString()
-        )
+        RecordWriter(self._file).write(Event(wall_time=time.time(), **fields).SerializeToString())

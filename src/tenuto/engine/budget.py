@@ -26,7 +26,9 @@ class Budget:
         self.seconds = None if settings.minutes is None else settings.minutes * 60
         self._stages = list(recipe.stages)
         self._clock = clock
-        if self.steps is None and self.seconds is None:
+        self.is_limited = self.steps is not None or self.seconds is not None
+        # The rehearsal's plan needs a length.
+        if not self.is_limited and (settings.rehearse or not all(s.until for s in self._stages)):
             raise InputError("The run has no budget. Set steps, epochs or minutes.")
         if self.steps and self.steps < len(self._stages):
             names = ", ".join(stage.name for stage in self._stages)
@@ -77,6 +79,9 @@ class Budget:
         """Every stage gets one step, however little time is left."""
         limits = self._limits_of_stage(progress)
         seconds = progress.seconds + next_step_seconds - progress.stage_first_second
+        until = next(stage.until for stage in self._stages if stage.name == progress.stage)
+        if until and until(progress):
+            return True
         return progress.stage_step > 0 and (
             progress.stage_step >= limits.steps or seconds >= limits.seconds
         )
@@ -90,7 +95,10 @@ class Budget:
     def stop_reason(self, progress: Progress) -> str:
         if self.steps is not None and progress.step >= self.steps:
             return "step budget reached"
-        if progress.stage_step >= (self._stages[-1].max_steps or math.inf):
+        last = self._stages[-1]
+        if progress.stage_step >= (last.max_steps or math.inf) or (
+            last.until and last.until(progress)
+        ):
             return "last stage complete"
         reached = max((each["from_step"] for each in progress.recovery.rollbacks), default=0)
         if reached > progress.step:

@@ -21,6 +21,8 @@ def check_recipe(recipe: Recipe, settings: TrainerSettings) -> None:
         declared.append(name)
     for stage in recipe.stages:
         _check_stage(recipe, stage)
+        if any(phase.steps_itself for phase in stage.phases):
+            _check_self_stepping(stage, settings)
     metrics = recipe.evaluation.metrics if recipe.evaluation else ()
     if settings.best_metric is not None and settings.best_metric not in metrics:
         choice = f"Choose from: {', '.join(metrics)}." if metrics else "Nothing is evaluated."
@@ -65,6 +67,8 @@ def _check_optimizers(recipe: Recipe) -> None:
 def _check_ownership(recipe: Recipe) -> None:
     """Each trainable parameter has exactly one owner, and lies in exactly one part."""
     homes: dict[int, str] = {}
+    # What an adopted optimizer holds, and leaves out, was decided by the code that built it.
+    adopts = any(spec.is_adopted for spec in recipe.optimizers.values())
     for part, module in recipe.parts.items():
         owners = [name for name, spec in recipe.optimizers.items() if part in spec.parts]
         if len(owners) > 1:
@@ -73,7 +77,7 @@ def _check_ownership(recipe: Recipe) -> None:
         for name, parameter in module.named_parameters():
             if not parameter.requires_grad:
                 continue
-            if not owners and not always_frozen:
+            if not (owners or always_frozen or adopts):
                 raise RecipeError(
                     f"No optimizer owns {part}.{name}. Add {part!r} to an optimizer's parts, "
                     "or freeze it in every stage."
@@ -92,7 +96,7 @@ def _check_stage(recipe: Recipe, stage: Stage) -> None:
         raise RecipeError(f"{label} has no length. Make `share` and `max_steps` positive.")
     if stage.order not in ("alternating", "simultaneous"):
         raise RecipeError(f"{label}: order must be 'alternating' or 'simultaneous'.")
-    if len(recipe.data_of(stage)) == 0:
+    if stage.until is None and len(recipe.data_of(stage)) == 0:
         raise RecipeError(f"{label} has no batch to train on. Check its data.")
     _require_known(stage.frozen, recipe.parts, label, "part")
     _require_known(stage.eval_mode, recipe.parts, label, "part")
@@ -103,6 +107,8 @@ def _check_stage(recipe: Recipe, stage: Stage) -> None:
         _check_inputs(phase, recipe.shared, user, "shared value")
         if phase.every < 1:
             raise RecipeError(f"{user}: `every` must be at least 1.")
+        if any(recipe.optimizers[name].is_adopted for name in phase.optimizers):
+            continue
         modules = [recipe.parts[part] for part in recipe.parts_updated(phase, stage)]
         if not any(weight.requires_grad for module in modules for weight in module.parameters()):
             raise RecipeError(
@@ -111,6 +117,15 @@ def _check_stage(recipe: Recipe, stage: Stage) -> None:
             )
     if stage.order == "alternating":
         _check_graphs_stay_fresh(recipe, stage)
+
+
+def _check_self_stepping(stage: Stage, settings: TrainerSettings) -> None:
+    phase, *others = stage.phases
+    if others or phase.uses or phase.reads or settings.grad_accum_steps > 1 or settings.rehearse:
+        raise RecipeError(
+            f"Stage {stage.name!r} has a phase that steps itself. Make it the only phase, give it "
+            "no shared values, and set grad_accum_steps=1 and rehearse=false."
+        )
 
 
 def _check_graphs_stay_fresh(recipe: Recipe, stage: Stage) -> None:

@@ -37,11 +37,12 @@ class Keeper:
         self._saved_metrics: Mapping[str, Any] | None = None
         self.metrics: MetricsLog | None = None
 
-    def resume(self) -> bool:
+    def resume(self, progress_only: bool) -> bool:
         """Load the newest intact checkpoint, if there is one. It writes nothing."""
         checkpoint = self._agreed_checkpoint(None)
         if checkpoint:
-            saved = self._state.restore(checkpoint, self._ranks)
+            restore = self._state.restore_progress if progress_only else self._state.restore
+            saved = restore(checkpoint, self._ranks)
             self._saved_metrics = saved["metrics"]
             logger.info("Resuming from %s", checkpoint.path)
             if len(saved["ranks"]) != self._ranks.size:
@@ -166,7 +167,10 @@ class Keeper:
 
     def _agreed_checkpoint(self, at_most: int | None) -> Checkpoint | None:
         with self._ranks.together("find"):
-            checkpoint = Checkpoint.latest(self._folder.path, at_most)
+            if at_most is None:
+                checkpoint = self._folder.checkpoint_to_resume(take=True)
+            else:
+                checkpoint = Checkpoint.latest(self._folder.path, at_most)
         if len(set(self._ranks.share("found", checkpoint and checkpoint.step))) > 1:
             raise InputError(
                 f"{self._folder.path}: the ranks see different checkpoints. "

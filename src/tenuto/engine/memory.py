@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tenuto.engine.distributed import ranks_on_this_machine
 from tenuto.engine.recipe import Recipe
+from tenuto.errors import TrainingFailedError
 
 _OUT_OF_MEMORY_WORDS = (
     "out of memory",
@@ -22,6 +23,10 @@ _OUT_OF_MEMORY_WORDS = (
     "_ALLOC_FAILED",
 )
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class BatchTooLargeError(TrainingFailedError):
+    """A batch does not fit, and cannot be split."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:

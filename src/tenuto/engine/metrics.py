@@ -12,6 +12,7 @@ from typing import Any
 
 import soundfile
 
+from tenuto.engine.appending import AppendedFile
 from tenuto.engine.board import Board
 from tenuto.engine.media import Audio, Image
 from tenuto.engine.progress import Progress
@@ -26,11 +27,10 @@ class MetricsLog:
     def __init__(self, run: Path, saved: Mapping[str, Any] | None, step: int) -> None:
         """With `saved` state, whatever was logged after that checkpoint is taken back."""
         self._run = run
-        self._path = run / "metrics.jsonl"
-        self._written = (
-            min(saved["bytes"], self._path.stat().st_size) if saved and self._path.exists() else 0
-        )
-        self._waiting: str = saved["waiting"] if saved else ""
+        path = run / "metrics.jsonl"
+        kept = min(saved["bytes"], path.stat().st_size) if saved and path.exists() else 0
+        self._lines = AppendedFile(path, kept)
+        self._lines.write(saved["waiting"].encode() if saved else b"")
         self._values: dict[str, list[float]] = defaultdict(list, saved["values"] if saved else {})
         self._totals: dict[str, float] = defaultdict(float, saved["totals"] if saved else {})
         self._board = Board(run / "tensorboard", first_step=step + 1 if saved else 0)
@@ -40,8 +40,8 @@ class MetricsLog:
     def state_dict(self) -> dict[str, Any]:
         self._flush()
         return {
-            "bytes": self._written,
-            "waiting": self._waiting,
+            "bytes": self._lines.written,
+            "waiting": self._lines.waiting.decode(),
             "values": self._values,
             "totals": self._totals,
         }
@@ -76,7 +76,7 @@ class MetricsLog:
             line[name] = value if isinstance(value, str) or math.isfinite(value) else None
             if kind in ("train", "evaluation"):
                 self._board.add_scalar(progress.step, name, float(value))
-        self._waiting += json.dumps(line, allow_nan=False) + "\n"
+        self._lines.write(json.dumps(line, allow_nan=False).encode() + b"\n")
         self._flush()
 
     def write_media(self, step: int, media: Mapping[str, Audio | Image]) -> None:
@@ -92,11 +92,7 @@ class MetricsLog:
 
     def _flush(self) -> None:
         with self._surviving_a_full_disk():
-            with self._path.open("ab") as file:
-                # Also cuts off half a line that a failed write left.
-                file.truncate(self._written)
-                file.write(self._waiting.encode())
-            self._written, self._waiting = self._written + len(self._waiting), ""
+            self._lines.flush()
             self._board.flush()
             self._disk_was_full = False
 

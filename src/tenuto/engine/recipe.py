@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from tenuto.engine.batches import Batches, count_items, select_rows
 from tenuto.engine.media import Audio, Image
+from tenuto.engine.progress import Progress
 
 if TYPE_CHECKING:
     from tenuto.engine.context import Context
@@ -50,6 +51,19 @@ class Optimizer:
     scheduler: Callable[[torch.optim.Optimizer], torch.optim.lr_scheduler.LRScheduler] | None = None
     schedule_per: Literal["step", "epoch"] = "step"
     rate_factors: Mapping[str, float] = field(default_factory=dict)
+    is_adopted: bool = False
+
+    @classmethod
+    def adopt(
+        cls,
+        optimizer: torch.optim.Optimizer,
+        clip_norm: float | None = None,
+        scheduler: torch.optim.lr_scheduler.LRScheduler | None = None,
+        schedule_per: Literal["step", "epoch"] = "step",
+    ) -> Optimizer:
+        """An optimizer that other code built. It has no parts: it owns what its groups hold."""
+        schedule = None if scheduler is None else lambda _: scheduler
+        return cls((), lambda _: optimizer, clip_norm, schedule, schedule_per, is_adopted=True)
 
 
 @dataclass(frozen=True)
@@ -87,6 +101,7 @@ class Phase:
     `edit_gradients` may change the unscaled `.grad` of the phase's parameters before clipping.
     `watch` names the losses whose lasting rise rolls the run back. `needs` completes "It needs
     ..." in the refusal of a run in which the phase would pass on every batch.
+    With `steps_itself`, `loss` calls backward and step, and returns its losses only for the log.
     """
 
     name: str
@@ -98,6 +113,7 @@ class Phase:
     edit_gradients: Callable[[], None] | None = None
     watch: Mapping[str, Watch] = field(default_factory=dict)
     needs: str | None = None
+    steps_itself: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,6 +126,8 @@ class Stage:
     `rate` maps the stage's progress, from 0 to 1, to a factor on every learning rate.
     `data` replaces the recipe's. `on_enter` runs once, and not again on resume; the rehearsal
     also tries it, and undoes what it did to the parts, the optimizers and the recipe's state.
+    `until` ends the stage as soon as it is true. Such a stage's data is measured anew after each
+    `on_train_epoch_start`, so it may change between epochs, and be empty in some.
     """
 
     name: str
@@ -122,6 +140,7 @@ class Stage:
     rate: Callable[[float], float] | None = None
     data: Batches | None = None
     on_enter: Callable[[], None] | None = None
+    until: Callable[[Progress], bool] | None = None
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,23 @@ from tenuto.engine import randomness
 BufferSlot = tuple[nn.Module, str]
 
 
-def changing_buffers(modules: Iterable[nn.Module]) -> list[BufferSlot]:
-    """The buffers that a forward pass may advance: the saved ones of layers in training mode."""
+def saved_buffers(modules: Iterable[nn.Module]) -> list[BufferSlot]:
     return [
         (layer, name)
         for module in modules
         for layer in module.modules()
-        if layer.training
         for name, _ in layer.named_buffers(recurse=False)
         if name not in layer._non_persistent_buffers_set
     ]
+
+
+def in_training(slots: Iterable[BufferSlot]) -> list[BufferSlot]:
+    return [(layer, name) for layer, name in slots if layer.training]
+
+
+def changing_buffers(modules: Iterable[nn.Module]) -> list[BufferSlot]:
+    """The buffers that a forward pass may advance: the saved ones of layers in training mode."""
+    return in_training(saved_buffers(modules))
 
 
 class Moment:

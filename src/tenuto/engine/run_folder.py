@@ -10,7 +10,7 @@ from typing import Any, Self
 import yaml
 from filelock import FileLock, Timeout
 
-from tenuto.engine.checkpoints import CheckpointStore
+from tenuto.engine.checkpoints import Checkpoint, CheckpointStore
 from tenuto.engine.progress import Progress
 from tenuto.errors import DiskError, InputError
 from tenuto.files import make_folder, write_json, write_text
@@ -44,6 +44,7 @@ class RunFolder:
         self._depth = 0
         self._log: logging.Handler | None = None
         self._cleanup = ExitStack()
+        self._found: Checkpoint | None = None
 
     def __enter__(self) -> Self:
         if self._depth == 0 and self._writes:
@@ -87,6 +88,12 @@ class RunFolder:
         logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
         # Before anything looks for checkpoints: this finishes a save that a death cut short.
         self.checkpoints = CheckpointStore(self.path)
+
+    def checkpoint_to_resume(self, *, take: bool = False) -> Checkpoint | None:
+        """The newest intact one. It is verified once, however often set-up asks, until taken."""
+        found = self._found or Checkpoint.latest(self.path)
+        self._found = None if take else found
+        return found
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
         try:

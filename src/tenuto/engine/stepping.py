@@ -39,7 +39,7 @@ def apply(
     hardware: Hardware,
     rate_factor: float | None,
 ) -> PhaseResult:
-    """With no `rate_factor`, the result is worked out but nothing moves."""
+    """With no `rate_factor` it is a dry run: the result is worked out but nothing moves."""
     accumulator.install_gradients()
     try:
         own = {name: optimizers[name] for name in accumulator.phase.optimizers}
@@ -64,7 +64,7 @@ def _check_and_step(
         with torch.no_grad():
             phase.edit_gradients()
         norms = _gradient_norms(optimizers)
-    losses, flags, raw_sizes, sizes = _read(
+    losses, flags, raw_sizes, sizes = read_scalars(
         hardware.device, accumulator.means, accumulator.flags, raw_norms, norms
     )
     metrics = losses | {f"grad_norm/{name}": size for name, size in raw_sizes.items()}
@@ -81,8 +81,10 @@ def _check_and_step(
                 optimizers[name].scale.record_overflow(scale)
         return PhaseResult(phase.name, "skipped", metrics, reason, overflow)
 
-    for name, norm in norms.items() if rate_factor is not None else ():
-        metrics[f"learning_rate/{name}"] = optimizers[name].step(norm, rate_factor or 0.0)
+    if rate_factor is None:
+        return PhaseResult(phase.name, "updated", metrics)
+    for name, norm in norms.items():
+        metrics[f"learning_rate/{name}"] = optimizers[name].step(norm, rate_factor)
         if hardware.precision == "fp16":
             optimizers[name].scale.record_update()
             metrics[f"loss_scale/{name}"] = optimizers[name].scale.value
@@ -94,7 +96,7 @@ def _gradient_norms(optimizers: Mapping[str, RunningOptimizer]) -> dict[str, Ten
     return {name: norm for name, norm in norms.items() if norm is not None}
 
 
-def _read(device: torch.device, *groups: Mapping[str, Tensor]) -> list[dict[str, float]]:
+def read_scalars(device: torch.device, *groups: Mapping[str, Tensor]) -> list[dict[str, float]]:
     """Bring scalars to the host in one transfer: the phase's only synchronisation."""
     scalars = [value.to(device, torch.float32) for group in groups for value in group.values()]
     values = iter(torch.stack(scalars).tolist())

@@ -44,16 +44,22 @@ def to_device(batch: Any, device: torch.device) -> Any:
     return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
 
 
-def leaves_behind(value: Any) -> set[int]:
-    """The ids of the leaf tensors that a backward pass from `value` would reach."""
+def _graph_behind(value: Any) -> set[Any]:
     waiting: list[Any] = [tensor.grad_fn for tensor in tensors_in(value)]
-    visited, leaves = set(), set()
+    visited = set()
     while waiting:
         node = waiting.pop()
         if node is None or node in visited:
             continue
         visited.add(node)
-        if hasattr(node, "variable"):
-            leaves.add(id(node.variable))
         waiting.extend(following for following, _ in node.next_functions)
-    return leaves
+    return visited
+
+
+def leaves_behind(value: Any) -> set[int]:
+    """The ids of the leaf tensors that a backward pass from `value` would reach."""
+    return {id(node.variable) for node in _graph_behind(value) if hasattr(node, "variable")}
+
+
+def has_reentrant_checkpoint(value: Any) -> bool:
+    return any(node.name() == "CheckpointFunctionBackward" for node in _graph_behind(value))

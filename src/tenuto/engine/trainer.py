@@ -37,7 +37,9 @@ class Trainer:
     """Trains `recipe` in the folder `out`, and resumes if that folder has a checkpoint.
 
     Under torchrun, every process makes the same Trainer and they train together. `started_at` is
-    the `time.monotonic()` at which set-up began, for a budget in minutes that includes it.
+    the `time.monotonic()` at which set-up began, for a budget in minutes that includes it. With
+    `already_loaded`, the caller has put the parts, the optimizers and the recipe's state where
+    they should be, and a resume takes only the run's progress from the checkpoint.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class Trainer:
         callbacks: Sequence[Callback] = (),
         *,
         started_at: float | None = None,
+        already_loaded: bool = False,
     ) -> None:
         check_recipe(recipe, settings)
         self.recipe = recipe
@@ -63,7 +66,9 @@ class Trainer:
         self._state = TrainingState(recipe, hardware, settings.seed)
         self._folder = out if isinstance(out, RunFolder) else RunFolder(out, ranks.is_first)
         self._keeper = Keeper(self._folder, settings, self._state, ranks)
-        self._callbacks = [ProgressBar(), *callbacks] if ranks.is_first else list(callbacks)
+        bars = [ProgressBar()] if ranks.is_first and self._budget.is_limited else []
+        self._callbacks = [*bars, *callbacks]
+        self._already_loaded = already_loaded
         self._most_items: Mapping[str, int | None] = {}
         self._seconds_per_step = self._saved_at = 0.0
 
@@ -121,6 +126,12 @@ class Trainer:
             self._save(essential=False)
         return metrics
 
+    def log_evaluation(self, values: Mapping[str, float]) -> None:
+        """Add to the run's metrics what a callback measured by itself."""
+        if metrics := self._keeper.metrics:
+            named = {f"validation/{name}": value for name, value in values.items()}
+            metrics.write("evaluation", self.progress, named)
+
     def _require_open(self) -> None:
         if self.status == "ready":
             raise RecipeError("The run has not begun. Call this from a callback, or fit 0 steps.")
@@ -130,7 +141,7 @@ class Trainer:
         state, settings, ranks = self._state, self.settings, self._ranks
         if len(set(ranks.share("recipe", repr((settings, self.recipe.metadata))))) > 1:
             raise InputError("The ranks have different settings or data. Give all the same.")
-        if not (resumed := self._keeper.resume()):
+        if not (resumed := self._keeper.resume(self._already_loaded)):
             state.reseed(ranks)
             ranks.copy_from_first(list(state.weights().values()))
         if spoiled := state.non_finite():
@@ -139,6 +150,8 @@ class Trainer:
         self._clock.add_earlier_seconds(progress.seconds)
         self._budget.continue_from(progress)
         self._saved_at = progress.seconds
+        if (until := self.recipe.stages[-1].until) and not until(progress):
+            progress.finished_budget = None
         # NCCL takes its memory at first use, which must come before batches are sized.
         ranks.add_up([torch.zeros(1, device=hardware.device)])
         ranking = [settings.best_metric, settings.best_is] if settings.best_metric else None
@@ -216,14 +229,13 @@ class Trainer:
         self._emit("on_stage_start")
         most_items = self._most_items.get(stage.name, self.settings.micro_batch_size)
         supervisor = Supervisor(self.recipe, stage, state, self._ranks, most_items)
-        length = len(self.recipe.data_of(stage))
-        if progress.batches_into_epoch and progress.batches_in_epoch != length:
-            logger.info("The batches have changed, so the current epoch begins again")
-            progress.batches_into_epoch = 0
-        progress.batches_in_epoch = length
+        if stage.until is None:
+            self._measure_epoch(stage)
         self._clock.agree(progress)
         # A checkpoint from an epoch's last step has that epoch's end still before it.
-        while not self._stage_is_over() or progress.batches_into_epoch == length:
+        while not self._stage_is_over() or (
+            0 < progress.batches_into_epoch == progress.batches_in_epoch
+        ):
             self._run_epoch(stage, supervisor)
         self._log_training()
         self._evaluate_once()
@@ -238,10 +250,19 @@ class Trainer:
             progress.finished_budget = self._budget.limits
         self._save(essential=not following)
 
+    def _measure_epoch(self, stage: Stage) -> None:
+        progress, length = self.progress, len(self.recipe.data_of(stage))
+        if progress.batches_into_epoch and progress.batches_in_epoch != length:
+            logger.info("The batches have changed, so the current epoch begins again")
+            progress.batches_into_epoch = 0
+        progress.batches_in_epoch = length
+
     def _run_epoch(self, stage: Stage, supervisor: Supervisor) -> None:
         progress, settings = self.progress, self.settings
         self._emit("on_epoch_start")
         self._emit("on_train_epoch_start")
+        if stage.until:
+            self._measure_epoch(stage)
         portion = Portion(
             progress.epoch, progress.batches_into_epoch, order=progress.recovery.order
         )
@@ -249,12 +270,15 @@ class Trainer:
         steps = windows(data, portion, settings.seed, self._ranks, settings.grad_accum_steps)
         with closing(steps):
             self._clock.agree(progress)
+            self._stop_if_asked()
             for window, taken in steps:
-                self._stop_if_asked()
                 self._take_step(stage, supervisor, window, taken)
                 if self._stage_is_over():
                     break
                 self._do_periodic_work()
+                # Before the next window is loaded, which may draw random numbers.
+                if progress.batches_into_epoch < len(data):
+                    self._stop_if_asked()
         self._emit("on_train_epoch_end")
         if progress.batches_into_epoch == len(data):
             for optimizer in self._state.optimizers.values():
@@ -334,7 +358,7 @@ class Trainer:
             values, media = evaluate(
                 recipe, recipe.evaluation, hardware, progress.step, settings.seed
             )
-            metrics.write("evaluation", progress, {f"validation/{n}": v for n, v in values.items()})
+            self.log_evaluation(values)
             metrics.write_media(progress.step, media)
         values = self._ranks.share("evaluation", values)[0]
         logger.info("Step %d, validation: %s", progress.step, _describe(values))
@@ -354,8 +378,8 @@ class Trainer:
         metrics = self._keeper.metrics
         if metrics and (means := metrics.write_training(self.progress)) is not None:
             losses = {name: value for name, value in means.items() if name.count("/") == 1}
-            left = clock_time(self.seconds_left())
-            logger.info("Step %d, %s left: %s", self.progress.step, left, _describe(losses))
+            left = f", {clock_time(self.seconds_left())} left" if self._budget.is_limited else ""
+            logger.info("Step %d%s: %s", self.progress.step, left, _describe(losses))
 
     def _stage_is_over(self) -> bool:
         return self._budget.stage_is_over(self.progress, self._seconds_per_step)

@@ -20,6 +20,11 @@ from tenuto.engine.tensors import map_tensors, tensors_in
 from tenuto.errors import InputError, listed
 
 
+def _own(saved: Mapping[str, Any], ranks: Ranks) -> Any:
+    """A rank that the run did not have before starts from another's state."""
+    return saved["ranks"][ranks.rank % len(saved["ranks"])]
+
+
 class TrainingState:
     def __init__(self, recipe: Recipe, hardware: Hardware, seed: int) -> None:
         self._recipe = recipe
@@ -80,9 +85,7 @@ class TrainingState:
         """The weights, buffers and optimizers that hold NaN or infinity."""
         named = [(n, t) for n, t in self.weights().items() if n not in self._meant_infinite]
         for name, optimizer in self.optimizers.items():
-            named += [
-                (f"optimizer {name}", t) for t in tensors_in([*optimizer.torch.state.values()])
-            ]
+            named += [(f"optimizer {name}", t) for t in tensors_in(optimizer.torch.state_dict())]
         device = self._configured_hardware.device
         finite = torch.stack([tensor.isfinite().all().to(device) for _, tensor in named]).tolist()
         return list(
@@ -137,6 +140,14 @@ class TrainingState:
         self._load(weights, saved, ranks)
         return saved
 
+    def restore_progress(self, checkpoint: Checkpoint, ranks: Ranks) -> dict[str, Any]:
+        """As `restore`, but the parts, the optimizers and the recipe's state stay as they are."""
+        saved = checkpoint.training_state()
+        for name in self.optimizers.keys() & saved["optimizers"].keys():
+            self.optimizers[name].load_progress(saved["optimizers"][name])
+        self._load_progress(saved, ranks)
+        return saved
+
     @contextmanager
     def undone_afterwards(self) -> Iterator[None]:
         weights, saved = map_tensors(
@@ -154,16 +165,17 @@ class TrainingState:
             )
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(saved["optimizers"][name])
+        for name, stateful in self._recipe.state.items():
+            stateful.load_state_dict(_own(saved, ranks)["recipe"][name])
+        self._load_progress(saved, ranks)
+
+    def _load_progress(self, saved: dict[str, Any], ranks: Ranks) -> None:
         self.guard.load_state_dict(saved["guard"])
         recovery = Recovery(**saved["progress"]["recovery"])
         if saved["precision"] != self._configured_hardware.precision:
             recovery.precision = None
         self.progress = Progress(**saved["progress"] | {"recovery": recovery})
-        # A rank that the run did not have before starts from another's state, with new noise.
-        own = saved["ranks"][ranks.rank % len(saved["ranks"])]
-        for name, stateful in self._recipe.state.items():
-            stateful.load_state_dict(own["recipe"][name])
-        randomness.restore(own["random"], self._configured_hardware.device)
+        randomness.restore(_own(saved, ranks)["random"], self._configured_hardware.device)
         if ranks.rank >= len(saved["ranks"]):
             self.reseed(ranks)
 

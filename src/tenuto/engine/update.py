@@ -8,14 +8,16 @@ from typing import Any
 
 from tenuto.engine import memory
 from tenuto.engine.accumulation import Accumulator, Window, added
+from tenuto.engine.backward import Backward
 from tenuto.engine.context import MicroBatch
 from tenuto.engine.distributed import ALONE, Ranks
 from tenuto.engine.optimizers import RunningOptimizer
 from tenuto.engine.precision import Hardware
 from tenuto.engine.recipe import Phase, Recipe, Stage
-from tenuto.engine.replay import Moment, changing_buffers
+from tenuto.engine.replay import Moment, in_training, saved_buffers
+from tenuto.engine.self_stepping import WatchedUpdate
 from tenuto.engine.stepping import PhaseResult, apply
-from tenuto.errors import StaleGraphError, TrainingFailedError, listed
+from tenuto.errors import StaleGraphError, listed
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +38,7 @@ class StepResult:
 
 
 class StageUpdater:
-    """Runs the steps of one stage. Build it after the stage's modes are set."""
+    """Runs the steps of one stage."""
 
     def __init__(
         self,
@@ -51,7 +53,9 @@ class StageUpdater:
         self._stage = stage
         self._optimizers = optimizers
         self._hardware = hardware
-        self._buffers = changing_buffers(recipe.parts.values())
+        self._saved_buffers = saved_buffers(recipe.parts.values())
+        self._buffers = self._saved_buffers
+        self._backward = Backward(recipe.parts.values())
         self._verified_values: set[str] = set()
 
     def step(
@@ -65,9 +69,13 @@ class StageUpdater:
         """With no `rate_factor` it is a dry run: no optimizer moves, and losses are not scaled."""
         waiting = [phase for phase in self._stage.phases if stage_step % phase.every == 0]
         totals = added(ranks.share("counts", added(map(self.recipe.count, batches))))
+        # Callbacks may have changed the layers' modes since the last step.
+        self._buffers = in_training(self._saved_buffers)
         start = Moment(self._buffers, self._hardware.device)
         most_items, window = self.most_items, None
         results: list[PhaseResult] = []
+        if waiting and waiting[0].steps_itself:
+            results.append(self._watch(waiting.pop(), batches, step, rate_factor, ranks))
         while waiting:
             now = waiting if self._stage.order == "simultaneous" else waiting[:1]
             before = Moment(self._buffers, self._hardware.device) if results else start
@@ -94,6 +102,20 @@ class StageUpdater:
         start.restore_buffers(only_spoiled=all(each.outcome != "skipped" for each in results))
         ranks.copy_from_first([getattr(layer, name) for layer, name in self._buffers])
         return StepResult(results, totals, start, most_items)
+
+    def _watch(
+        self,
+        phase: Phase,
+        batches: Sequence[Any],
+        step: int,
+        rate_factor: float | None,
+        ranks: Ranks,
+    ) -> PhaseResult:
+        # Such a phase has no dry run.
+        if rate_factor is None or not batches:
+            return PhaseResult(phase.name, "idle")
+        update = WatchedUpdate(phase, self._optimizers, self._hardware, ranks, rate_factor)
+        return update.run(batches[0], step)
 
     def _update(
         self, accumulators: list[Accumulator], rate_factor: float | None
@@ -124,13 +146,13 @@ class StageUpdater:
             for piece in pieces
         ]
         buffers = self._buffers if replayable else None
-        return Window(micro_batches, totals, ranks, self._hardware, buffers)
+        return Window(micro_batches, totals, ranks, self._hardware, buffers, self._backward)
 
     def _halved(self, batches: Sequence[Any], most_items: int | None, step: int) -> int:
         largest = max(memory.items_in(self.recipe, batch) for batch in batches)
         size = min(largest, most_items or largest)
         if size == 1:
-            raise TrainingFailedError(
+            raise memory.BatchTooLargeError(
                 f"Out of memory in stage {self._stage.name}, on a batch that cannot be split "
                 "further. Use shorter clips, half precision, or a device with more memory."
             )

@@ -2,6 +2,6 @@
 
 from tenuto.models.interface import Family
 from tenuto.models.vits.sources import open_checkpoint, open_foreign
-from tenuto.models.vits.training.plan import plan_training
+from tenuto.models.vits.training.plan import clip_rules, plan_training
 
-FAMILY = Family("vits", open_foreign, open_checkpoint, plan_training)
+FAMILY = Family("vits", open_foreign, open_checkpoint, plan_training, clip_rules=clip_rules)
