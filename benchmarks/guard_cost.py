@@ -14,7 +14,7 @@ from tenuto.engine import Callback, optimizers, replay, stepping, supervision
 # All that a healthy step does only for the guard. The norm would also serve clipping.
 GUARD = [
     (optimizers.RunningOptimizer, "gradient_norm"),
-    (stepping, "_read"),
+    (stepping, "read_scalars"),
     (replay.Moment, "__init__"),
     (replay.Moment, "restore_buffers"),
     (supervision.Supervisor, "review"),
