@@ -7,20 +7,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tenuto.data.preparing.dataset import Prepared
+    from tenuto.data.problems import Problem
+    from tenuto.data.report import DataReport
     from tenuto.models.interface import Speech, Voice
+    from tenuto.workflows.checking import check
     from tenuto.workflows.demonstration import demo
+    from tenuto.workflows.preparation import prepare
     from tenuto.workflows.training import train
     from tenuto.workflows.voices import export, load_voice, say
 
-__all__ = ["Speech", "Voice", "demo", "export", "load_voice", "say", "train"]
+__all__ = [
+    "DataReport",
+    "Prepared",
+    "Problem",
+    "Speech",
+    "Voice",
+    "check",
+    "demo",
+    "export",
+    "load_voice",
+    "prepare",
+    "say",
+    "train",
+]
 
 # Imported at first use, so that `tenuto --help` does not wait for torch.
 _HOMES = {
+    "DataReport": "tenuto.data.report",
+    "Prepared": "tenuto.data.preparing.dataset",
+    "Problem": "tenuto.data.problems",
     "Speech": "tenuto.models.interface",
     "Voice": "tenuto.models.interface",
+    "check": "tenuto.workflows.checking",
     "demo": "tenuto.workflows.demonstration",
     "export": "tenuto.workflows.voices",
     "load_voice": "tenuto.workflows.voices",
+    "prepare": "tenuto.workflows.preparation",
     "say": "tenuto.workflows.voices",
     "train": "tenuto.workflows.training",
 }

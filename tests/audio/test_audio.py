@@ -4,8 +4,10 @@ import soundfile
 import torch
 
 from tenuto.audio.files import AudioTooLongError, read_audio
+from tenuto.audio.loudness import levelled, loudness
 from tenuto.audio.spectrogram import AudioFormat, Spectrogram
 from tenuto.errors import InputError
+from tests.data.recordings import encode
 from tests.support import hum
 
 
@@ -15,6 +17,8 @@ from tests.support import hum
         ("a.wav", 8000, "PCM_16", [1]),
         ("a.wav", 48000, "PCM_24", [0.5, 1.5]),
         ("a.wav", 22050, "FLOAT", [1, 1]),
+        ("a.wav", 96000, "PCM_32", [1] * 6),
+        ("a.wav", 22050, "DOUBLE", [1]),
         ("a.flac", 44100, "PCM_16", [1]),
     ],
 )
@@ -23,6 +27,35 @@ def test_any_rate_and_channel_count_gives_the_same_samples(tmp_path, name, rate,
     samples = read_audio(tmp_path / name, 22050, 30)
     assert (samples.dtype, samples.shape) == (np.float32, (22050,))
     np.testing.assert_allclose(samples[300:-300], hum(1)[300:-300], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.m4a", "aac"),
+        ("a.m4a", "alac"),
+        ("a.mp3", "mp3"),
+        ("a.opus", "libopus"),
+        ("a.flac", "flac"),
+    ],
+)
+def test_compressed_audio_is_read_in_time_and_refused_when_cut_off(tmp_path, name, codec):
+    path = encode(tmp_path / name, [hum(3, rate=48000)[:, None] * [0.5, 1.5]], 48000, codec)
+    samples = read_audio(path.rename(tmp_path / "misnamed.wav"), 22050, 30)
+    assert len(samples) == pytest.approx(3 * 22050, abs=1024)
+    assert np.std(samples[:66000] - hum(3)[:66000]) < (0.05 if codec == "libopus" else 0.01)
+    path.write_bytes((whole := (tmp_path / "misnamed.wav").read_bytes())[: len(whole) // 2])
+    with pytest.raises(InputError, match=r"cut off|cannot be decoded"):
+        read_audio(path, 22050, 30)
+
+
+@pytest.mark.parametrize("rate", [16000, 48000])
+def test_loudness_meets_the_standards_reference_and_ignores_pauses(rate):
+    tone = np.sin(2 * np.pi * 997 * np.arange(10 * rate) / rate).astype(np.float32)
+    assert loudness(tone, rate) == pytest.approx(-3.01, abs=0.02)
+    assert loudness(np.pad(tone, 10 * rate), rate) == pytest.approx(-3.01, abs=0.2)
+    assert levelled(tone, rate, -23.01).max() == pytest.approx(0.1, rel=0.01)
+    assert levelled(tone, rate, 0).max() == pytest.approx(0.891, rel=0.01)
 
 
 def test_bad_audio_is_named(tmp_path):

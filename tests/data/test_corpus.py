@@ -28,7 +28,12 @@ def load(folder, **settings):
 def clips(count, speakers=1):
     return [
         Clip(
-            f"c{i}", "", f"s{i % speakers}", np.ones(1), CachedAudio(Path(str(i)), 1), 50 + i % 700
+            f"c{i}",
+            "",
+            f"s{i % speakers}",
+            np.ones(1),
+            CachedAudio(Path(str(i)), 1, Path()),
+            50 + i % 700,
         )
         for i in range(count)
     ]
@@ -37,11 +42,11 @@ def clips(count, speakers=1):
 def test_features_are_computed_once_and_again_for_a_changed_file(tmp_path, monkeypatch):
     first = load(write_dataset(tmp_path))
     with monkeypatch.context() as patch:
-        patch.delattr("tenuto.data.cache.read_audio")
+        patch.delattr("tenuto.data.cache.read_sound")
         patch.delattr(FrontEnd, "utterance")
         assert load(tmp_path).fingerprint() == first.fingerprint()
-    soundfile.write(tmp_path / "wavs/c0.wav", hum(2, rate=48000), 48000)
-    assert load(tmp_path).clips[0].frames == 2 * 22050 // 256
+    soundfile.write(tmp_path / "wavs/c0.wav", hum(1.5, rate=48000), 48000)
+    assert load(tmp_path).clips[0].frames == 1.5 * 22050 // 256
 
 
 def test_unusable_clips_are_left_out_by_name_up_to_a_limit(tmp_path, caplog):
@@ -51,14 +56,29 @@ def test_unusable_clips_are_left_out_by_name_up_to_a_limit(tmp_path, caplog):
     assert "metadata.csv:1: left out c0" in caplog.text
     assert "cannot be aligned with 68 frames" in caplog.text
     assert "metadata.csv:2: left out c1: its text has nothing to speak" in caplog.text
-    with pytest.raises(InputError, match=r"(?s)3 of 8 clips cannot be used.*c5: 1.3 s long"):
+    with pytest.raises(InputError, match=r"(?s)3 of 8 clips cannot be used, 38%.*c5: 1.3 s long"):
         load(tmp_path, max_seconds=1.25)
 
 
-def test_a_damaged_file_is_refused_with_its_line(tmp_path):
+def test_a_damaged_file_is_left_out_with_its_line(tmp_path, caplog):
     (write_dataset(tmp_path) / "wavs/c3.wav").write_bytes(b"RIFF")
-    with pytest.raises(InputError, match=r"metadata\.csv:4: .*c3\.wav cannot be decoded"):
+    assert len(load(tmp_path).clips) == 5
+    assert "metadata.csv:4: left out c3: cannot be decoded" in caplog.text
+
+
+def test_the_limit_counts_audio_and_not_clips(tmp_path):
+    soundfile.write(write_dataset(tmp_path) / "wavs/c0.wav", hum(31), 22050)
+    with pytest.raises(InputError, match=r"1 of 6 clips.*85% of the audio.*max_left_out=0.85"):
         load(tmp_path)
+    assert len(load(tmp_path, max_left_out=0.85).clips) == 5
+
+
+def test_a_validation_list_is_held_out_whole(tmp_path):
+    lines = (write_dataset(tmp_path) / "metadata.csv").read_text().splitlines()
+    (tmp_path / "metadata.csv").write_text("\n".join(lines[:4]))
+    (tmp_path / "held.csv").write_text("\n".join(lines[4:]))
+    corpus = load(tmp_path, validation=tmp_path / "held.csv")
+    assert (len(corpus.training), [clip.name for clip in corpus.validation]) == (4, ["c4", "c5"])
 
 
 @pytest.mark.parametrize(("count", "held_out"), [(10, 2), (32, 2), (600, 30), (100_000, 100)])

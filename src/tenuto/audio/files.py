@@ -1,55 +1,95 @@
 """Reading and writing audio files."""
 
-import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import soundfile
 import soxr
-from numpy.typing import NDArray
 
+from tenuto.audio.decoding import AudioError, open_audio
+from tenuto.audio.decoding import Samples as Samples
 from tenuto.errors import InputError
 from tenuto.files import make_folder, replacing
 
-Samples = NDArray[np.float32]
+# The best first, for a name that has no suffix.
+SUFFIXES = (
+    *(".wav", ".flac", ".aiff", ".aif", ".caf", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".mp3"),
+    *(".aac", ".wma", ".amr", ".3gp", ".webm", ".mp4", ".mov", ".mkv"),
+)
 
-SUFFIXES = (".wav", ".flac", ".mp3", ".ogg")
-
-# A WAV file written to a pipe declares a size of about 2 or 4 GB, and is whole all the same.
-_SMALLEST_PLACEHOLDER = 0x7F00_0000
 _LOUDEST = 8
 
 
-class AudioTooLongError(InputError):
-    """A file is longer than its reader allows. None of it was decoded."""
+class AudioTooLongError(AudioError):
+    """A file is longer than its reader allows."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"{seconds:.1f} s long", "length", seconds)
+
+
+@dataclass(frozen=True)
+class Sound:
+    """A file's [samples, channels], their mean [samples], and their largest magnitude."""
+
+    channels: Samples
+    mono: Samples
+    peak: float
+    sample_rate: int
+
+    def at_rate(self, sample_rate: int) -> Samples:
+        """[samples], as many as `resampled_length` says."""
+        if sample_rate == self.sample_rate:
+            return self.mono
+        length = resampled_length(len(self.mono), self.sample_rate, sample_rate)
+        resampled = soxr.resample(self.mono, self.sample_rate, sample_rate)[:length]
+        return np.pad(resampled, (0, length - len(resampled)))
+
+
+def resampled_length(samples: int, rate: int, new_rate: int) -> int:
+    return (samples * new_rate + rate // 2) // rate
+
+
+def read_sound(path: Path, max_seconds: float) -> Sound:
+    """Raises `AudioError` for a file that no model could use."""
+    blocks, samples = [], 0
+    with open_audio(path) as stream:
+        rate = stream.sample_rate
+        if stream.seconds and stream.seconds > max_seconds:
+            raise AudioTooLongError(stream.seconds)
+        for block in stream.blocks:
+            samples += len(block)
+            if samples <= max_seconds * rate:
+                blocks.append(block)
+    seconds = samples / rate
+    if seconds > max_seconds:
+        raise AudioTooLongError(seconds)
+    if not samples:
+        raise AudioError(f"{path} holds no samples. Export it again.")
+    channels = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+    peak = float(max(channels.max(), -channels.min()))
+    if not peak:
+        raise AudioError(f"{path} is silent. Export it again.", "silent", seconds)
+    if peak > _LOUDEST:
+        message = f"{path} has samples of {peak:g}, where 1 is full scale. Export it again."
+        raise AudioError(message, seconds=seconds)
+    mono = mixed_down(channels)
+    if channels.shape[1] > 1 and np.abs(mono).max() < 0.05 * peak:
+        message = f"{path} has channels that cancel out. Save one of them as mono."
+        raise AudioError(message, seconds=seconds)
+    return Sound(channels, mono, peak, rate)
+
+
+def mixed_down(channels: Samples) -> Samples:
+    """[samples, channels] -> [samples], their mean."""
+    count = channels.shape[1]
+    # NumPy's own mean is slow over so short an axis.
+    return channels[:, 0] if count == 1 else np.einsum("sc->s", channels) / np.float32(count)
 
 
 def read_audio(path: Path, sample_rate: int, max_seconds: float) -> Samples:
     """[samples]: the mean of the file's channels, at `sample_rate`."""
-    try:
-        with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
-            file_rate = file.samplerate
-            if file.frames > max_seconds * file_rate:
-                raise AudioTooLongError(f"{file.frames / file_rate:.1f} s long")
-            cut = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-            channels = file.read(dtype="float32", always_2d=True)
-    except (OSError, soundfile.SoundFileError) as error:
-        reason = getattr(error, "error_string", None) or getattr(error, "strerror", error)
-        raise InputError(
-            f"{path} cannot be decoded ({reason}). Save it again as WAV, FLAC, MP3 or OGG."
-        ) from error
-    if not np.isfinite(channels).all():
-        raise InputError(f"{path} holds NaN or infinite samples. Export it again.")
-    if cut and int(cut[2]) < int(cut[1]) < _SMALLEST_PLACEHOLDER:
-        raise InputError(f"{path} is cut off before its end. Copy or export it again.")
-    peak = np.abs(channels).max(initial=0)
-    if not 0 < peak <= _LOUDEST:
-        problem = f"has samples of {peak:g}, where 1 is full scale" if peak else "is silent"
-        raise InputError(f"{path} {problem}. Export it again.")
-    mono: Samples = channels.mean(axis=1)
-    if np.abs(mono).max() < 0.05 * peak:
-        raise InputError(f"{path} has channels that cancel out. Save one of them as mono.")
-    return mono if file_rate == sample_rate else soxr.resample(mono, file_rate, sample_rate)
+    return read_sound(path, max_seconds).at_rate(sample_rate)
 
 
 def write_wav(path: Path, samples: Samples, sample_rate: int) -> None:

@@ -1,5 +1,7 @@
 """The commands' arguments. Each command imports its work when it runs, to keep `--help` quick."""
 
+import json
+import sys
 import time
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import tenuto
+from tenuto.errors import InputError
 
 app = typer.Typer(
     help="Train and fine-tune text-to-speech voices.",
@@ -19,6 +22,7 @@ app = typer.Typer(
 
 _SOURCES = "A run, a checkpoint, another tool's model, or a hub name such as piper:NAME."
 VoiceArgument = Annotated[str, Argument(metavar="VOICE", help=_SOURCES)]
+DataArgument = Annotated[Path, Argument(help="A dataset folder, or its manifest.")]
 Language = Annotated[
     str | None, Option(help="A code such as de or en-gb. Default: the voice's, else English.")
 ]
@@ -28,8 +32,75 @@ Assignments = Annotated[
 
 
 @app.command()
+def prepare(
+    recordings: Annotated[list[Path], Argument(help="Audio files, or folders of them.")],
+    out: Annotated[Path, Option(help="The dataset folder to write.")],
+    language: Annotated[
+        str | None, Option(help="A code such as de or en-gb. Default: English.")
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Cut recordings into clips and transcribe them. The same command again resumes."""
+    from tenuto.workflows.configuration import parse_assignments
+
+    settings = parse_assignments(assignments or ())
+    print(tenuto.prepare(recordings, out, language=language, settings=settings).folder)
+
+
+@app.command()
+def check(
+    data: DataArgument,
+    model: Annotated[
+        str | None, Option(help="Whose limits apply: vits, styletts2 or xtts.")
+    ] = None,
+    preset: Annotated[str | None, Option(help="As for train.")] = None,
+    base: Annotated[str | None, Option("--from", help="As for train.")] = None,
+    language: Language = None,
+    transcripts: Annotated[
+        bool, Option("--transcripts", help="Compare each text with what Whisper hears.")
+    ] = False,
+    whisper: Annotated[
+        str | None, Option(help="Its size, hub name or folder. Default: by the device.")
+    ] = None,
+    show_all: Annotated[bool, Option("--all", help="List every warning of a kind.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    config: Annotated[Path | None, Option(help="As for train.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Find every problem of a dataset. Exits 2 if a clip cannot be used."""
+    from tenuto.data.report import refusal_as_json
+    from tenuto.workflows.configuration import parse_assignments
+
+    try:
+        report = tenuto.check(
+            data,
+            model=model,
+            preset=preset,
+            base=base,
+            language=language,
+            transcripts=transcripts,
+            whisper=whisper,
+            config=config,
+            settings=parse_assignments(assignments or ()),
+        )
+    except InputError as error:
+        if as_json:
+            print(json.dumps(refusal_as_json(data, error)))
+        raise
+    if as_json:
+        json.dump(report.as_json(), sys.stdout)
+        print()
+    else:
+        # A console that lacks IPA still gets the report.
+        encoding = sys.stdout.encoding or "utf-8"
+        for line in report.lines(show_all):
+            print(line.encode(encoding, "backslashreplace").decode(encoding))
+    raise typer.Exit(InputError.exit_code if report.errors else 0)
+
+
+@app.command()
 def train(
-    data: Annotated[Path, Argument(help="A dataset folder, or its manifest.")],
+    data: DataArgument,
     out: Annotated[Path, Option(help="The run folder.")],
     model: Annotated[str | None, Option(help="vits, styletts2 or xtts.")] = None,
     preset: Annotated[str | None, Option(help="The model's sizes, such as tiny.")] = None,

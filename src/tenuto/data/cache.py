@@ -2,17 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
-from tenuto.audio.files import AudioTooLongError, Samples, read_audio
-from tenuto.files import cache_folder, read_json_object, replacing, write_text
+from tenuto.audio.decoding import AudioError
+from tenuto.audio.files import AudioTooLongError, Samples, Sound, read_sound, resampled_length
+from tenuto.audio.measures import Measures, measure
+from tenuto.errors import InputError
+from tenuto.files import cache_folder, read_json_object, replacing
 from tenuto.terminal import with_progress
-from tenuto.text.front_end import FrontEnd
 
 # Raise this when a change makes old entries wrong.
 _CACHE_VERSION = 2
@@ -29,39 +32,74 @@ class CachedAudio:
 
     path: Path
     samples: int
+    source: Path
 
     def read(self) -> Samples:
         """[samples]"""
         return np.fromfile(self.path, _SAMPLE_TYPE)
 
 
+def examine(source: Path, max_seconds: float) -> tuple[Sound, Measures]:
+    try:
+        sound = read_sound(source, max_seconds)
+    except AudioTooLongError as error:
+        message = f"{error}. Cut it with `tenuto prepare`, or raise data.max_seconds."
+        raise AudioError(message, error.kind, error.seconds) from error
+    return sound, measure(sound)
+
+
 def cached_audio(source: Path, sample_rate: int, max_seconds: float) -> CachedAudio:
+    return place_in_cache(source, examine_and_cache(source, sample_rate, max_seconds), sample_rate)
+
+
+def place_in_cache(source: Path, measures: Measures, sample_rate: int) -> CachedAudio:
+    """Where `examine_and_cache` keeps these samples. Copies of a file share the place."""
+    key = digest(_CACHE_VERSION, measures.digest, measures.sample_rate, sample_rate)
+    length = resampled_length(measures.samples, measures.sample_rate, sample_rate)
+    return CachedAudio(cache_folder(f"audio/{key[:2]}") / f"{key}.f32", length, source)
+
+
+def examine_and_cache(source: Path, sample_rate: int, max_seconds: float) -> Measures:
     status = source.stat()
-    key = digest(
-        _CACHE_VERSION, str(source.resolve()), status.st_size, status.st_mtime_ns, sample_rate
-    )
-    path = cache_folder(f"audio/{key[:2]}") / f"{key}.f32"
-    if not path.exists():
-        samples = read_audio(source, sample_rate, max_seconds)
-        with replacing(path) as scratch:
-            samples.astype(_SAMPLE_TYPE).tofile(scratch)
-    length = path.stat().st_size // _SAMPLE_TYPE.itemsize
-    if length > max_seconds * sample_rate:
-        raise AudioTooLongError(f"{length / sample_rate:.1f} s long")
-    return CachedAudio(path, length)
+    key = digest(_CACHE_VERSION, str(source.resolve()), status.st_size, status.st_mtime_ns)
+    path = cache_folder(f"measures/{key[:2]}") / f"{key}.json"
+    # A crash of the machine can leave a file of the wrong size. It is then made again.
+    if path.exists() and path.stat().st_size:
+        measures = Measures(**read_json_object(path))
+        audio = place_in_cache(source, measures, sample_rate)
+        size = audio.path.stat().st_size if audio.path.exists() else None
+        if size == audio.samples * _SAMPLE_TYPE.itemsize and measures.seconds <= max_seconds:
+            return measures
+    sound, measures = examine(source, max_seconds)
+    with _writing(place_in_cache(source, measures, sample_rate).path) as scratch:
+        scratch.write_bytes(sound.at_rate(sample_rate).astype(_SAMPLE_TYPE).tobytes())
+    store(path, asdict(measures))
+    return measures
 
 
-def cached_symbols(texts: Sequence[str], front_end: FrontEnd) -> list[list[str]]:
-    """The symbols of each text. They depend on the front end's rules, not on its ids."""
-    rules = front_end.model_dump(exclude={"symbols", "blank", "start", "end"})
+def cached_lines(texts: Sequence[str], convert: Callable[[str], str], *rules: object) -> list[str]:
+    """`convert` of each text. `rules` must be JSON, and tell this conversion from any other."""
     key = digest(_CACHE_VERSION, version("piper-tts"), rules, texts)
     path = cache_folder("symbols") / f"{key}.json"
-    if path.exists():
-        joined = read_json_object(path)["symbols"]
-    else:
-        work = with_progress(texts, len(texts), "Phonemising")
-        joined = ["\n".join(front_end.utterance(text)) for text in work]
-        write_text(path, json.dumps({"symbols": joined}, ensure_ascii=False))
-    # One object for each distinct symbol, or 100,000 clips would hold ten million strings.
-    distinct: dict[str, str] = {}
-    return [[distinct.setdefault(s, s) for s in line.split("\n") if s] for line in joined]
+    if path.exists() and path.stat().st_size:
+        return list(json.loads(path.read_bytes()))
+    lines = [convert(text) for text in with_progress(texts, len(texts), "Phonemising")]
+    store(path, lines)
+    return lines
+
+
+def store(path: Path, value: object) -> None:
+    """Write a JSON file of the cache."""
+    with _writing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        json.dump(value, file, ensure_ascii=False)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[Path]:
+    try:
+        with replacing(path) as scratch:
+            yield scratch
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be written ({error.strerror}). Free some space, or set TENUTO_CACHE."
+        ) from error

@@ -1,23 +1,23 @@
 """From manifest rows to clips that a model can train on."""
 
 import logging
-import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+import math
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tenuto.audio.files import AudioTooLongError
-from tenuto.data.cache import CachedAudio, cached_audio, digest
-from tenuto.data.manifest import Entry, read_manifest, refuse
-from tenuto.data.rules import ClipRules
+from tenuto.data.cache import CachedAudio, digest, examine_and_cache, place_in_cache
+from tenuto.data.manifest import read_listing
+from tenuto.data.rules import ClipRules, Tokens
+from tenuto.data.screening import Screening, screen
 from tenuto.data.settings import DataSettings
 from tenuto.data.split import split_clips
-from tenuto.errors import InputError
-from tenuto.terminal import with_progress
+from tenuto.errors import InputError, listed
 
 logger = logging.getLogger(__name__)
 
@@ -51,64 +51,49 @@ class Corpus:
 
 def load_corpus(data: Path, settings: DataSettings, rules: ClipRules) -> Corpus:
     """Read and screen `data`. Unusable clips are left out, each by name."""
-    entries = read_manifest(data, settings.columns, settings.audio_root)
-    held_out = []
-    if settings.validation:
-        held_out = read_manifest(Path(settings.validation), settings.columns, settings.audio_root)
-    first_held_out, entries = len(entries), entries + held_out
-    decoded_all = _decode_all(entries, rules.sample_rate, settings.max_seconds)
-    clips, validation, problems, left_out = [], [], [], []
-    rows = zip(entries, rules.tokenise(entries), decoded_all, strict=True)
-    for index, (entry, tokens, decoded) in enumerate(rows):
-        if isinstance(decoded, AudioTooLongError):
-            left_out.append((entry, f"{decoded}. Split it, or raise data.max_seconds"))
-        elif isinstance(decoded, InputError):
-            problems.append(f"{entry.place}: {decoded}")
-        elif isinstance(tokens, str):
-            left_out.append((entry, tokens))
-        elif reason := rules.objection(len(tokens.ids), decoded.samples):
-            left_out.append((entry, reason))
-        else:
-            ids, frames = np.array(tokens.ids, np.int32), decoded.samples // rules.hop_size
-            clips.append(Clip(entry.name, entry.spoken, entry.speaker, ids, decoded, frames))
-            if index >= first_held_out:
-                validation.append(clips[-1])
-    refuse(problems)
-    _report_left_out(left_out, len(entries), settings.max_left_out)
-    minutes = sum(clip.audio.samples for clip in clips) / rules.sample_rate / 60
+    listing = read_listing(data, settings, rules.language)
+    ids: dict[int, NDArray[np.int32]] = {}
+
+    def keep_ids(index: int, tokens: Tokens) -> None:
+        ids[index] = np.array(tokens.ids, np.int32)
+
+    examine = partial(
+        examine_and_cache, sample_rate=rules.sample_rate, max_seconds=settings.max_seconds
+    )
+    screening = screen(listing, rules, settings, examine, keep_ids)
+    _report(screening, settings.max_left_out)
+    clips = []
+    for index in screening.kept:
+        entry = listing.entries[index]
+        audio = place_in_cache(entry.audio, screening.measured[index], rules.sample_rate)
+        frames = audio.samples // rules.hop_size
+        clips.append(Clip(entry.name, entry.spoken, entry.speaker, ids[index], audio, frames))
+    minutes = screening.kept_seconds / 60
     logger.info("Data: %d clips, %.1f minutes at %d Hz", len(clips), minutes, rules.sample_rate)
-    if validation:
-        return Corpus(clips, clips[: -len(validation)], validation)
-    return Corpus(clips, *split_clips(clips, settings.validation_clips))
+    if listing.first_held_out is None:
+        return Corpus(clips, *split_clips(clips, settings.validation_clips))
+    split = bisect_left(screening.kept, listing.first_held_out)
+    if split in (0, len(clips)):
+        which = "validation" if split else "training"
+        raise InputError(f"{data}: no clip of the {which} list can be used. Correct them.")
+    return Corpus(clips, clips[:split], clips[split:])
 
 
-def _decode_all(
-    entries: Sequence[Entry], sample_rate: int, max_seconds: float
-) -> list[CachedAudio | InputError]:
-    def decode(entry: Entry) -> CachedAudio | InputError:
-        try:
-            return cached_audio(entry.audio, sample_rate, max_seconds)
-        except InputError as error:
-            return error
-
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
-    try:
-        return list(with_progress(pool.map(decode, entries), len(entries), "Reading audio"))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _report_left_out(left_out: Sequence[tuple[Entry, str]], total: int, allowed: float) -> None:
-    lines = [
-        f"{entry.place}: left out {entry.name}: {reason.rstrip('.')}." for entry, reason in left_out
-    ]
-    if len(lines) == total or len(lines) > allowed * total:
-        refuse(
-            [
-                f"{len(lines)} of {total} clips cannot be used. Correct them, or raise "
-                "data.max_left_out to train on the rest.",
-                *lines,
-            ]
+def _report(screening: Screening, allowed: float) -> None:
+    errors = [problem for problem in screening.problems if problem.severity == "error"]
+    if not screening.kept or screening.lost_share > allowed:
+        lost = sum(clips for clips, _ in screening.lost.values())
+        share = math.ceil(screening.lost_share * 100) / 100
+        way_out = f", or allow it with --set data.max_left_out={share}"
+        raise InputError(
+            f"{lost} of {lost + len(screening.kept)} clips cannot be used, "
+            f"{screening.lost_share:.0%} of the audio. Correct them (`tenuto check` lists all)"
+            f"{way_out if screening.kept else ''}.\n" + listed(list(map(str, errors)), 20, "\n")
         )
-    for line in lines:
-        logger.warning("%s", line)
+    for problem in errors:
+        logger.warning("%s", replace(problem, message=f"left out {problem.message}"))
+    warnings = [problem for problem in screening.problems if problem.severity == "warning"]
+    for kind, count in Counter(problem.kind for problem in warnings).items():
+        first = next(problem for problem in warnings if problem.kind == kind)
+        more = f" `tenuto check` lists {count - 1} more like it." if count > 1 else ""
+        logger.warning("%s%s", first, more)

@@ -1,37 +1,34 @@
-"""Reading LJSpeech and Piper manifests."""
+"""The one reader of datasets, for `check` and `train` alike."""
 
 import logging
 import re
+import sys
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from difflib import SequenceMatcher
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
 
-from tenuto.audio.files import SUFFIXES
-from tenuto.data.settings import Column
-from tenuto.data.table import Row, read_table
-from tenuto.errors import InputError, listed
-from tenuto.text.ipa import looks_like_ipa
+from tenuto.data.problems import Problem
+from tenuto.data.reading.columns import TOKEN_IDS
+from tenuto.data.reading.delimited import read_sheet
+from tenuto.data.reading.finding import AudioFinder
+from tenuto.data.reading.json_lines import is_json, read_json_lines
+from tenuto.data.reading.records import Record
+from tenuto.data.reading.sources import find_source, validation_beside
+from tenuto.data.reading.trees import Tree
+from tenuto.data.settings import DataSettings
+from tenuto.errors import InputError
+from tenuto.text.encodings import read_any_text
 
 logger = logging.getLogger(__name__)
 
 MAX_TEXT_CHARACTERS = 2_000
 
-_HANDFUL = 8
-_MANIFEST_NAMES = ("metadata.csv", "metadata.txt", "metadata.tsv")
-_AUDIO_FOLDERS = ("wavs", "wav", "audio", ".")
-_HEADER_WORDS: dict[Column, str] = {
-    "audio": r"(audio|wav|clip)?(file)?(name|path|id)?",
-    "speaker": r"speaker(name|id)?",
-    "text": r"(normali[sz]ed)?(text|transcript(ion)?|sentence)",
-    "ids": r"phonemeids",
-}
+# What a word processor leaves in a text. Joiners stay: Persian and Indic scripts need them.
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060]")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """One row of a manifest. `name` is its audio as written, and `place` its file and line."""
 
@@ -49,156 +46,102 @@ class Entry:
         return f"[[{self.phonemes}]]" if self.phonemes else self.text
 
 
-def refuse(problems: Sequence[str]) -> None:
-    if problems:
-        raise InputError(listed(problems, 20, "\n"))
+@dataclass
+class Listing:
+    """The rows that could be read, and an error for each other, with its audio if that is there.
+
+    Entries from `first_held_out` on come from a validation list.
+    """
+
+    entries: list[Entry] = field(default_factory=list)
+    unread: list[tuple[Problem, Path | None]] = field(default_factory=list)
+    first_held_out: int | None = None
 
 
-def find_manifest(data: Path) -> Path:
-    if not data.exists():
-        raise InputError(f"{data}: no such file or folder. Give a dataset folder or a manifest.")
-    if not data.is_dir():
-        return data
-    found = [path for path in sorted(data.iterdir()) if path.name.lower() in _MANIFEST_NAMES]
-    if len(found) != 1:
-        problem = f"has {listed([path.name for path in found])}" if found else "has no metadata.csv"
-        raise InputError(f"{data}: {problem}. Give the path of the manifest itself.")
-    return found[0]
+def read_listing(data: Path, settings: DataSettings, language: str = "en") -> Listing:
+    """Raises `InputError` only where a file as a whole cannot be read, or is ambiguous."""
+    listing, source = Listing(), find_source(data)
+    _add(listing, source, settings, language)
+    held_out = Path(settings.validation).expanduser() if settings.validation else None
+    if data.is_dir() and isinstance(source, Path) and settings.validation_clips is None:
+        held_out = held_out or validation_beside(source)
+    if held_out:
+        listing.first_held_out = len(listing.entries)
+        logger.info("Validation uses %s", held_out)
+        _add(listing, find_source(held_out), settings, language)
+    return listing
 
 
-def read_manifest(
-    data: Path, columns: Sequence[Column] | None = None, audio_root: str | Path | None = None
-) -> list[Entry]:
-    """Every row of the manifest at or in `data`, or an error that lists the bad ones."""
-    path = find_manifest(data)
-    rows = read_table(path)
-    if (
-        rows
-        and (header := _header_columns(rows[0]))
-        and not _find_audio(path.parent, rows[0].cells[0])
-    ):
-        logger.info("%s:%d: taken for a header", path, rows[0].line)
-        columns, rows = columns or header, rows[1:]
-    if not rows:
-        raise InputError(f"{path}: lists no clip. Write one line for each, as file|text.")
-    columns = columns or _infer_columns(path, rows)
-    logger.info("%s: %d rows, read as %s", path, len(rows), "|".join(columns))
-    entries, problems = [], []
-    for row in rows:
-        try:
-            entries.append(_read_row(path, row, columns, Path(audio_root or path.parent)))
-        except InputError as error:
-            problems.append(f"{path}:{row.line}: {error}")
-    refuse(problems)
-    _warn_of_twin_speakers(entries)
-    return entries
-
-
-def _warn_of_twin_speakers(entries: Sequence[Entry]) -> None:
-    spellings: dict[str, str] = {}
-    for name, entry in {entry.speaker: entry for entry in entries if entry.speaker}.items():
-        bare = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
-        if (twin := spellings.setdefault(bare, name)) != name:
-            logger.warning(
-                "%s: %r and %r count as two speakers. If they are one, spell them alike.",
-                entry.place,
-                name,
-                twin,
+def _add(listing: Listing, source: Path | Tree, settings: DataSettings, language: str) -> None:
+    records: Iterable[Record]
+    finder = None
+    if isinstance(source, Tree):
+        _warn_if_set(settings, "a folder of text files", "columns separator quotes audio_root")
+        records = source.records(settings, language)
+    else:
+        root = Path(settings.audio_root).expanduser() if settings.audio_root else None
+        finder = AudioFinder(root or source.parent, is_given=root is not None)
+        text = read_any_text(source, settings.encoding, language)
+        if is_json(text):
+            _warn_if_set(settings, "JSON", "separator quotes speaker_folders")
+            records = read_json_lines(source, text, settings, finder)
+        else:
+            _warn_if_set(settings, "a manifest", "speaker_folders")
+            records = read_sheet(source, text, settings, finder).records()
+    for record in records:
+        name = record.cells.get("audio", "")
+        audio = record.audio or (finder.find(name, record.place) if finder else None)
+        kind, fault = "row", record.fault or _fault_of(record)
+        if audio and not fault:
+            listing.entries.append(_entry(record, audio))
+            continue
+        if finder and name and not audio:
+            kind = "missing"
+            fault = (
+                f"no such audio file in {finder.root}, or in its wavs, wav, audio or clips. "
+                f"Correct the name, or set data.audio_root.{f' Also: {fault}' if fault else ''}"
             )
+        message = f"{name[:200]}: {fault}" if name else str(fault)
+        listing.unread.append((Problem.at(record.place, "error", kind, message), audio))
+    if not listing.entries and not listing.unread:
+        raise InputError(f"{source}: lists no clip. Write one line for each, as file|text.")
 
 
-def _header_columns(row: Row) -> list[Column] | None:
-    columns: list[Column] = []
-    for cell in row.cells:
-        word = re.sub(r"[\W_]", "", cell.lower())
-        matching = [kind for kind, words in _HEADER_WORDS.items() if re.fullmatch(words, word)]
-        if not word or not matching:
-            return None
-        columns.append(matching[0])
-    return columns if columns.count("audio") == 1 and "text" in columns else None
+def _warn_if_set(settings: DataSettings, source: str, names: str) -> None:
+    for name in names.split():
+        if getattr(settings, name) is not None:
+            logger.warning("data.%s does not apply to %s.", name, source)
 
 
-def _infer_columns(path: Path, rows: Sequence[Row]) -> list[Column]:
-    widths = Counter(len(row.cells) for row in rows)
-    width = max(widths, key=lambda width: (widths[width], width))
-    if width == 2 and widths[3]:
-        # LJSpeech's normalised column may be empty in most rows.
-        longer = [row.cells for row in rows if len(row.cells) == 3][:200]
-        width = 3 if _mostly([_alike(cells[1], cells[2]) for cells in longer]) else 2
-    typical = [row.cells for row in rows if len(row.cells) == width]
-    sample = typical[:: max(len(typical) // 200, 1)]
-    tail: list[Column] = []
-    if width > 2 and all(re.fullmatch(r"\d+( +\d+){2,}", cells[-1]) for cells in sample):
-        tail, width = ["ids"], width - 1
-    if width in (2, 3) and _mostly([looks_like_ipa(cells[1]) for cells in sample]):
-        return ["audio", "phonemes"] if width == 2 else ["audio", "phonemes", "speaker"]
-    if width <= 2:
-        return ["audio", "text", *tail]
-    if width == 3 and _mostly([_alike(cells[1], cells[2]) for cells in sample]):
-        return ["audio", "text", "text", *tail]
-    if width == 3 and _look_like_names([cells[1] for cells in typical], [c[2] for c in sample]):
-        return ["audio", "speaker", "text", *tail]
-    line = next(row.line for row in rows if row.cells == typical[0])
-    raise InputError(
-        f"{path}:{line}: cannot tell what the {len(typical[0])} columns are. Name them with "
-        "--set data.columns=[audio,text,speaker], in their order (also: ids, unused)."
-    )
-
-
-def _mostly(answers: Sequence[bool]) -> bool:
-    return sum(answers) * 2 > len(answers)
-
-
-def _alike(text: str, other: str) -> bool:
-    """Whether `other` could be the normalised form of `text`, which may be left empty."""
-    return not text or SequenceMatcher(None, text.lower()[:100], other.lower()[:100]).ratio() > 0.5
-
-
-def _look_like_names(names: Sequence[str], texts: Sequence[str]) -> bool:
-    """Names recur and are shorter than texts. In a handful of rows, plain words will do."""
-    recurring = len(set(names)) * 2 <= len(names)
-    plain = len(names) <= _HANDFUL and all(re.fullmatch(r"[A-Za-z0-9_.-]+", n) for n in names)
-    return (recurring or plain) and median(map(len, names)) < median(map(len, texts))
-
-
-def _read_row(manifest: Path, row: Row, columns: Sequence[Column], root: Path) -> Entry:
-    if len(row.cells) > len(columns):
-        raise InputError(
-            f"{len(row.cells)} columns, where others have {len(columns)}. "
-            "Remove the separator from the text, or put the text in quotation marks."
-        )
-    # Of two text columns the later one, LJSpeech's normalised text, wins where it is filled in.
-    cells = {column: cell for column, cell in zip(columns, row.cells, strict=False) if cell}
-    for column in ("audio", "speaker", "text", "phonemes", "ids"):
-        if column in columns and column not in cells:
-            raise InputError(f"no {column}. Write {'|'.join(columns)}, or remove the line.")
-    if len(cells.get("text", "")) > MAX_TEXT_CHARACTERS:
-        raise InputError(f"a text of over {MAX_TEXT_CHARACTERS:,} characters. Split the clip.")
-    audio = _find_audio(root, cells["audio"])
-    if audio is None:
-        raise InputError(
-            f"no audio file {cells['audio'][:200]!r} beside the manifest or in wavs, wav or audio. "
-            "Correct the name, or remove the line."
-        )
-    token_ids = None
-    if "ids" in cells:
-        if not re.fullmatch(r"[0-9]{1,9}( +[0-9]{1,9})*", cells["ids"]):
-            raise InputError("the last column must be token ids. Write numbers with spaces.")
-        token_ids = tuple(map(int, cells["ids"].split()))
-    text, speaker = (unicodedata.normalize("NFC", cells.get(c, "")) for c in ("text", "speaker"))
-    text = " ".join(text.split())
-    place, phonemes = f"{manifest}:{row.line}", cells.get("phonemes")
-    return Entry(cells["audio"], audio, text, speaker or None, token_ids, place, phonemes)
-
-
-def _find_audio(root: Path, written: str) -> Path | None:
-    name = written.replace("\\", "/")
-    if len(name.encode()) > 1000 or any(len(part.encode()) > 250 for part in name.split("/")):
-        return None
-    spellings = dict.fromkeys([name, *(unicodedata.normalize(f, name) for f in ("NFC", "NFD"))])
-    for folder in _AUDIO_FOLDERS:
-        for spelling in spellings:
-            for suffix in ("", *SUFFIXES, *(suffix.upper() for suffix in SUFFIXES)):
-                if (path := root / folder / (spelling + suffix)).is_file():
-                    return path
+def _fault_of(record: Record) -> str | None:
+    cells = record.cells
+    if not cells["audio"]:
+        return "no audio file is named. Write its name, or remove the line."
+    if not cells.get("text") and not cells.get("phonemes"):
+        return "no text. Write what is said, or remove the clip."
+    if cells.get("speaker") == "":
+        return "no speaker, where other rows have one. Write it in."
+    if max(len(cells.get("text", "")), len(cells.get("phonemes", ""))) > MAX_TEXT_CHARACTERS:
+        return f"a text of over {MAX_TEXT_CHARACTERS:,} characters. Split the clip."
+    if "ids" in cells and not TOKEN_IDS.fullmatch(cells["ids"]):
+        return "no token ids. Write numbers with spaces between them."
+    if re.search(r"[\[\]]", cells.get("phonemes", "").strip("[]")):
+        return "brackets among the phonemes. Remove them."
     return None
+
+
+def _tidy(cell: str) -> str:
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", cell)).split())
+
+
+def _entry(record: Record, audio: Path) -> Entry:
+    cells = record.cells
+    return Entry(
+        name=cells["audio"],
+        audio=audio,
+        text=_tidy(cells.get("text", "")),
+        speaker=sys.intern(_tidy(cells.get("speaker", ""))) or None,
+        token_ids=tuple(map(int, cells["ids"].split())) if "ids" in cells else None,
+        place=record.place,
+        phonemes=" ".join(cells.get("phonemes", "").strip("[]").split()) or None,
+    )

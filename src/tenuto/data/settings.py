@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -16,15 +17,28 @@ Column = Literal["audio", "speaker", "text", "phonemes", "ids", "unused"]
 PathText = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path | int) else v)]
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, UnicodeError) as error:
+        raise ValueError("give a name such as cp1252, mac_roman or shift_jis") from error
+    return name
+
+
 class DataSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     columns: tuple[Column, ...] | None = None
+    separator: Annotated[str, Field(pattern=r'^[^"\n]{1,5}$')] | None = None
+    quotes: Literal["csv", "text"] | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    speaker_folders: bool | None = None
     audio_root: PathText | None = None
     lexicon: PathText | None = None
     validation: PathText | None = None
     validation_clips: NonNegativeInt | None = None
     max_seconds: Annotated[float, Field(gt=0, le=120)] = 30.0
+    keep: tuple[Literal["clipped", "duplicate", "garbled", "ipa", "pace"], ...] = ()
     max_left_out: Annotated[float, Field(ge=0, le=1)] = 0.25
 
     @model_validator(mode="after")

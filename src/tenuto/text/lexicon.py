@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tenuto.errors import InputError, listed
-from tenuto.files import read_text
+from tenuto.files import write_text
+from tenuto.text.encodings import read_any_text
 from tenuto.text.ipa import INLINE, has_ipa_letter
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def read_lexicon(path: str | Path | None) -> dict[str, str]:
         return {}
     lexicon: dict[str, str] = {}
     problems = []
-    for number, line in enumerate(read_text(Path(path).expanduser()).split("\n"), 1):
+    for number, line in enumerate(read_any_text(Path(path).expanduser()).split("\n"), 1):
         if not line.strip(' \t|;,"') or line.lstrip().startswith("#"):
             continue
         try:
@@ -62,6 +63,19 @@ def warn_if_edited(path: str | None, stored: Lexicon) -> None:
             "%s has changed, but a run keeps the lexicon that it began with. To use the new one, "
             "start a new run from this one: --from RUN --out NEW.",
             path,
+        )
+
+
+def export_lexicon(lexicon: Lexicon, folder: Path, runtime: str) -> None:
+    """For a runtime without a lexicon: say so, and leave the entries beside the export."""
+    if lexicon:
+        lines = "".join(f"{word}|{spoken}\n" for word, spoken in lexicon.items())
+        write_text(folder / "pronunciations.txt", lines)
+        logger.warning(
+            "%s cannot carry the voice's lexicon, so these are spoken by the usual rules: %s. "
+            "Replace them in the text that you send, as pronunciations.txt has them.",
+            runtime,
+            listed(list(lexicon)),
         )
 
 

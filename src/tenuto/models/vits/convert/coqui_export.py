@@ -20,6 +20,7 @@ from tenuto.models.vits.networks import spline
 from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
 from tenuto.models.vits.spec import Architecture, VoiceSpec
 from tenuto.text.front_end import FrontEnd, describe_symbols
+from tenuto.text.lexicon import export_lexicon
 from tenuto.weights.pickles import read_torch_file
 
 logger = logging.getLogger(__name__)
@@ -62,6 +63,7 @@ def write_coqui(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
     stored = {names.to_theirs(key): tensor.cpu().clone() for key, tensor in tensors.items()}
     content = {"model": stored, "config": config, "step": 0, "epoch": 0}
     torch.save(content | {coqui_import.UNTRAINED_KEY: untrained}, path)
+    export_lexicon(spec.front_end.lexicon, folder, "Coqui")
     if untrained:
         logger.warning(
             "The export speaks, but its %s has random weights: Coqui cannot use ours. "

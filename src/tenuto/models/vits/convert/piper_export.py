@@ -23,6 +23,7 @@ from tenuto.models.vits.spec import Sampling, VoiceSpec
 from tenuto.text.cleaners import CLEANERS
 from tenuto.text.espeak import espeak_voice
 from tenuto.text.front_end import FrontEnd
+from tenuto.text.lexicon import export_lexicon
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ def write_piper(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
     if spec.front_end.units == "phonemes":
         shutil.copytree(ESPEAK_DATA_DIR, folder / "espeak-ng-data")
     _warn_of_limits(spec.front_end)
+    export_lexicon(spec.front_end.lexicon, folder, "Piper and sherpa-onnx")
     if spec.default_speaker:
         logger.warning(
             "The speaker %s has id %d. Give that id to sherpa-onnx, which would use 0.",
@@ -156,6 +158,8 @@ def _sherpa_tokens(front_end: FrontEnd) -> str:
 
 
 def _warn_of_limits(front_end: FrontEnd) -> None:
+    if front_end.units == "phonemes" and espeak_voice(front_end.language) == "ar":
+        logger.warning("sherpa-onnx does not add Arabic vowel marks, as training did. Write them.")
     if front_end.vowel_clusters or any(len(ids) != 1 for ids in front_end.symbols.values()):
         logger.warning("sherpa-onnx cannot carry this voice's compound symbols. Use Piper.")
     if front_end.dialect == "coqui":

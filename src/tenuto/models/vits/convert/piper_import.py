@@ -58,7 +58,8 @@ def read_onnx(path: Path) -> Vits:
         spec = _spec(config, audio, sizes, tensors)
         if own := next((p.value for p in network.metadata_props if p.key == SPEC_KEY), None):
             original = VoiceSpec.model_validate_json(own)
-            spec = spec.model_copy(update={"audio": original.audio})
+            front_end = spec.front_end.model_copy(update={"lexicon": original.front_end.lexicon})
+            spec = spec.model_copy(update={"audio": original.audio, "front_end": front_end})
             if original.front_end.dialect != "piper":
                 spec = spec.model_copy(update={"front_end": original.front_end})
     return assemble(spec, tensors, path)

@@ -1,0 +1,101 @@
+"""The faults that one clip shows by itself, in its audio or in its text."""
+
+import re
+from collections.abc import Iterator
+
+from tenuto.audio.files import resampled_length
+from tenuto.audio.measures import Measures
+from tenuto.data.manifest import Entry
+from tenuto.data.problems import Severity
+from tenuto.data.rules import ClipRules, Tokens
+from tenuto.text.front_end import describe_symbols
+from tenuto.text.ipa import INLINE, looks_like_ipa
+
+# A severity, a kind, and a message that ends in the fix.
+Fault = tuple[Severity, str, str]
+
+_SILENT_DBFS = -60
+CLIPPED_AUDIBLY, _CLIPPED_BADLY = 0.0002, 0.01
+# In dB from the speech level. LJSpeech, which is cut tightly, stays below -24.
+_LOUD_EDGE = -20
+_STEADY = -6
+_NARROW = 0.8
+
+_NUMBER = re.compile(r"[$€£]?\d+(?:[.,:]\d+)*(?:st|nd|rd|th|%)?")
+# UTF-8 that was opened as Windows-1252 and saved again, lost letters, or a spreadsheet's error.
+_GARBLED = re.compile(
+    r"[ÃÂÐÑ][\x80-\xbf]|â€|\ufffd|[\0-\x08\x0e-\x1f]|^#(?:NAME\?|REF!|VALUE!|N/A)"
+)
+_ANNOTATION = re.compile(r"\[[^\[\]]{1,30}\]|<[^<>]{1,30}>")
+
+
+def audio_faults(measures: Measures, sample_rate: int) -> Iterator[Fault]:
+    """`sample_rate` is the model's."""
+    if measures.level < _SILENT_DBFS:
+        yield "error", "silent", f"is silent, at {measures.level:.0f} dBFS. Record it again."
+        return
+    if (share := measures.clipped_share) >= CLIPPED_AUDIBLY:
+        severity: Severity = "error" if share >= _CLIPPED_BADLY else "warning"
+        yield severity, "clipped", f"{share:.2%} of it is clipped. Record it with less gain."
+    if measures.floor > _STEADY:
+        yield "warning", "noise", "is as steady as noise or a tone. Listen whether it has speech."
+    loud = max(_LOUD_EDGE, measures.floor + 10)
+    levels = {"start": measures.start, "end": measures.end}
+    if edges := " and ".join(edge for edge, level in levels.items() if level > loud):
+        yield "warning", "edge", f"speech is cut off at its {edges}. Cut it again, in a pause."
+    if measures.sample_rate < _NARROW * sample_rate:
+        yield (
+            "warning",
+            "upsampled",
+            f"will be upsampled from {measures.sample_rate} to {sample_rate} Hz, and sound dull. "
+            "Use a recording at a higher rate.",
+        )
+    elif measures.bandwidth < _NARROW * min(measures.sample_rate, sample_rate) / 2:
+        yield (
+            "warning",
+            "upsampled",
+            f"has no sound above {measures.bandwidth / 1000:.1f} kHz, so it was upsampled or "
+            "heavily compressed. Use the original recording.",
+        )
+
+
+def text_faults(entry: Entry, rules: ClipRules) -> Iterator[Fault]:
+    if entry.phonemes or entry.token_ids:
+        return
+    text = INLINE.sub(" ", entry.text)
+    if garbled := _GARBLED.search(text):
+        yield "error", "garbled", f"its text is garbled at {garbled[0]!r}. Type it again."
+    elif looks_like_ipa(text):
+        yield "error", "ipa", "its text is IPA, which would be spelled out. Put it in [[ ]]."
+    if numbers := list(dict.fromkeys(_NUMBER.findall(text)))[:5]:
+        readings = ((number, rules.spoken_form(number)) for number in numbers)
+        shown = ", ".join(f"{n} is read as {said}" if said else n for n, said in readings)
+        yield "warning", "digits", f"has digits: {shown}. Write them as they were spoken."
+    if note := _ANNOTATION.search(text):
+        yield "warning", "annotation", f"{note[0]!r} would be read out. Remove it if it is a note."
+    if text.startswith('"') and text.count('"') % 2:
+        yield (
+            "warning",
+            "quotation",
+            "has an unclosed quotation mark. It is kept as text, but other tools would swallow "
+            "the next rows. Close or remove it.",
+        )
+
+
+def token_faults(
+    tokens: Tokens | str, measures: Measures | None, rules: ClipRules
+) -> Iterator[Fault]:
+    if isinstance(tokens, str):
+        yield "error", "text", tokens
+        return
+    if tokens.lacking:
+        yield (
+            "warning",
+            "symbols",
+            f"the base lacks {describe_symbols(tokens.lacking)}, which training must learn from "
+            "nothing. Check the text and --language.",
+        )
+    if measures is not None:
+        samples = resampled_length(measures.samples, measures.sample_rate, rules.sample_rate)
+        if reason := rules.objection(len(tokens.ids), samples):
+            yield "error", "limits", reason

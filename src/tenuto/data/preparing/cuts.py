@@ -1,0 +1,128 @@
+"""Choosing where to cut a recording."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tenuto.audio.activity import FRAME_SECONDS, Activity
+
+MIN_SECONDS = 1.0
+
+# Speech begins above the first probability, and lasts while it stays above the second.
+_SURE, _STILL = 0.5, 0.35
+_SHORTEST_SPEECH = 0.09
+# The model is late at a word's start, and misses a weak consonant at its end.
+_LEAD, _TAIL = 0.2, 0.25
+_ALWAYS_CUT = 1.0
+# A shorter gap may be the closure of a "p" or a "t".
+_SAFE_PAUSE = 0.15
+_SEARCH_FRAMES = 10
+# Clips of these lengths suit every model.
+_PREFERRED = (4.0, 11.0)
+
+
+@dataclass(frozen=True)
+class Span:
+    """In seconds. `is_forced` where one of its ends lies in no clear pause."""
+
+    start: float
+    end: float
+    is_forced: bool = False
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """The clip before it ends at `end`, and the next begins at `start`."""
+
+    end: float
+    start: float
+    cost: float = 0.0
+    is_forced: bool = False
+
+
+def plan_clips(activity: Activity, max_seconds: float) -> list[Span]:
+    """Spans in order that hold all the speech. Only a lone word gives one under `MIN_SECONDS`."""
+    runs = list(_speech_runs(activity))
+    if not runs:
+        return []
+    opening = max(runs[0][0] * FRAME_SECONDS - _LEAD, 0)
+    closing = min(runs[-1][1] * FRAME_SECONDS + _TAIL, activity.seconds)
+    if activity.seconds <= max_seconds:
+        return [Span(opening, closing)]
+    spans, cuts = [], [_Cut(0, opening)]
+    for index, (first, last) in enumerate(runs):
+        cuts += _cuts_within_speech(activity, first, last)
+        following = runs[index + 1][0] if index + 1 < len(runs) else None
+        cuts.append(
+            _Cut(closing, closing)
+            if following is None
+            else _cut_in_pause(activity, last, following)
+        )
+        if following is None or (following - last) * FRAME_SECONDS >= _ALWAYS_CUT:
+            spans += _cheapest(cuts, max_seconds)
+            cuts = cuts[-1:]
+    return spans
+
+
+def _speech_runs(activity: Activity) -> Iterator[tuple[int, int]]:
+    """The first frame of each stretch of speech, and the one after its last."""
+    edges = np.flatnonzero(np.diff(np.r_[False, activity.speech > _STILL, False])).tolist()
+    for first, last in zip(edges[::2], edges[1::2], strict=True):
+        is_long = (last - first) * FRAME_SECONDS >= _SHORTEST_SPEECH
+        if is_long and activity.speech[first:last].max() > _SURE:
+            yield first, last
+
+
+def _quietest(activity: Activity, first: int, last: int) -> int:
+    """The frame that is quietest together with its neighbours."""
+    around = np.clip(np.arange(first - 1, last + 1), 0, len(activity.levels) - 1)
+    power = 10 ** (activity.levels[around] / 10)
+    return first + int(np.convolve(power, [1, 2, 1], "valid").argmin())
+
+
+def _cut_in_pause(activity: Activity, first: int, last: int) -> _Cut:
+    seconds = (last - first) * FRAME_SECONDS
+    # A long pause likely ends a sentence, and is worth a cut by itself.
+    cost = float(np.interp(seconds, [0.03, _SAFE_PAUSE, 0.3, 0.6], [40, 10, 2, -2]))
+    if seconds >= _LEAD + _TAIL:
+        return _Cut(first * FRAME_SECONDS + _TAIL, last * FRAME_SECONDS - _LEAD, cost)
+    inset = (last - first) // 4
+    middle = (_quietest(activity, first + inset, last - inset) + 0.5) * FRAME_SECONDS
+    return _Cut(middle, middle, cost, seconds < _SAFE_PAUSE)
+
+
+def _cuts_within_speech(activity: Activity, first: int, last: int) -> Iterator[_Cut]:
+    """The last resort, for someone who never pauses: the quietest frame of every few."""
+    loudest = float(activity.levels[first:last].max())
+    for start in range(first + _SEARCH_FRAMES, last - 2 * _SEARCH_FRAMES + 1, _SEARCH_FRAMES):
+        frame = _quietest(activity, start, start + _SEARCH_FRAMES)
+        depth = min(loudest - float(activity.levels[frame]), 50)
+        middle = (frame + 0.5) * FRAME_SECONDS
+        yield _Cut(middle, middle, 150 - 2 * depth, True)
+
+
+def _cheapest(cuts: list[_Cut], max_seconds: float) -> list[Span]:
+    """The best choice among `cuts`, from the first to the last, by dynamic programming."""
+    costs, previous = [0.0] + [math.inf] * (len(cuts) - 1), [0] * len(cuts)
+    for index, cut in enumerate(cuts[1:], 1):
+        for earlier in range(index - 1, -1, -1):
+            seconds = cut.end - cuts[earlier].start
+            if seconds > max_seconds:
+                break
+            cost = costs[earlier] + cut.cost + _cost_of_length(seconds)
+            if cost < costs[index]:
+                costs[index], previous[index] = cost, earlier
+    spans, index = [], len(cuts) - 1
+    while index:
+        before, after = cuts[previous[index]], cuts[index]
+        spans.append(Span(before.start, after.end, before.is_forced or after.is_forced))
+        index = previous[index]
+    return spans[::-1]
+
+
+def _cost_of_length(seconds: float) -> float:
+    shortest, longest = _PREFERRED
+    too_short = 20 if seconds < MIN_SECONDS else 0
+    return too_short + max(shortest - seconds, 0) ** 2 / 2 + max(seconds - longest, 0) * 2

@@ -1,0 +1,22 @@
+"""The settings of `prepare`."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+from tenuto.data.settings import PathText
+
+
+class PrepareSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    language: str | None = None
+    whisper: PathText | None = None
+    device: str = "auto"
+    channel: PositiveInt | None = None
+    max_seconds: Annotated[float, Field(ge=3, le=30)] = 15.0
+    loudness: Annotated[float, Field(ge=-40, le=-10)] = -23.0
+    sample_rate: Annotated[int, Field(ge=8000, le=96_000)] | None = None
+
+    # These shape the clips, so they hold for the whole dataset.
+    FIXED: ClassVar[tuple[str, ...]] = ("max_seconds", "loudness", "sample_rate")

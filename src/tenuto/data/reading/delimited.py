@@ -1,0 +1,155 @@
+"""Manifests in rows and columns: LJSpeech, Piper, Coqui, StyleTTS 2 and Common Voice."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tenuto.data.reading.columns import column_named, columns_by_content, columns_by_name
+from tenuto.data.reading.finding import AudioFinder
+from tenuto.data.reading.records import Record
+from tenuto.data.reading.table import PROSE_MARKS, Row, split_table
+from tenuto.data.settings import Column, DataSettings
+from tenuto.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_MOST_TITLE_ROWS, _MOST_COLUMNS = 12, 100
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The rows of clips, and what their cells mean."""
+
+    path: Path
+    rows: list[Row]
+    columns: Sequence[Column]
+    separator: str
+
+    def records(self) -> Iterator[Record]:
+        width, mark = len(self.columns), self.separator
+        for row in self.rows:
+            cells, extra, fault = list(row.cells[:width]), row.cells[width:], None
+            is_prose = mark in PROSE_MARKS and all(cell.startswith(" ") for cell in extra)
+            if extra and is_prose and self.columns[-1] == "text":
+                cells[-1] = mark.join([cells[-1], *extra])
+            elif extra:
+                fault = (
+                    f"{len(row.cells)} columns, where others have {width}. "
+                    f"Remove the {mark!r} from the text, or put the text in quotation marks."
+                )
+            # Of two text columns the later, LJSpeech's normalised text, wins where it is filled.
+            filled = {
+                kind: c.strip() for kind, c in zip(self.columns, cells, strict=False) if c.strip()
+            }
+            yield Record(
+                f"{self.path}:{row.line}", dict.fromkeys(self.columns, "") | filled, None, fault
+            )
+
+
+def read_sheet(path: Path, text: str, settings: DataSettings, finder: AudioFinder) -> Sheet:
+    table = split_table(path, text, settings, finder)
+    rows = [row for row in table.rows if not _is_comment(row, finder)]
+    header, rows = _without_heading(path, rows, finder)
+    if not rows:
+        raise InputError(f"{path}: lists no clip. Write one line for each, as file|text.")
+    columns = settings.columns or _find_columns(path, header, rows, table.separator, finder)
+    names = [header.cell(at) if header else "" for at in range(len(columns))]
+    meanings = [
+        f"{kind} ({name!r:.40})" if name else kind
+        for kind, name in zip(columns, names, strict=True)
+    ]
+    logger.info(
+        "%s: %d rows, split at %r, read as %s", path, len(rows), table.separator, "|".join(meanings)
+    )
+    return Sheet(path, rows, columns, table.separator)
+
+
+def _names_audio(row: Row, finder: AudioFinder) -> bool:
+    return any(finder.knows(cell.strip()) for cell in row.cells[:_MOST_COLUMNS])
+
+
+def _is_comment(row: Row, finder: AudioFinder) -> bool:
+    return row.cell(0).startswith("#") and not _names_audio(row, finder) and not _is_header(row)
+
+
+def _is_header(row: Row) -> bool:
+    kinds = set(map(column_named, row.cells))
+    return len(kinds - {"unused"}) > 1 and bool(kinds & {"audio", "text", "phonemes"})
+
+
+def _without_heading(
+    path: Path, rows: list[Row], finder: AudioFinder
+) -> tuple[Row | None, list[Row]]:
+    """The header, and the rows below it and below any title. What is passed over is logged."""
+    top = rows[:_MOST_TITLE_ROWS]
+    first_clip = next((at for at, row in enumerate(top) if _names_audio(row, finder)), None)
+    above = top[:first_clip]
+    header = next((row for row in above if _is_header(row)), None)
+    start = above.index(header) + 1 if header else 0
+    if header is None and first_clip:
+        clip = top[first_clip]
+        at = next(at for at in range(len(clip.cells)) if finder.knows(clip.cell(at)))
+        while start < first_clip and not _could_be_a_clip(top[start], at, rows[first_clip:]):
+            start += 1
+        if start and len(top[start - 1].cells) >= len(clip.cells) > 1:
+            header = top[start - 1]
+    for row in top[:start]:
+        role = "a header" if row is header else "a title"
+        logger.info("%s:%d: taken for %s: %.80r", path, row.line, role, " ".join(row.cells))
+    # Files that were joined repeat their header.
+    return header, [row for row in rows[start:] if not header or row.cells != header.cells]
+
+
+def _could_be_a_clip(row: Row, audio: int, clips: Sequence[Row]) -> bool:
+    """Whether `row` may be a clip whose file is missing, which must be reported as one."""
+
+    def shape(name: str) -> tuple[bool, bool]:
+        return " " in name, bool(re.search(r"\d", name))
+
+    if re.fullmatch(r"\S+\.\w{3,4}", row.cell(audio)) and len(row.cells) > 1:
+        return True
+    is_filled = sum(bool(cell.strip()) for cell in row.cells) > 1 or " " not in row.cell(audio)
+    same_shape = shape(row.cell(audio)) in {shape(clip.cell(audio)) for clip in clips[:200]}
+    is_wordy = any(len(cell.split()) > 3 for cell in row.cells[audio + 1 :])
+    return is_wordy or (is_filled and same_shape)
+
+
+def _find_columns(
+    path: Path, header: Row | None, rows: Sequence[Row], separator: str, finder: AudioFinder
+) -> list[Column]:
+    widths = Counter(len(row.cells) for row in rows)
+    usual = max(widths, key=lambda width: (widths[width], width))
+    width = min(max(usual, len(header.cells) if header else 0), _MOST_COLUMNS)
+    sample = rows[:: max(len(rows) // 50, 1)]
+    found = [sum(finder.knows(row.cell(at)) for row in sample) for at in range(width + 1)]
+    if header and (named := columns_by_name(header.cells[:width], found)):
+        return named
+    has_two_texts = header and list(map(column_named, header.cells)).count("text") > 1
+
+    def by_content(width: int) -> list[Column] | None:
+        fitting = [row for row in rows if len(row.cells) <= width] or rows
+        return columns_by_content([[row.cell(at) for row in fitting] for at in range(width)], found)
+
+    # LJSpeech's normalised column may be empty in most rows.
+    if widths[width + 1] and (wider := by_content(width + 1)) and wider[-2:] == ["text", "text"]:
+        return wider
+    typical = next(row for row in rows if len(row.cells) == usual)
+    # In "a,Yes, sir" the second cell is either a speaker or the start of the text.
+    spaced = [cell.startswith(" ") for cell in typical.cells[1:]]
+    may_be_prose = separator in PROSE_MARKS and any(spaced) and not spaced[0]
+    columns = by_content(width)
+    if (
+        columns
+        and not (may_be_prose and "speaker" in columns)
+        and not (has_two_texts and columns.count("text") < 2)
+    ):
+        return columns
+    shown = ", ".join(f"{cell.strip()!r:.30}" for cell in typical.cells[:8])
+    raise InputError(
+        f"{path}:{typical.line}: cannot tell which of the {usual} columns ({shown}) is the text, "
+        "and which a speaker or something else. Name them in their order, as in "
+        "--set data.columns=[audio,text,speaker] (also: phonemes, ids, unused)."
+    )

@@ -1,0 +1,105 @@
+"""Comparing each text with what Whisper hears in its audio."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from rapidfuzz.distance import Levenshtein
+from rapidfuzz.process import extractOne
+
+from tenuto.audio.files import read_audio
+from tenuto.audio.measures import Measures
+from tenuto.data.cache import digest, store
+from tenuto.data.manifest import Entry
+from tenuto.data.problems import Problem
+from tenuto.files import cache_folder, read_json_object
+from tenuto.quality.whisper import SAMPLE_RATE, Whisper
+from tenuto.terminal import with_progress
+from tenuto.text.lexicon import Lexicon
+from tenuto.text.pronunciation import to_ipa
+
+# A suspect differs in this share of its sounds, and in at least so many.
+_SUSPECT_SHARE, _SUSPECT_SOUNDS = 0.12, 5
+_ANOTHER_TEXT_SHARE = 0.4
+# espeak-ng cannot read these languages' usual writing, so their letters are compared.
+_BY_LETTERS = ("ja", "th", "zh", "yue")
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """`difference` is the share of sounds that would have to change, from 0 to 1."""
+
+    audio: str
+    text: str
+    heard: str
+    difference: float
+    problem: Problem
+
+
+def find_suspects(
+    entries: Sequence[Entry],
+    measured: Mapping[int, Measures],
+    whisper: Whisper,
+    language: str,
+    lexicon: Lexicon,
+) -> list[Suspect]:
+    """The worst first. Sounds are compared, so "15th" equals "fifteenth", and "to" "too"."""
+
+    def sounds(text: str) -> str:
+        spoken = text if whisper.language in _BY_LETTERS else to_ipa(text, language, lexicon)
+        return re.sub(r"[\W_ˈˌː]", "", unicodedata.normalize("NFKC", spoken).casefold())
+
+    written = {index: sounds(entries[index].spoken) for index in measured}
+    heard = dict(with_progress(_hear(entries, measured, whisper), len(measured), "Listening"))
+    said = {index: sounds(text) for index, text in heard.items()}
+    differences = {
+        index: share
+        for index in measured
+        if (share := Levenshtein.normalized_distance(written[index], said[index])) >= _SUSPECT_SHARE
+        and Levenshtein.distance(written[index], said[index])
+        >= min(_SUSPECT_SOUNDS, len(written[index]))
+    }
+    misplaced = {i: written[i] for i, share in differences.items() if share >= _ANOTHER_TEXT_SHARE}
+    suspects = []
+    for index in sorted(differences, key=lambda index: -differences[index]):
+        entry, fix = entries[index], "Listen, and correct the text if it is wrong."
+        if index in misplaced and (
+            match := extractOne(
+                said[index], misplaced, scorer=Levenshtein.normalized_distance, score_cutoff=0.25
+            )
+        ):
+            other = entries[match[2]]
+            fix = f"That is the text of {other.name} ({other.place}). Put each with its own audio."
+        message = (
+            f"{entry.name}: its text differs by {differences[index]:.0%} from what Whisper hears: "
+            f"{heard[index]!r}. {fix}"
+        )
+        problem = Problem.at(entry.place, "warning", "transcript", message)
+        suspects.append(
+            Suspect(str(entry.audio), entry.spoken, heard[index], differences[index], problem)
+        )
+    return suspects
+
+
+def _hear(
+    entries: Sequence[Entry], measured: Mapping[int, Measures], whisper: Whisper
+) -> Iterator[tuple[int, str]]:
+    """What was heard is cached, so a second check, after corrections, is quick."""
+    folder, waiting = cache_folder("heard"), []
+    for index, measures in measured.items():
+        key = digest(measures.digest, measures.sample_rate, whisper.name, whisper.language)
+        path = folder / f"{key}.json"
+        if path.exists() and path.stat().st_size:
+            yield index, read_json_object(path)["text"]
+        else:
+            waiting.append((index, path))
+    waiting.sort(key=lambda item: measured[item[0]].seconds)
+    for start in range(0, len(waiting), whisper.batch_size):
+        batch = waiting[start : start + whisper.batch_size]
+        clips = [
+            read_audio(entries[i].audio, SAMPLE_RATE, measured[i].seconds + 1) for i, _ in batch
+        ]
+        for (index, path), heard in zip(batch, whisper.transcribe(clips), strict=True):
+            store(path, {"text": heard.text})
+            yield index, heard.text

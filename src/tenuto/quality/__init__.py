@@ -1,0 +1,1 @@
+"""Judging speech with models that had no part in making it."""

@@ -1,0 +1,210 @@
+"""What Whisper hears in a clip."""
+
+import inspect
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tenuto.audio.files import Samples
+from tenuto.engine.precision import choose_device
+from tenuto.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+SAMPLE_RATE = 16_000
+
+_WINDOW = 30 * SAMPLE_RATE
+_SIZES = re.compile(r"(tiny|base|small|medium)(\.en)?|large(-v[23])?(-turbo)?")
+# The larger one needs 2 GB of a GPU. On a CPU it would take several times the audio's length.
+_DEFAULTS = {"cuda": "large-v3-turbo", "cpu": "small"}
+_BATCH_SIZES = {"cuda": 8, "cpu": 4}
+# espeak-ng's codes, where Whisper has others.
+_CODES = {"cmn": "zh", "hak": "zh", "jv": "jw", "nb": "no"}
+# Past this, Whisper is repeating itself. Scripts that it spells in bytes need the most.
+_MOST_TOKENS_A_SECOND = 25
+
+
+@dataclass(frozen=True)
+class Heard:
+    """`confidence` is the geometric mean of the tokens' probabilities.
+
+    `other_language` is set where the clip is most unlikely to be in the language asked for.
+    """
+
+    text: str
+    confidence: float
+    least_sure_word: str
+    least_confidence: float
+    other_language: str | None
+
+
+class Whisper:
+    """`name` is a size, a hub name or a folder. The weights load at the first use.
+
+    With `spell_numbers` no digit is written, so that a year comes out as it was said.
+    """
+
+    def __init__(
+        self,
+        language: str,
+        name: str | None = None,
+        device: str = "auto",
+        *,
+        spell_numbers: bool = False,
+    ) -> None:
+        if find_spec("transformers") is None:
+            raise InputError(
+                "Whisper needs the transformers package. In Tenuto's folder, run: "
+                'pip install ".[speech-models]"'
+            )
+        self.device = choose_device(device)
+        name = name or _DEFAULTS[self.device.type]
+        self.name = f"openai/whisper-{name}" if _SIZES.fullmatch(name) else name
+        self.batch_size = _BATCH_SIZES[self.device.type]
+        family = re.split("[-_]", language.lower())[0]
+        self.language = _CODES.get(family, family)
+        self._spell_numbers = spell_numbers
+        self._dtype = torch.float16 if self.device.type == "cuda" else torch.float32
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        import transformers
+
+        logger.info("Loading %s on %s", self.name, self.device)
+        transformers.logging.disable_progress_bar()
+        source = str(Path(self.name).expanduser()) if self.name.startswith("~") else self.name
+        try:
+            processor = transformers.WhisperProcessor.from_pretrained(source)
+            model, loading = transformers.WhisperForConditionalGeneration.from_pretrained(
+                source, dtype=self._dtype, output_loading_info=True
+            )
+        except Exception as error:  # The hub's client and transformers share no base class.
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise InputError(
+                f"whisper: {self.name} could not be loaded ({reason}). Give a size such as small, "
+                "a hub name or a folder."
+            ) from error
+        if loading["missing_keys"] or not hasattr(
+            model.generation_config, "no_timestamps_token_id"
+        ):
+            raise InputError(f"whisper: {self.name} is not a whole Whisper model. Give another.")
+        known = getattr(model.generation_config, "lang_to_id", None) or ["<|en|>"]
+        if f"<|{self.language}|>" not in known:
+            raise InputError(
+                f"language: {self.name} does not know {self.language!r}. Give another model."
+            )
+        return processor, model.to(self.device).eval()
+
+    def load(self) -> None:
+        """Load now, so that a wrong name or language is refused before other work."""
+        _ = self._loaded
+
+    def transcribe(self, clips: Sequence[Samples]) -> list[Heard]:
+        """Each clip is [samples] at `SAMPLE_RATE`. One over 30 s is heard in equal parts."""
+        parts = [np.array_split(clip, max(-(-len(clip) // _WINDOW), 1)) for clip in clips]
+        flat = [part for each in parts for part in each]
+        starts = range(0, len(flat), self.batch_size)
+        heard = (each for at in starts for each in self._decode(flat[at : at + self.batch_size]))
+        return [_joined([next(heard) for _ in each]) for each in parts]
+
+    @cached_property
+    def _banned(self) -> list[int]:
+        """Tokens that are no words: timestamps, marks of tasks, and Whisper's own list."""
+        processor, model = self._loaded
+        end = processor.tokenizer.eos_token_id
+        banned = [
+            *(model.generation_config.suppress_tokens or ()),
+            *range(end + 1, model.config.vocab_size),
+        ]
+        if self._spell_numbers:
+            vocabulary = processor.tokenizer.get_vocab()
+            banned += [token for piece, token in vocabulary.items() if re.search("[0-9$%]", piece)]
+        return banned
+
+    @torch.inference_mode()
+    def _decode(self, clips: Sequence[Samples]) -> list[Heard]:
+        """Greedy decoding, which gives the same text every time."""
+        processor, model = self._loaded
+        config, end = model.generation_config, processor.tokenizer.eos_token_id
+        features = processor(list(clips), sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        encoded = model.get_encoder()(features.input_features.to(self.device, self._dtype))
+        languages = getattr(config, "lang_to_id", None) or {}
+        task = (
+            [languages[f"<|{self.language}|>"], config.task_to_id["transcribe"]]
+            if languages
+            else []
+        )
+        prompt = [config.decoder_start_token_id, *task, config.no_timestamps_token_id]
+        tokens = torch.tensor([prompt] * len(clips), device=self.device)
+        banned = torch.tensor(self._banned, device=self.device)
+        ended = torch.zeros(len(clips), dtype=torch.bool, device=self.device)
+        room = model.config.max_target_positions - len(prompt)
+        steps = min(10 + _MOST_TOKENS_A_SECOND * max(map(len, clips)) // SAMPLE_RATE, room)
+        # transformers renamed this argument in the course of version 5.
+        is_renamed = "cache" in inspect.signature(model.forward).parameters
+        cache_name = "cache" if is_renamed else "past_key_values"
+        cache, chosen, scores = None, [], []
+        others: list[str | None] = [None] * len(clips)
+        for step in range(steps):
+            output = model(
+                encoder_outputs=encoded,
+                decoder_input_ids=tokens,
+                use_cache=True,
+                **{cache_name: cache},
+            )
+            if step == 0 and languages:
+                others = self._other_languages(output.logits[:, 0].float(), languages)
+            logits = output.logits[:, -1].float().index_fill(1, banned, -torch.inf)
+            score, token = logits.log_softmax(-1).max(-1)
+            chosen.append(token.masked_fill(ended, end))
+            scores.append(score)
+            ended = chosen[-1] == end
+            if ended.all():
+                break
+            cache, tokens = output[cache_name], chosen[-1][:, None]
+        rows = zip(
+            torch.stack(chosen, 1).tolist(), torch.stack(scores, 1).tolist(), others, strict=True
+        )
+        return [self._heard(*row) for row in rows]
+
+    def _other_languages(self, logits: Tensor, languages: dict[str, int]) -> list[str | None]:
+        """`logits` are [clips, vocabulary], at the place of the language's token."""
+        codes = [name.strip("<|>") for name in languages]
+        odds = logits[:, list(languages.values())].softmax(-1).cpu()
+        asked = codes.index(self.language)
+        return [codes[int(row.argmax())] if row[asked] < 0.02 else None for row in odds]
+
+    def _heard(self, tokens: list[int], scores: list[float], other_language: str | None) -> Heard:
+        tokenizer = self._loaded[0].tokenizer
+        length = [*tokens, tokenizer.eos_token_id].index(tokenizer.eos_token_id)
+        pieces = [tokenizer.decode([token]) for token in tokens[:length]]
+        # Doubt between a comma and a full stop says nothing about the words.
+        lexical = [at for at, piece in enumerate(pieces) if re.search(r"[\w\ufffd]", piece)]
+        if not lexical:
+            return Heard("", 0.0, "", 0.0, other_language)
+        worst = min(lexical, key=scores.__getitem__)
+        starts = [at for at, piece in enumerate(pieces) if piece.startswith(" ")]
+        first = max((at for at in starts if at <= worst), default=0)
+        last = min((at for at in starts if at > worst), default=length)
+        return Heard(
+            " ".join(tokenizer.decode(tokens[:length]).split()),
+            float(np.exp(np.mean([scores[at] for at in lexical]))),
+            tokenizer.decode(tokens[first:last]).strip(' .,;:!?"'),
+            float(np.exp(scores[worst])),
+            other_language,
+        )
+
+
+def _joined(parts: Sequence[Heard]) -> Heard:
+    worst = min(parts, key=lambda part: part.least_confidence)
+    text = " ".join(part.text for part in parts).strip()
+    return replace(worst, text=text, confidence=min(part.confidence for part in parts))

@@ -1,0 +1,68 @@
+"""Checking a dataset as `train` would take it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tenuto.data.cache import examine
+from tenuto.data.coverage import phoneme_coverage
+from tenuto.data.manifest import read_listing
+from tenuto.data.report import DataReport, UsableClip
+from tenuto.data.screening import screen
+from tenuto.data.transcripts import find_suspects
+from tenuto.errors import InputError
+from tenuto.quality.whisper import Whisper
+from tenuto.text.lexicon import read_lexicon
+from tenuto.workflows.configuration import nested
+from tenuto.workflows.requests import first_request, given_settings
+
+
+def check(
+    data: str | Path,
+    *,
+    model: str | None = None,
+    preset: str | None = None,
+    base: str | Path | None = None,
+    language: str | None = None,
+    transcripts: bool = False,
+    whisper: str | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> DataReport:
+    """Every problem of `data`, for the run that `train` would begin with the same arguments.
+
+    With `transcripts`, each text is also compared with what the model `whisper` hears.
+    A manifest that is ambiguous, or cannot be read at all, raises `InputError`.
+    """
+    if whisper is not None and not transcripts:
+        raise InputError("whisper: it is used only to compare texts. Add --transcripts.")
+    named = {"model": model, "preset": preset, "base": base and str(base), "language": language}
+    given = given_settings(named, nested(settings or {}), config)
+    family, request = first_request(Path(data), given)
+    if family.clip_rules is None:
+        raise InputError(f"model: {family.name} states no rules for clips. Choose another.")
+    rules, chosen = family.clip_rules(request)
+    listener = (
+        Whisper(rules.language, whisper, given.get("device", "auto")) if transcripts else None
+    )
+    listing = read_listing(Path(data), chosen, rules.language)
+    found = screen(listing, rules, chosen, lambda path: examine(path, chosen.max_seconds)[1])
+
+    suspects = None
+    if listener:
+        lexicon = read_lexicon(chosen.lexicon)
+        suspects = find_suspects(listing.entries, found.measured, listener, rules.language, lexicon)
+    kept = ((listing.entries[index], found.measured[index]) for index in found.kept)
+    return DataReport(
+        clips=[
+            UsableClip(
+                str(entry.audio), entry.text or entry.phonemes or "", entry.speaker, audio.seconds
+            )
+            for entry, audio in kept
+        ],
+        problems=[*found.problems, *(suspect.problem for suspect in suspects or ())],
+        lost=found.lost,
+        trainable=bool(found.kept) and found.lost_share <= chosen.max_left_out,
+        coverage=phoneme_coverage(found.phonemes, rules.language),
+        suspects=suspects,
+    )

@@ -1,0 +1,139 @@
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+from typer.testing import CliRunner
+
+import tenuto
+from tenuto.cli.commands import app
+from tenuto.errors import InputError
+from tests.data.recordings import plant_faults
+from tests.data.test_corpus import load
+from tests.support import TEXTS, hum, write_dataset
+
+
+def found(report):
+    return {(problem.line, problem.kind) for problem in report.problems}
+
+
+@pytest.fixture(scope="module")
+def planted(ljspeech, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planted") / "data"
+    return folder, set(plant_faults(ljspeech, folder).items())
+
+
+def test_clean_speech_has_no_problem(ljspeech):
+    report = tenuto.check(ljspeech)
+    assert (report.problems, len(report.clips), round(report.minutes * 60)) == ([], 32, 222)
+    assert report.coverage.counts["ə"] > 100
+    assert tenuto.check(ljspeech / "styletts2_list.txt").problems == []
+
+
+def test_the_fast_checks_name_each_planted_fault_and_blame_no_other_clip(planted):
+    folder, faults = planted
+    report = tenuto.check(folder)
+    assert found(report) >= {fault for fault in faults if fault[1] != "transcript"}
+    assert {line for line, _ in found(report)} <= {line for line, _ in faults}
+    assert "1462 is read as [[wˈʌn θˈaʊzənd" in "\n".join(report.lines())
+    assert sum(clips for clips, _ in report.lost.values()) == 32 - len(report.clips) == 10
+
+
+@pytest.mark.full
+def test_whisper_ranks_swapped_transcripts_among_the_worst(planted):
+    folder, faults = planted
+    report = tenuto.check(folder, transcripts=True, whisper="tiny")
+    assert found(report) >= faults
+    ranked = [suspect.problem.line for suspect in report.suspects]
+    assert set(ranked[:6]) == {10, 13, 14, 20, 25, 30}
+    assert "That is the text of LJ001-0030" in report.suspects[ranked.index(25)].problem.message
+
+
+def test_train_takes_the_clips_that_check_keeps(planted, caplog):
+    folder, _ = planted
+    report = tenuto.check(folder)
+    assert not report.trainable
+    with pytest.raises(InputError, match=r"10 of 32 clips cannot be used, 39% of the audio"):
+        load(folder)
+    with caplog.at_level(logging.WARNING):
+        corpus = load(folder, max_left_out=0.5)
+    assert [str(clip.audio.source) for clip in corpus.clips] == [c.audio for c in report.clips]
+    assert caplog.text.count(": left out LJ001-") == len(report.errors)
+
+
+def test_a_judgement_can_be_overruled(planted):
+    report = tenuto.check(planted[0], settings={"data.keep": ["clipped"]})
+    assert [p.severity for p in report.problems if p.kind == "clipped"] == ["warning"]
+    assert len(report.clips) == 23
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("CafÃ© noir.", "garbled"),
+        ("#NAME?", "garbled"),
+        ("Oh [laughs]", "annotation"),
+        ('"Stop now', "quotation"),
+        ("Oh [[ʙᵝˈɑː]] no", "symbols"),
+        ("...", "text"),
+        ("Far too many words for so short a clip.", "limits"),
+    ],
+)
+def test_faults_of_a_text(tmp_path, text, kind):
+    report = tenuto.check(write_dataset(tmp_path, [text, *TEXTS]))
+    assert {line for line, found_kind in found(report) if found_kind == kind} == {1}
+
+
+@pytest.mark.parametrize(
+    ("edit", "kind"),
+    [
+        (lambda x: x / 10, "level"),
+        (lambda x: np.pad(x, (0, 6 * 22050)), "pauses"),
+        (lambda x: (x * 10).clip(-1, 1) / 2, "clipped"),
+        (lambda x: np.random.default_rng(0).normal(0, 0.1, len(x)), "noise"),
+        (lambda x: x[np.abs(x).argmax() - 50 :], "edge"),
+    ],
+)
+def test_faults_of_a_recording(ljspeech, tmp_path, edit, kind):
+    lines = (ljspeech / "metadata.csv").read_text().splitlines()[:6]
+    for line in lines:
+        shutil.copyfile(ljspeech / f"wavs/{line[:10]}.wav", tmp_path / f"{line[:10]}.wav")
+    (tmp_path / "metadata.csv").write_text("\n".join(lines))
+    path = tmp_path / "LJ001-0004.wav"
+    soundfile.write(path, edit(soundfile.read(path)[0]), 22050)
+    assert (4, kind) in found(tenuto.check(tmp_path))
+
+
+def test_repeated_rows_and_twin_speakers_are_warnings(tmp_path):
+    write_dataset(tmp_path, speakers=["Bo", "Bo", "BO."])
+    with (tmp_path / "metadata.csv").open("a") as manifest:
+        manifest.write(f"c0|Bo|{TEXTS[0]}\n")
+    report = tenuto.check(tmp_path)
+    assert found(report) >= {(3, "speaker"), (7, "duplicate")}
+    assert (report.errors, len(report.clips)) == ([], 7)
+
+
+def test_the_command_prints_one_object_and_exits_2_for_errors(tmp_path):
+    def run(*options):
+        result = CliRunner().invoke(app, ["check", str(tmp_path), *options])
+        return result.exit_code, result.stdout
+
+    write_dataset(tmp_path, ["Take 5."])
+    code, printed = run("--json")
+    clip = {"audio": str(tmp_path / "wavs/c0.wav"), "text": "Take 5.", "speaker": None}
+    assert (code, json.loads(printed)["clips"]) == (0, [clip | {"seconds": 0.8}])
+    soundfile.write(tmp_path / "wavs/c0.wav", hum(1) * 0, 22050)
+    code, printed = run()
+    assert code == 2
+    assert f"error: {tmp_path}/metadata.csv:1: c0: is silent." in printed
+    assert "Left out (silent): 1 clip" in printed
+    (tmp_path / "metadata.csv").write_text("c0|Hello, you.|Ann")
+    (problem,) = json.loads(run("--json")[1])["problems"]
+    assert (problem["line"], problem["severity"]) == (1, "error")
+
+
+def test_a_terminal_is_sent_no_control_characters(tmp_path):
+    (write_dataset(tmp_path) / "metadata.csv").write_text("c0|Hello.\n\x1b[2J|Hi.")
+    assert "csv:2: \\x1b[2J: no such audio" in "\n".join(tenuto.check(tmp_path).lines())

@@ -1,0 +1,160 @@
+import itertools
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tenuto
+from tenuto.audio.activity import FRAME_SECONDS, Activity
+from tenuto.audio.loudness import loudness
+from tenuto.data.preparing import recordings
+from tenuto.data.preparing.cuts import plan_clips
+from tenuto.data.preparing.metadata import as_cell
+from tenuto.errors import InputError
+from tenuto.quality.whisper import Heard, Whisper
+from tests.data.recordings import joined, noisy_m4a, transcripts, word_error_rate
+from tests.support import QUICK, summary
+
+
+def activity_of(*runs):
+    """Frames of speech and of pause, in turn."""
+    speech = np.concatenate([np.full(n, 1 - at % 2, np.float32) for at, n in enumerate(runs)])
+    return Activity(speech, speech * 40 - 60, len(speech) * FRAME_SECONDS)
+
+
+@given(
+    st.lists(st.integers(3, 60) | st.integers(3, 900), min_size=1, max_size=12), st.integers(3, 30)
+)
+def test_clips_hold_all_speech_once_and_keep_to_the_limit(runs, most):
+    activity = activity_of(*runs)
+    spans = plan_clips(activity, most)
+    assert all(0 < span.end - span.start <= most for span in spans)
+    assert all(first.end <= second.start for first, second in itertools.pairwise(spans))
+    times = (np.flatnonzero(activity.speech) + 0.5) * FRAME_SECONDS
+    assert np.any([(span.start <= times) & (times <= span.end) for span in spans], axis=0).all()
+
+
+def test_a_long_pause_is_preferred_and_keeps_its_margins():
+    first, second = plan_clips(activity_of(150, 3, 100, 20, 100, 6, 150), 15)
+    assert first.end == pytest.approx(253 * FRAME_SECONDS + 0.25)
+    assert second.start == pytest.approx(273 * FRAME_SECONDS - 0.2)
+    assert not first.is_forced
+    assert [span.is_forced for span in plan_clips(activity_of(600), 15)] == [True, True]
+
+
+def test_a_transcript_is_neither_a_formula_nor_quoted():
+    assert as_cell('- "Yes" |so,=1+1;@x') == "Yes so, 1+1; x"
+
+
+def test_a_long_recording_is_never_held_whole(tmp_path):
+    with soundfile.SoundFile(tmp_path / "long.wav", "w", 16000, 1) as file:
+        for minute in range(15):
+            file.write(np.full(16000 * 60, minute / 16))
+    tracemalloc.start()
+    (early, _), (late, _) = recordings.excerpts(tmp_path / "long.wav", [(59, 61), (880, 890)], None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(early), early[15999, 0], early[16000, 0], late.mean()) == (
+        32000,
+        0,
+        1 / 16,
+        14 / 16,
+    )
+    assert peak < 15 * 60 * 16000 * 4 / 5
+
+
+class Listener:
+    """Stands in for Whisper's network where a test is about what happens around it."""
+
+    def __init__(self, monkeypatch):
+        self.count, self.stop_at, self.language = 0, None, None
+        monkeypatch.setattr(Whisper, "load", lambda _: None)
+        monkeypatch.setattr(Whisper, "transcribe", lambda _, clips: list(map(self.hear, clips)))
+
+    def hear(self, clip):
+        if self.count == self.stop_at:
+            raise KeyboardInterrupt
+        self.count += 1
+        text = f"Take {self.count}; " + " ".join(f"w{n}" for n in range(len(clip) // 8000))
+        return Heard(text, 0.5 if self.count == 2 else 0.9, "", 0.9, self.language)
+
+
+@pytest.fixture
+def listener(monkeypatch):
+    return Listener(monkeypatch)
+
+
+@pytest.fixture
+def talk(ljspeech, tmp_path):
+    soundfile.write(tmp_path / "my talk.flac", joined(ljspeech, 6, 1.2, 16000) / 20, 16000)
+    return tmp_path / "my talk.flac"
+
+
+def test_a_stopped_run_resumes_and_keeps_every_edit(talk, listener, tmp_path):
+    out, original = tmp_path / "data", talk.read_bytes()
+    listener.stop_at = 4
+    with pytest.raises(KeyboardInterrupt):
+        tenuto.prepare(talk, out)
+    manifest = out / "metadata.csv"
+    first, second, _, fourth = manifest.read_text().splitlines()
+    # Saved by a spreadsheet: one text corrected, one row removed.
+    rows = ["file;text", f"{first[:13]};Café", *(f'{r[:13]};"{r[14:]}"' for r in (second, fourth))]
+    manifest.write_bytes("\r\n".join(rows).encode("cp1252"))
+    with (out / ".prepare/journal.jsonl").open("a") as journal:
+        journal.write('{"format": 1, "transc')
+    listener.stop_at = None
+    prepared = tenuto.prepare(talk, out)
+
+    lines = manifest.read_text(encoding="utf-8").splitlines()
+    assert lines[:4] == rows
+    assert lines[4].startswith('00005_my_talk;"Take 5; ')
+    assert (prepared.clips + 1, talk.read_bytes()) == (listener.count, original)
+    assert prepared.doubtful == {"00002_my_talk": ["Whisper is unsure of the text"]}
+    assert "wavs/00002_my_talk.wav (from " in (out / "doubtful.txt").read_text()
+    assert tenuto.prepare(talk, out) == prepared
+    assert manifest.read_text(encoding="utf-8").splitlines() == lines
+    for path in (out / "wavs").iterdir():
+        samples, rate = soundfile.read(path, dtype="float32")
+        assert 1 <= len(samples) / rate <= 15
+        assert loudness(samples, rate) == pytest.approx(-23, abs=0.1)
+
+
+def test_loose_clips_stay_whole_and_bad_files_are_named(ljspeech, listener, tmp_path):
+    for name, number in {"take10": 3, "take2": 2, "zcopy": 2}.items():
+        shutil.copyfile(ljspeech / f"wavs/LJ001-000{number}.wav", tmp_path / f"{name}.wav")
+    (tmp_path / "broken.m4a").write_text("not audio")
+    soundfile.write(tmp_path / "hiss.wav", np.random.default_rng(0).normal(0, 0.05, 48000), 16000)
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"(?s)broken.m4a cannot.*hiss.wav holds no speech"):
+            tenuto.prepare(tmp_path, tmp_path / "data")
+        lines = (tmp_path / "data/metadata.csv").read_text().splitlines()
+        assert [line.split("|")[0] for line in lines] == ["00001_take2", "00002_take10"]
+
+
+def test_what_would_harm_files_or_mix_settings_is_refused(talk, listener, dataset, tmp_path):
+    with pytest.raises(InputError, match="holds files that `prepare` did not write"):
+        tenuto.prepare(talk, dataset)
+    with pytest.raises(InputError, match="lies in the dataset's folder"):
+        tenuto.prepare(talk, tmp_path)
+    listener.language = "de"
+    with pytest.raises(InputError, match="--language de"):
+        tenuto.prepare(talk, tmp_path / "data")
+    with pytest.raises(InputError, match=r"loudness: this dataset was begun with -23"):
+        tenuto.prepare(talk, tmp_path / "data", settings={"loudness": -20})
+    assert tenuto.prepare(talk, tmp_path / "data", language="de").clips >= 6
+
+
+@pytest.mark.full
+def test_a_noisy_phone_recording_becomes_a_dataset_that_trains(ljspeech, tmp_path):
+    talk = noisy_m4a(tmp_path / "talk.m4a", joined(ljspeech, 6, 0.3, 48000))
+    prepared = tenuto.prepare(talk, tmp_path / "data", settings={"whisper": "base"})
+    report = tenuto.check(prepared.folder)
+    assert report.problems == []
+    said = " ".join(list(transcripts(ljspeech).values())[:6])
+    assert word_error_rate(said, " ".join(clip.text for clip in report.clips)) <= 0.1
+    tenuto.train(prepared.folder, tmp_path / "run", preset="tiny", steps=1, settings=QUICK)
+    assert summary(tmp_path / "run")["status"] == "finished"
