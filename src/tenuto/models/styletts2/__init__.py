@@ -1,0 +1,1 @@
+"""StyleTTS 2, and Kokoro, which is its speaking half."""

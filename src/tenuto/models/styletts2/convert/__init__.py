@@ -1,0 +1,1 @@
+"""The files of the reference implementation and of Kokoro."""

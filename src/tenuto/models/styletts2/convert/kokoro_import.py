@@ -1,0 +1,117 @@
+"""Reading Kokoro: its .pth or ONNX file, its vocabulary, and its style tables."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tenuto.errors import InputError
+from tenuto.files import read_json_object
+from tenuto.models.styletts2.convert import kokoro_onnx
+from tenuto.models.styletts2.convert.assembly import assemble, flattened, spec_for
+from tenuto.models.styletts2.convert.reference_keys import BERT_SIZES, SIZES, dotted
+from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
+from tenuto.weights.pickles import read_torch_tensor
+
+_MOST_TABLE_BYTES = 64 * 2**20
+
+# The keys of Kokoro's config.json, and our sizes.
+CONFIG_SIZES = {
+    **{
+        key.removeprefix("model_params.").replace("decoder.", "istftnet."): ours
+        for key, ours in SIZES.items()
+        if not key.startswith(("model_params.slm", "model_params.diff", "model_params.decoder.ty"))
+    },
+    **{f"plbert.{key}": ours for key, ours in BERT_SIZES.items() if key != "vocab_size"},
+}
+
+
+def is_checkpoint(content: Mapping[str, Any]) -> bool:
+    return all(isinstance(content.get(name), Mapping) for name in ("bert_encoder", "decoder"))
+
+
+def read_checkpoint(path: Path, content: Mapping[str, Any]) -> StyleTts2:
+    return _assemble(path, flattened(content, path))
+
+
+def read_onnx(path: Path) -> StyleTts2:
+    tensors = flattened(kokoro_onnx.read_modules(path), path)
+    # The graph leaves out the pooler, which nothing runs.
+    if (bias := tensors.get("bert.input.bias")) is not None:
+        tensors["bert.pooler.weight"] = torch.zeros(len(bias), len(bias))
+        tensors["bert.pooler.bias"] = torch.zeros(len(bias))
+    return _assemble(path, tensors)
+
+
+def _assemble(path: Path, tensors: dict[str, Tensor]) -> StyleTts2:
+    config = _config_near(path)
+    flat = dict(dotted(config))
+    known = {ours: flat[key] for key, ours in CONFIG_SIZES.items() if key in flat}
+    _fold_affine_norms(tensors)
+    fields = {key: config.get("tenuto", {}).get(key) for key in ("spelling", "language", "lexicon")}
+    fields = {"spelling": "kokoro"} | {key: value for key, value in fields.items() if value}
+    spec = spec_for(tensors, known, path, symbols=config["vocab"], learned=(), **fields)
+    return assemble(spec, tensors, path, KOKORO_PARTS)
+
+
+def _config_near(path: Path) -> dict[str, Any]:
+    for folder in (path.parent, path.parent.parent):
+        for file in filter(Path.is_file, (folder / "config.json", folder / "tokenizer.json")):
+            content = read_json_object(file)
+            config = content.get("model") if file.stem == "tokenizer" else content
+            if isinstance(config, dict) and "vocab" in config:
+                if not isinstance(config.get("tenuto", {}), dict):
+                    raise InputError(f"{file}: its 'tenuto' entry is damaged. Export it again.")
+                return config
+    raise InputError(f"{path}: has no vocabulary. Put its config.json or tokenizer.json beside it.")
+
+
+def _fold_affine_norms(tensors: dict[str, Tensor]) -> None:
+    """The kokoro package gives each AdaIN a fixed scale and shift, before the style's."""
+    for name in [name for name in tensors if name.endswith(".norm.weight")]:
+        theirs = name.removesuffix(".norm.weight")
+        ours = _styled_norm_of(theirs)
+        if not {f"{theirs}.norm.bias", f"{ours}.weight", f"{ours}.bias"} <= tensors.keys():
+            continue
+        scale, shift = tensors.pop(name), tensors.pop(f"{theirs}.norm.bias")
+        if not (scale == 1).all() or shift.any():
+            gain, offset = tensors[f"{ours}.weight"].chunk(2)
+            tensors[f"{ours}.weight"] = torch.cat(
+                [scale[:, None] * gain, offset + shift[:, None] * gain]
+            )
+            gain, offset = tensors[f"{ours}.bias"].chunk(2)
+            tensors[f"{ours}.bias"] = torch.cat(
+                [scale * (1 + gain) - 1, offset + shift * (1 + gain)]
+            )
+
+
+def _styled_norm_of(half_renamed: str) -> str:
+    """...adain2.1 is ...1.second_norm, and ...norm1 is ...first_norm."""
+    words = {"1": "first_norm", "2": "second_norm"}
+    *outer, before, last = half_renamed.split(".")
+    inner = (
+        [last, words.get(before[-1], "")] if last.isdecimal() else [before, words.get(last[-1], "")]
+    )
+    return ".".join([*outer, *inner])
+
+
+def read_style_table(path: Path, channels: int) -> Tensor:
+    """[rows, channels] from a raw float32 .bin or a .pt file. Row n suits n + 1 symbols."""
+    if not path.is_file() or path.stat().st_size > _MOST_TABLE_BYTES:
+        raise InputError(f"speaker: {path} is not a voice file of under 64 MB. Check the path.")
+    with path.open("rb") as file:
+        is_torch = path.suffix.lower() == ".pt" or file.read(4) == b"PK\x03\x04"
+    table = read_torch_tensor(path) if is_torch else torch.from_numpy(np.fromfile(path, "<f4"))
+    whole = (
+        table.shape[-1:] == (channels,) if is_torch else path.stat().st_size % (4 * channels) == 0
+    )
+    # Styles are small numbers. Other bytes, read as floats, are not.
+    if not (whole and table.any() and (table.abs() < 100).all()):
+        raise InputError(
+            f"speaker: {path} is not a Kokoro voice, which has rows of {channels} float32 values. "
+            "Give a file such as af_heart.bin."
+        )
+    return table.float().reshape(-1, channels)

@@ -1,0 +1,57 @@
+"""PL-BERT: an ALBERT over phonemes, which applies one transformer layer again and again."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tenuto.models.styletts2.architecture import Architecture
+from tenuto.models.styletts2.networks.layers import attend
+
+_EPSILON = 1e-12
+
+
+class BertLayer(nn.Module):
+    def __init__(self, channels: int, wide_channels: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.key, self.value, self.merge = (
+            nn.Linear(channels, channels) for _ in range(4)
+        )
+        self.attention_norm = nn.LayerNorm(channels, _EPSILON)
+        self.widen = nn.Linear(channels, wide_channels)
+        self.narrow = nn.Linear(wide_channels, channels)
+        self.output_norm = nn.LayerNorm(channels, _EPSILON)
+
+    def forward(self, hidden: Tensor, visible: Tensor) -> Tensor:
+        seen = attend(self.query(hidden), self.key(hidden), self.value(hidden), self.heads, visible)
+        hidden = self.attention_norm(hidden + self.merge(seen))
+        change = self.narrow(F.gelu(self.widen(hidden), approximate="tanh"))
+        output: Tensor = self.output_norm(hidden + change)
+        return output
+
+
+class Bert(nn.Module):
+    def __init__(self, sizes: Architecture) -> None:
+        super().__init__()
+        narrow, channels = sizes.bert_embedding_channels, sizes.bert_channels
+        self.depth = sizes.bert_layers
+        self.symbols = nn.Embedding(sizes.symbol_rows, narrow)
+        self.positions = nn.Embedding(sizes.bert_positions, narrow)
+        self.segments = nn.Embedding(2, narrow)
+        self.embedding_norm = nn.LayerNorm(narrow, _EPSILON)
+        self.input = nn.Linear(narrow, channels)
+        self.layer = BertLayer(channels, sizes.bert_feed_forward_channels, sizes.bert_heads)
+        # Never run. It is kept so that a checkpoint goes back to the reference whole.
+        self.pooler = nn.Linear(channels, channels).requires_grad_(False)
+        for table in (self.symbols, self.positions, self.segments):
+            nn.init.normal_(table.weight, std=0.02)
+
+    def forward(self, tokens: Tensor, token_counts: Tensor) -> Tensor:
+        """[batch, tokens] to [batch, tokens, bert channels]."""
+        size = tokens.shape[1]
+        visible = torch.arange(size, device=tokens.device) < token_counts[:, None]
+        embedded = self.symbols(tokens) + self.segments.weight[0] + self.positions.weight[:size]
+        hidden: Tensor = self.input(self.embedding_norm(embedded))
+        for _ in range(self.depth):
+            hidden = self.layer(hidden, visible)
+        return hidden

@@ -1,0 +1,125 @@
+"""The frozen speech model through which generated and real speech are compared."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tenuto.errors import InputError
+from tenuto.models.styletts2.architecture import SAMPLE_RATE
+from tenuto.models.styletts2.networks.features import LogMel
+from tenuto.nn.layers import in_fp32, same_conv
+
+WAVLM = "microsoft/wavlm-base-plus"
+# A fixed random network, for trying the recipe without a download. It knows nothing of speech.
+BUILT_IN = "built-in"
+BUILT_IN_FEATURES = 3 * 16
+
+_ZERO_CROSSINGS, _ROLL_OFF = 6, 0.99
+
+
+class _Resampler(nn.Module):
+    """Differentiable: a Hann-windowed sinc, with one filter for each phase."""
+
+    filters: Tensor
+
+    def __init__(self, rate: int) -> None:
+        super().__init__()
+        common = math.gcd(SAMPLE_RATE, rate)
+        self.step, self.phases = SAMPLE_RATE // common, rate // common
+        cutoff = _ROLL_OFF * min(self.step, self.phases) / self.step
+        self.reach = math.ceil(_ZERO_CROSSINGS / cutoff)
+        taps = torch.arange(-self.reach, self.reach + self.step, dtype=torch.float64)
+        centres = torch.arange(self.phases, dtype=torch.float64) * self.step / self.phases
+        crossings = ((taps - centres[:, None]) * cutoff).clamp(-_ZERO_CROSSINGS, _ZERO_CROSSINGS)
+        window = torch.cos(crossings * math.pi / (2 * _ZERO_CROSSINGS)).square()
+        filters = (cutoff * crossings.sinc() * window).float()[:, None]
+        self.register_buffer("filters", filters, persistent=False)
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        if self.step == self.phases:
+            return waveform
+        length = math.ceil(waveform.shape[1] * self.phases / self.step)
+        with in_fp32(waveform):
+            padded = F.pad(waveform.float(), (self.reach, self.reach + self.step))[:, None]
+            by_phase = F.conv1d(padded, self.filters, stride=self.step)
+        return by_phase.transpose(1, 2).flatten(1)[:, :length]
+
+
+class SpeechModel(nn.Module):
+    """Maps 24 kHz [batch, samples] to [batch, hidden states, length, channels]."""
+
+    features: int
+
+    def layers(self) -> Iterator[nn.Module]:
+        """The layers whose activations are worth recomputing."""
+        return iter(())
+
+
+class _BuiltIn(SpeechModel):
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = BUILT_IN_FEATURES
+        self.mel = LogMel((1024, 480, 960), 40, SAMPLE_RATE)
+        widths = (40, 16, 16, 16)
+        self.convs = nn.ModuleList(same_conv(a, b, 3, bias=False) for a, b in pairwise(widths))
+        for index, weight in enumerate(self.convs.parameters()):
+            # A formula, so that the weights are the same under every version of torch.
+            pattern = torch.arange(weight.numel(), dtype=torch.float64).add(index).square().sin()
+            weight.data = (pattern.view_as(weight) / math.sqrt(weight[0].numel())).float()
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        states = [self.mel(waveform)]
+        for conv in self.convs:
+            states.append(conv(states[-1]).tanh())
+        return torch.stack(states[1:], dim=1).transpose(2, 3)
+
+
+class _FromHub(SpeechModel):
+    def __init__(self, network: Any, rate: int) -> None:
+        super().__init__()
+        self.network = network
+        self.resample = _Resampler(rate)
+        self.features = network.config.hidden_size * (network.config.num_hidden_layers + 1)
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        heard = self.network(self.resample(waveform), output_hidden_states=True)
+        return torch.stack(heard.hidden_states, dim=1)
+
+    def layers(self) -> Iterator[nn.Module]:
+        for module in self.network.modules():
+            if isinstance(module, nn.ModuleList):
+                yield from module
+
+
+def load_speech_model(name: str, rate: int) -> SpeechModel:
+    with torch.random.fork_rng(devices=[]):
+        model = _BuiltIn() if name == BUILT_IN else _FromHub(_download(name), rate)
+    return model.eval().requires_grad_(False)
+
+
+def _download(name: str) -> Any:
+    try:
+        from transformers import AutoModel
+    except ImportError as error:
+        raise InputError(
+            f"slm.model: {name} needs transformers. Run: pip install 'tenuto[speech-models]'"
+        ) from error
+    fix = "Give a hub name or a folder of a model like WavLM, such as facebook/wav2vec2-base-960h."
+    try:
+        network, report = AutoModel.from_pretrained(
+            name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        )
+    except Exception as error:  # Transformers, the hub and its HTTP library share no base class.
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise InputError(f"slm.model: {name} could not be loaded ({reason}). {fix}") from error
+    if network.main_input_name != "input_values":
+        raise InputError(f"slm.model: {name} does not read waveforms. {fix}")
+    # That one vector is read only in the speech model's own training.
+    if missing := [key for key in report["missing_keys"] if key != "masked_spec_embed"]:
+        raise InputError(f"slm.model: {name} lacks the weights {min(missing)}. {fix}")
+    return network

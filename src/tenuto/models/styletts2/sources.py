@@ -1,0 +1,121 @@
+"""Opening a StyleTTS 2 or Kokoro voice, wherever it comes from."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from tenuto.engine import Checkpoint
+from tenuto.errors import InputError, listed
+from tenuto.models.interface import Source, Speech, SpeechRequest, Voice
+from tenuto.models.styletts2.convert import kokoro_import, kokoro_onnx, reference_import, utilities
+from tenuto.models.styletts2.convert.assembly import assemble
+from tenuto.models.styletts2.kokoro_voice import KokoroVoice
+from tenuto.models.styletts2.spec import SKILLS, VoiceSpec
+from tenuto.models.styletts2.voice import StyleTts2Voice
+from tenuto.validation import validated
+from tenuto.weights.hub import commit_of, download
+
+_PUBLISHED = {
+    "yl4579/StyleTTS2-LibriTTS": "Models/LibriTTS/epochs_2nd_00020.pth",
+    "yl4579/StyleTTS2-LJSpeech": "Models/LJSpeech/epoch_2nd_00100.pth",
+    "hexgrad/Kokoro-82M": "kokoro-v1_0.pth",
+    "onnx-community/Kokoro-82M-v1.0-ONNX": "onnx/model.onnx",
+}
+_HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?P<file>(/\w[\w.-]*)*)")
+
+
+class UtilityModels(Voice):
+    """A base that is only PL-BERT, the aligner or the pitch extractor: `paths`, by part."""
+
+    def __init__(self, paths: dict[str, Path]) -> None:
+        self.paths = paths
+
+    @property
+    def speakers(self) -> tuple[str, ...]:
+        return ()
+
+    def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
+        raise self._no_voice()
+
+    def write(self, format: str, folder: Path, name: str) -> Path:
+        raise self._no_voice()
+
+    def _no_voice(self) -> InputError:
+        where = listed([str(path) for path in self.paths.values()])
+        return InputError(f"{where}: a utility model of StyleTTS 2, not a voice. Train --from it.")
+
+
+def open_foreign(source: Source) -> Voice | None:
+    kind, colon, name = source.text.partition(":")
+    if colon and kind in ("styletts2", "kokoro"):
+        if not Path(name).exists():
+            return _from_hub(kind, name)
+        if voice := _open_path(Source(name)):
+            return voice
+        raise InputError(f"{name}: not a model of StyleTTS 2 or Kokoro. Give its .pth or .onnx.")
+    if source.text in _PUBLISHED and not source.path.exists():
+        return _from_hub("kokoro" if "Kokoro" in source.text else "styletts2", source.text)
+    return _open_path(source)
+
+
+def _open_path(source: Source, repository: str | None = None) -> Voice | None:
+    path = source.path
+    if path.is_dir():
+        return _open_folder(path)
+    if path.suffix.lower() == ".onnx" and path.is_file() and kokoro_onnx.is_kokoro_graph(path):
+        return KokoroVoice(kokoro_import.read_onnx(path), path, repository)
+    content = source.torch_content
+    if reference_import.is_checkpoint(content):
+        return StyleTts2Voice(reference_import.read_checkpoint(path, content))
+    if kokoro_import.is_checkpoint(content):
+        return KokoroVoice(kokoro_import.read_checkpoint(path, content), path, repository)
+    part = utilities.utility_in(content)
+    return UtilityModels({part: path}) if part else None
+
+
+def _open_folder(folder: Path) -> Voice | None:
+    """An export, a folder that the reference trained in, a copy of Kokoro, or Utils."""
+    files = [path for path in sorted(folder.glob("*.pth")) if not path.name.startswith(".")]
+    if (graph := folder / "onnx/model.onnx").is_file():
+        return _open_path(Source(str(graph)))
+    if len(files) == 1:
+        return _open_path(Source(str(files[0])))
+    if files and any(folder.glob("config*.yml")):
+        names = listed([path.name for path in files])
+        raise InputError(f"{folder}: holds several models ({names}). Give the path of one.")
+    found = utilities.utilities_under(folder)
+    return UtilityModels(found) if found else None
+
+
+def _from_hub(kind: str, name: str) -> Voice:
+    fix = (
+        f"Give a file's path, {kind}:OWNER/REPOSITORY/FILE, or one of: {listed(list(_PUBLISHED))}."
+    )
+    found = _HUB_NAME.fullmatch(name)
+    file = found and (found["file"][1:] or _PUBLISHED.get(found["repository"]))
+    if not found or not file:
+        raise InputError(f"{kind}:{name}: no such file, and no known model on the hub. {fix}")
+    repository = found["repository"]
+    path = download(repository, file, fix=fix)
+    if kind == "styletts2":
+        config = Path(file).with_name("config.yml").as_posix()
+    else:
+        config = "tokenizer.json" if path.suffix == ".onnx" else "config.json"
+    by_hand = f"Download {file} yourself, put its config beside it, and give its path."
+    download(repository, config, revision=commit_of(path, file), fix=by_hand)
+    if voice := _open_path(Source(str(path)), repository):
+        return voice
+    raise InputError(f"{kind}:{name}: {file} is not a model of StyleTTS 2 or Kokoro. {fix}")
+
+
+def spec_of(checkpoint: Checkpoint) -> VoiceSpec:
+    """The voice as its run began."""
+    return validated(VoiceSpec, checkpoint.metadata["voice"], checkpoint.path)
+
+
+def open_checkpoint(checkpoint: Checkpoint) -> StyleTts2Voice:
+    spec, teaches = spec_of(checkpoint), checkpoint.metadata["teaches"]
+    begun = list(teaches)[: len(checkpoint.finished_stages) + 1] if checkpoint.step else []
+    learned = {*spec.learned, *(skill for stage in begun for skill in teaches[stage])}
+    spec = spec.model_copy(update={"learned": tuple(s for s in SKILLS if s in learned)})
+    return StyleTts2Voice(assemble(spec, checkpoint.weights(), checkpoint.path))

@@ -1,0 +1,67 @@
+"""Everything about a voice but its weights. It is stored in checkpoints and in exports."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+
+from tenuto.models.styletts2.architecture import Architecture
+from tenuto.models.styletts2.networks.speech_model import WAVLM
+from tenuto.models.styletts2.symbols import BOUNDARY, REFERENCE_SYMBOLS, Spelling
+
+Skill = Literal["acoustic", "prosody", "diffusion"]
+SKILLS: tuple[Skill, ...] = ("acoustic", "prosody", "diffusion")
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class VoiceSpec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    version: Literal[1] = 1
+    architecture: Architecture = Architecture()
+    symbols: dict[str, NonNegativeInt] = REFERENCE_SYMBOLS
+    spelling: Spelling = "espeak"
+    language: str = "en-us"
+    lexicon: dict[str, str] = {}
+    # Each has a stored reference clip.
+    speakers: tuple[str, ...] = ()
+    learned: tuple[Skill, ...] = SKILLS
+    # Where training had no pretrained utility model to start from.
+    guided_aligner: bool = False
+    pitch_from: Literal["extractor", "yin"] = "extractor"
+    speech_model: str = WAVLM
+    # Whether to speak as the reference's demo notebooks do, with their small corrections.
+    like_the_demos: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if max(self.symbols.values(), default=0) >= self.architecture.symbol_rows:
+            raise ValueError("a symbol's id lies beyond the model's embedding table")
+        return self
+
+    @property
+    def most_symbols(self) -> int:
+        return self.architecture.bert_positions - 2
+
+    def encode(self, symbols: Iterable[str]) -> list[int]:
+        return [BOUNDARY, *(self.symbols[symbol] for symbol in symbols), BOUNDARY]
+
+
+class SpeechSettings(BaseModel):
+    """What `say` takes with `--set`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
+    noise: Annotated[float, Field(ge=0, le=4)] = 1.0
+    lexicon: str | None = None
+
+
+class DiffusionSpeechSettings(SpeechSettings):
+    diffusion_steps: Annotated[int, Field(ge=2, le=200)] = 5
+    embedding_scale: Annotated[float, Field(ge=0, le=10)] = 1.0
+    # The sampled style's share against the reference's: in timbre, and in prosody.
+    alpha: Share = 0.3
+    beta: Share = 0.7
+    # The share of each sentence's style that carries over into the next.
+    continuity: Share = 0.7

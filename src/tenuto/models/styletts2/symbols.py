@@ -1,0 +1,68 @@
+"""From text to the symbols that StyleTTS 2 and Kokoro read."""
+
+import re
+import string
+import unicodedata
+from collections.abc import Iterator
+from typing import Literal
+
+from tenuto.text.lexicon import Lexicon
+from tenuto.text.pronunciation import to_ipa
+from tenuto.text.splitting import split_long
+
+Spelling = Literal["espeak", "kokoro"]
+
+BOUNDARY = 0
+
+_IPA = (
+    "ɑɐɒæɓʙβɔɕçɗɖðʤəɘɚɛɜɝɞɟʄɡɠɢʛɦɧħɥʜɨɪʝɭɬɫɮʟɱɯɰŋɳɲɴøɵɸθœɶʘɹɺɾɻʀʁɽʂʃʈʧʉʊʋⱱʌɣɤʍχʎʏʑʐʒʔʡʕʢǀǁǂǃ"
+    "ˈˌːˑʼʴʰʱʲʷˠˤ˞↓↑→↗↘'\u0329'ᵻ"
+)
+_IN_ORDER = '$;:,.!?¡¿—…"«»“” ' + string.ascii_uppercase + string.ascii_lowercase + _IPA
+# The apostrophe is listed twice, and the published models learned its second id.
+REFERENCE_SYMBOLS = {symbol: index for index, symbol in enumerate(_IN_ORDER)}
+
+_MARKS = re.compile(r'(\.+|[;:,!?¡¿—…"«»“”])')
+_SENTENCE_END = re.compile(r'(?<=[.!?…]) (?![.!?…"”»])')
+# The models speak a few words alone poorly, so a short sentence joins the next.
+_FEWEST_SYMBOLS = 40
+_MOST_SYMBOLS = 300
+
+# Kokoro has one symbol for each affricate and each English diphthong.
+_KOKORO_ANY = {"dʒ": "ʤ", "tʃ": "ʧ"}
+_KOKORO_ENGLISH = {"aɪ": "I", "aʊ": "W", "eɪ": "A", "ɔɪ": "Y", "ʔn\u0329": "tᵊn", "n\u0329": "ᵊn"}
+_KOKORO_ENGLISH |= {"ɚ": "əɹ", "ɐ": "ə", "r": "ɹ", "x": "k", "ɬ": "l"}
+_KOKORO_BRITISH = {"əʊ": "Q", "eə": "ɛː", "iə": "ɪə"}
+_KOKORO_AMERICAN = {"oʊ": "O", "ɜːɹ": "ɜɹ", "ɜː": "ɜɹ", "ː": "", "o": "ɔ", "ɾ": "T", "ʔ": "t"}
+
+
+def transcribe(text: str, language: str, lexicon: Lexicon, spelling: Spelling = "espeak") -> str:
+    """IPA with stress marks, written as the lists that the model learned from write it."""
+    ipa = to_ipa(text, language, lexicon)
+    if spelling == "espeak":
+        return " ".join(_MARKS.sub(r" \1 ", ipa).split())
+    changes = dict(_KOKORO_ANY)
+    if (code := language.lower().replace("_", "-")).partition("-")[0] == "en":
+        changes |= _KOKORO_ENGLISH | (_KOKORO_AMERICAN if code == "en-us" else _KOKORO_BRITISH)
+    for theirs, kokoros in changes.items():
+        ipa = ipa.replace(theirs, kokoros)
+    return ipa
+
+
+def is_sound(symbol: str) -> bool:
+    """False for punctuation, spaces and the like, which speech can do without."""
+    return unicodedata.category(symbol)[0] in "LMN"
+
+
+def pieces(symbols: str, most: int) -> Iterator[str]:
+    """Stretches to speak one at a time, of at most `most` symbols each."""
+    joined = [""]
+    for sentence in _SENTENCE_END.split(symbols):
+        if len(joined[-1]) < _FEWEST_SYMBOLS:
+            joined[-1] += " " + sentence
+        else:
+            joined.append(sentence)
+    for stretch in joined:
+        for piece in split_long(stretch.strip(), min(most, _MOST_SYMBOLS)):
+            if any(map(is_sound, piece)):
+                yield "".join(piece).strip()

@@ -1,0 +1,1 @@
+"""The first stage, the second stage and fine-tuning, as one recipe."""

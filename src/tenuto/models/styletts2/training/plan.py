@@ -1,0 +1,211 @@
+"""From a request to a recipe: the settings, the data, and the model to start from."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tenuto.data.corpus import Corpus, load_corpus
+from tenuto.data.settings import DataSettings
+from tenuto.engine import Checkpoint, Recipe, distributed, randomness
+from tenuto.errors import InputError
+from tenuto.models.interface import TrainingRequest
+from tenuto.models.settings import choose_hardware, layered, review_changes
+from tenuto.models.styletts2.kokoro_voice import KokoroVoice
+from tenuto.models.styletts2.networks.model import StyleTts2
+from tenuto.models.styletts2.networks.speech_model import SpeechModel, load_speech_model
+from tenuto.models.styletts2.sources import UtilityModels, spec_of
+from tenuto.models.styletts2.spec import VoiceSpec
+from tenuto.models.styletts2.training import presets, schedule, start
+from tenuto.models.styletts2.training.batch import SpeakerClips
+from tenuto.models.styletts2.training.recipe import build_recipe
+from tenuto.models.styletts2.training.rules import StyleTts2Rules
+from tenuto.models.styletts2.training.settings import StyleTts2Settings
+from tenuto.models.styletts2.voice import StyleTts2Voice
+from tenuto.text.front_end import describe_symbols
+from tenuto.text.lexicon import read_lexicon, warn_if_edited
+from tenuto.validation import validated
+
+logger = logging.getLogger(__name__)
+
+_BUDGET = ("steps", "epochs", "minutes")
+
+
+@dataclass(frozen=True)
+class _Run:
+    model: StyleTts2
+    settings: StyleTts2Settings
+    corpus: Corpus
+    speech_model: SpeechModel | None
+
+
+def plan_training(request: TrainingRequest) -> tuple[Recipe, StyleTts2Settings]:
+    given = {**request.given, **choose_hardware(request.given, request.stored or {})}
+    run = (
+        _resume(request, request.checkpoint, given)
+        if request.checkpoint
+        else _begin(request, given)
+    )
+    settings = run.settings
+    if settings.checkpoint_epochs and "checkpoint_every" not in given:
+        clips_a_step = settings.batch_size * settings.grad_accum_steps * distributed.join().size
+        steps = settings.checkpoint_epochs * math.ceil(len(run.corpus.training) / clips_a_step)
+        settings = settings.model_copy(update={"checkpoint_every": steps})
+    metadata = {
+        "model": "styletts2",
+        "voice": run.model.spec.model_dump(mode="json"),
+        "teaches": {stage: schedule.TEACHES[stage] for stage in settings.stages},
+        "data": run.corpus.fingerprint(),
+    }
+    logger.info(
+        "StyleTTS 2, %s recipe: stages %s; batch %d x %d",
+        settings.recipe,
+        ", ".join(settings.stages),
+        settings.batch_size,
+        settings.grad_accum_steps,
+    )
+    return build_recipe(run.model, settings, run.corpus, run.speech_model, metadata), settings
+
+
+def clip_rules(request: TrainingRequest) -> tuple[StyleTts2Rules, DataSettings]:
+    base = _base_of(request)
+    settings = _first_settings(request, base, request.given, {})
+    return StyleTts2Rules(_first_spec(base, settings)), settings.data
+
+
+def _base_of(request: TrainingRequest) -> StyleTts2 | None:
+    if isinstance(request.base, KokoroVoice):
+        raise InputError(
+            "Kokoro cannot be trained from: it was published without its style encoders, aligner "
+            "and discriminators. Fine-tune --from styletts2:yl4579/StyleTTS2-LibriTTS instead."
+        )
+    return request.base.model if isinstance(request.base, StyleTts2Voice) else None
+
+
+def _first_settings(
+    request: TrainingRequest,
+    base: StyleTts2 | None,
+    given: Mapping[str, Any],
+    inherited_sizes: Mapping[str, Any],
+) -> StyleTts2Settings:
+    preset = None if given.get("preset") is None else str(given["preset"])
+    if base:
+        defaults = presets.defaults_from_base(base, preset)
+    else:
+        defaults = presets.defaults_from_preset(preset or presets.DEFAULT_PRESET)
+    layers = [defaults, {"architecture": inherited_sizes}, given]
+    if isinstance(request.base, UtilityModels):
+        layers.append(
+            {"pretrained": {part: str(path) for part, path in request.base.paths.items()}}
+        )
+    return validated(StyleTts2Settings, layered(*layers), "Settings")
+
+
+def _first_spec(base: StyleTts2 | None, settings: StyleTts2Settings) -> VoiceSpec:
+    earlier = base.spec if base else VoiceSpec(learned=())
+    changes = {
+        "architecture": settings.architecture,
+        "language": settings.language,
+        "lexicon": earlier.lexicon | read_lexicon(settings.data.lexicon),
+        "speech_model": settings.slm.model,
+        "like_the_demos": False,
+    }
+    return validated(VoiceSpec, dict(earlier) | changes, "Settings")
+
+
+def _speech_model(settings: StyleTts2Settings) -> SpeechModel | None:
+    compares = settings.losses.slm > 0 and settings.stages != ("acoustic",)
+    if compares or "joint" in settings.stages:
+        return load_speech_model(settings.slm.model, settings.slm.sample_rate)
+    return None
+
+
+def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str, Any]) -> _Run:
+    spec, stored = spec_of(checkpoint), request.stored or {}
+    before = validated(StyleTts2Settings, stored, "config.yaml")
+    settings = validated(StyleTts2Settings, layered(stored, given), "Settings")
+    # The weights came from these when the run began. They are not read again.
+    settings = settings.model_copy(update={"pretrained": before.pretrained})
+    settings = schedule.scheduled(settings, spec.learned, given)
+    if before.epochs == schedule.total_epochs(before) and not any(map(given.get, _BUDGET)):
+        settings = settings.model_copy(update={"epochs": schedule.total_epochs(settings)})
+    review_changes(before, settings)
+    warn_if_edited(settings.data.lexicon, spec.lexicon)
+    corpus = load_corpus(request.data, settings.data, StyleTts2Rules(spec))
+    if corpus.fingerprint() != checkpoint.metadata["data"]:
+        raise InputError(
+            f"{request.data}: these are not the clips that the run began with. Restore them, or "
+            "start a new run from this one: --from RUN --out NEW."
+        )
+    return _Run(StyleTts2(spec), settings, corpus, _speech_model(settings))
+
+
+def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Run:
+    base = _base_of(request)
+    settings = _first_settings(request, base, given, {})
+    if settings.recipe == "fine_tune" and not base:
+        raise InputError("recipe: fine_tune needs a model to start from. Give --from BASE.")
+    learned = base.spec.learned if base else ()
+    schedule.scheduled(settings, learned, given)
+    inherited = start.inheritance(base, settings.pretrained)
+    settings = _first_settings(request, base, given, inherited.sizes)
+    start.refuse_other_sizes(settings.architecture, inherited)
+    settings = schedule.scheduled(settings, learned, given)
+    if all(getattr(settings, limit) is None for limit in _BUDGET):
+        settings = settings.model_copy(update={"epochs": schedule.total_epochs(settings)})
+    if not learned and settings.stages[0] in schedule.SECOND:
+        logger.warning("No first stage has trained the decoder. Give its checkpoint with --from.")
+    if settings.preset != "tiny":
+        start.warn_of_missing_utilities(inherited)
+    speech_model = _speech_model(settings)
+
+    rules = StyleTts2Rules(_first_spec(base, settings))
+    corpus = load_corpus(request.data, settings.data, rules)
+    if rules.new_symbols:
+        logger.info("New symbols: %s", describe_symbols(rules.new_symbols))
+    clips = SpeakerClips(corpus.training)
+    spec = _final_spec(rules.spec, clips, inherited, speech_model, given.get("architecture", {}))
+    randomness.seed_everything(settings.seed)
+    model = StyleTts2(spec)
+    start.inherit(model, inherited.parts)
+    start.store_references(model, clips)
+    model.diffusion.estimates.zero_()
+    if not (base and settings.diffusion.estimate_sigma_data):
+        model.diffusion.sigma_data.fill_(settings.diffusion.sigma_data)
+    return _Run(model, settings, corpus, speech_model)
+
+
+def _final_spec(
+    spec: VoiceSpec,
+    clips: SpeakerClips,
+    inherited: start.Inheritance,
+    speech_model: SpeechModel | None,
+    asked_sizes: Mapping[str, Any],
+) -> VoiceSpec:
+    """What only the data, the inherited parts and the speech model can settle."""
+    sizes, speakers = spec.architecture, start.speaker_names(clips)
+    if speech_model and speech_model.features != sizes.slm_features:
+        if "slm_features" in asked_sizes:
+            raise InputError(
+                f"architecture.slm_features (hidden x nlayers) is {sizes.slm_features}, but "
+                f"{spec.speech_model} gives {speech_model.features}. Correct it."
+            )
+        if "slm_discriminator" in inherited.parts:
+            logger.warning("This speech model has another width, so its discriminator starts anew.")
+        sizes = sizes.model_copy(update={"slm_features": speech_model.features})
+    if len(speakers) > 1 and not sizes.multispeaker:
+        if "multispeaker" in asked_sizes or "diffusion" in inherited.parts:
+            logger.warning(
+                "The data has %d speakers, but this model samples styles without regard to the "
+                "speaker. Use a multispeaker one, or speak with alpha=0 and beta=0.",
+                len(speakers),
+            )
+        else:
+            sizes = sizes.model_copy(update={"multispeaker": True})
+    changes: dict[str, Any] = {"architecture": sizes, "speakers": speakers}
+    if "aligner" not in inherited.parts:
+        changes["guided_aligner"] = True
+    if "pitch_extractor" not in inherited.parts:
+        changes["pitch_from"] = "yin"
+    return spec.model_copy(update=changes)

@@ -1,0 +1,129 @@
+"""The work that the phases of a step have in common."""
+
+import random
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from tenuto.engine import Context, Shared
+from tenuto.models.styletts2.architecture import FRAME_SAMPLES
+from tenuto.models.styletts2.networks.diffusion import Guidance
+from tenuto.models.styletts2.networks.model import StyleTts2
+from tenuto.models.styletts2.training import passes
+from tenuto.models.styletts2.training.batch import ClipBatch, SpeakerClips
+from tenuto.models.styletts2.training.settings import StyleTts2Settings
+
+_REFERENCE_FRAMES = 96
+_LEAST_SPREAD = 1e-4
+
+
+@dataclass(frozen=True)
+class Styles:
+    """Of each whole clip, and of another by its speaker: [batch, 2 x style channels]."""
+
+    own: Tensor
+    reference: Tensor | None
+    sigma_data: Tensor
+
+    def guidance(self, text: Tensor, settings: StyleTts2Settings) -> Guidance:
+        return Guidance(text, self.reference, self.sigma_data, settings.diffusion.text_dropout)
+
+
+def sampling_steps() -> int:
+    return random.randrange(3, 5)
+
+
+class _Work:
+    def __init__(self, model: StyleTts2, settings: StyleTts2Settings, clips: SpeakerClips) -> None:
+        self.model, self.settings, self.clips = model, settings, clips
+        self.fine_tunes = settings.recipe == "fine_tune"
+
+    def mel(self, context: Context) -> Tensor:
+        return passes.mel_of(self.model, context.batch.waveform, context.batch.frame_counts)
+
+    def alignment(self, context: Context) -> passes.Alignment:
+        return passes.align(self.model, context, context["mel"])
+
+    def target(self, context: Context) -> passes.Target:
+        batch: ClipBatch = context.batch
+        longest, device = min(batch.frames) - 1, batch.waveform.device
+        frames = min(longest, self.settings.crop_frames // 2)
+        window = style_window = passes.Window.at_random(batch.frames, frames, device)
+        if self.model.spec.architecture.multispeaker and not self.fine_tunes:
+            # A style from the target itself could carry its words instead of its speaker.
+            style_window = passes.Window.at_random(batch.frames, longest, device)
+        return passes.target_in(self.model, batch, context["mel"], window, style_window)
+
+    def _inputs(self, context: Context, may_be_soft: bool) -> passes.DecoderInputs:
+        aligned, target = context["alignment"], context["target"]
+        alignment = aligned.attention if may_be_soft and random.random() < 0.5 else aligned.path
+        return passes.decoder_inputs(
+            self.model, context.batch, alignment, target.window, target.style_mel
+        )
+
+    def first_stage_speech(self, context: Context) -> Tensor:
+        return passes.decode(self.model, self._inputs(context, True), context["target"])
+
+    def decoder_inputs(self, context: Context) -> passes.DecoderInputs:
+        return self._inputs(context, self.fine_tunes)
+
+    def prosodic_style(self, context: Context) -> Tensor:
+        style: Tensor = self.model.prosody_encoder(context["mel"], 2 * context.batch.frame_counts)
+        return style
+
+    def prosody(self, context: Context) -> passes.Prosody:
+        style, path = context["prosodic_style"], context["alignment"].path
+        return passes.predict_prosody(self.model, context.batch, style, path, context["target"])
+
+    def reconstruction(self, context: Context) -> Tensor:
+        return passes.decode(self.model, context["decoder_inputs"], context["target"])
+
+    def prediction(self, context: Context) -> Tensor:
+        return passes.decode(self.model, context["decoder_inputs"], context["prosody"])
+
+    def styles(self, context: Context) -> Styles:
+        model, batch = self.model, context.batch
+        acoustic = model.style_encoder(context["mel"], 2 * batch.frame_counts)
+        own = torch.cat([acoustic, context["prosodic_style"]], dim=1)
+        sigma_data = model.diffusion.sigma_data
+        if self.settings.diffusion.estimate_sigma_data:
+            sigma_data = own.std(dim=1).mean().clamp(min=_LEAST_SPREAD)
+        is_steered = model.spec.architecture.multispeaker
+        return Styles(own, self._reference_style(batch) if is_steered else None, sigma_data)
+
+    def _reference_style(self, batch: ClipBatch) -> Tensor:
+        samples = _REFERENCE_FRAMES * FRAME_SAMPLES
+        drawn = [self.clips.draw(speaker, samples) for speaker in batch.speakers]
+        device = batch.waveform.device
+        waveform = pad_sequence(drawn, batch_first=True).to(device, non_blocking=True)
+        frames = torch.tensor([len(each) // FRAME_SAMPLES for each in drawn])
+        frames = frames.to(device, non_blocking=True)
+        return self.model.style_of(passes.mel_of(self.model, waveform, frames), 2 * frames)
+
+
+def shared_values(
+    model: StyleTts2, settings: StyleTts2Settings, clips: SpeakerClips
+) -> dict[str, Shared]:
+    work = _Work(model, settings, clips)
+    encoders = ["text_encoder", "style_encoder"]
+    predictors = ["bert", "bert_projection", "predictor", "prosody_encoder"]
+    return {
+        "mel": Shared(work.mel, []),
+        "alignment": Shared(work.alignment, ["aligner"], reads=["mel"]),
+        "target": Shared(work.target, ["pitch_extractor"], reads=["mel"]),
+        "first_stage_speech": Shared(
+            work.first_stage_speech, [*encoders, "decoder"], ["alignment"], ["target"]
+        ),
+        "decoder_inputs": Shared(work.decoder_inputs, encoders, ["alignment"], ["target"]),
+        "prosodic_style": Shared(work.prosodic_style, ["prosody_encoder"], reads=["mel"]),
+        "prosody": Shared(work.prosody, predictors, ["prosodic_style"], ["alignment", "target"]),
+        "reconstruction": Shared(
+            work.reconstruction, ["decoder"], [], ["decoder_inputs", "target"]
+        ),
+        "prediction": Shared(work.prediction, ["decoder"], ["decoder_inputs", "prosody"]),
+        "styles": Shared(
+            work.styles, ["style_encoder", "prosody_encoder"], reads=["mel", "prosodic_style"]
+        ),
+    }

@@ -1,0 +1,157 @@
+"""The joint stage's second update: speech from text alone, judged through the speech model."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tenuto.engine import Context, Loss, Phase, Shared
+from tenuto.models.styletts2.architecture import MEL_HOP, SAMPLE_RATE
+from tenuto.models.styletts2.networks.model import StyleTts2
+from tenuto.models.styletts2.networks.predictor import durations_of
+from tenuto.models.styletts2.networks.speech_model import SpeechModel
+from tenuto.models.styletts2.training.batch import MARGIN, ClipBatch
+from tenuto.models.styletts2.training.passes import Window
+from tenuto.models.styletts2.training.settings import StyleTts2Settings
+from tenuto.models.styletts2.training.shared import Styles, sampling_steps
+from tenuto.models.styletts2.training.soft_alignment import soft_alignment
+from tenuto.models.styletts2.training.texts import OtherTexts
+from tenuto.nn.sequences import length_mask
+
+SPEECH = "slm_speech"
+
+
+@dataclass(frozen=True)
+class _Speech:
+    """Equal stretches of generated and of recorded speech, [usable clips, samples]."""
+
+    generated: Tensor
+    real: Tensor
+
+
+class SlmStep:
+    def __init__(
+        self,
+        model: StyleTts2,
+        settings: StyleTts2Settings,
+        speech_model: SpeechModel,
+        texts: OtherTexts,
+    ) -> None:
+        self._model, self._settings, self._slm = model, settings, settings.slm
+        self._speech_model, self._texts = speech_model, texts
+
+    def shared_speech(self) -> Shared:
+        parts = ["bert", "bert_projection", "predictor", "diffusion", "text_encoder", "decoder"]
+        return Shared(self._speak, parts, reads=["styles"])
+
+    def phases(self) -> list[Phase]:
+        """The generator is first, and the discriminator gets its speech detached."""
+        seconds = (self._slm.shortest_crop * MEL_HOP - 2 * MARGIN) / SAMPLE_RATE
+        needs = f"clips of over {max(seconds, 0):.1f} s, or a lower slm.shortest_crop (min_len)"
+        generator = Phase(
+            "slm_generator",
+            self._generator_loss,
+            ["bert", "predictor", "diffusion"],
+            uses=[SPEECH],
+            edit_gradients=self._scale_gradients,
+            needs=needs,
+        )
+        discriminator = Phase(
+            "slm_discriminator",
+            self._discriminator_loss,
+            ["slm_discriminator"],
+            reads=[SPEECH, "target", "reconstruction"],
+            every=self._slm.discriminator_every,
+            needs=needs,
+        )
+        return [generator, discriminator]
+
+    def _speak(self, context: Context) -> _Speech | None:
+        model, slm, predictor = self._model, self._slm, self._model.predictor
+        batch: ClipBatch = context.batch
+        styles: Styles = context["styles"]
+        if max(batch.frames) <= slm.shortest_crop // 2:
+            return None
+        device, own_texts = batch.tokens.device, random.random() < 0.5
+        tokens, counts = batch.tokens, batch.token_counts
+        if not own_texts:
+            tokens, counts = self._texts.draw(len(tokens), device)
+        read, style = model.bert(tokens, counts), styles.own
+        if not (own_texts and random.random() < 0.5):
+            style = model.diffusion.sample(styles.guidance(read, self._settings), sampling_steps())
+        acoustic, prosodic = style.chunk(2, dim=1)
+        encoded = predictor.encode(model.bert_projection(read), prosodic, counts)
+        logits = predictor.duration_logits(encoded, counts)
+
+        totals = (durations_of(logits) * length_mask(counts, tokens.shape[1])[:, 0]).sum(dim=1)
+        # The crop's size depends on these, so they must come to the host. A NaN passes as a
+        # long text, and goes on to a loss that the guard can report.
+        predicted = totals.nan_to_num(slm.longest_crop).round().long().tolist()
+        frames = min(max(min(predicted) // 2 - 1, slm.shortest_crop // 2), slm.longest_crop // 2)
+        usable = [
+            row for row, real in enumerate(batch.frames) if min(real, predicted[row]) > frames
+        ]
+        if not (usable := usable[: math.ceil(slm.batch_share * len(tokens))]):
+            return None
+
+        rows = torch.tensor(usable).to(device, non_blocking=True)
+        window = Window.at_random([predicted[row] for row in usable], frames, device)
+        alignment = soft_alignment(logits[rows], counts[rows], window, slm.sigma)
+        with torch.no_grad():
+            text = model.text_encoder(tokens[rows], counts[rows])
+        pitch, energy = predictor.curves(encoded[rows].transpose(1, 2) @ alignment, prosodic[rows])
+        generated = model.decoder(text @ alignment, pitch, energy, acoustic[rows])
+        recorded = Window.at_random([batch.frames[row] for row in usable], frames, device)
+        return _Speech(generated, recorded.of_waveform(batch.waveform[rows]))
+
+    def _scores(self, waveform: Tensor) -> Tensor:
+        scores: Tensor = self._model.slm_discriminator(self._speech_model(waveform))
+        return scores
+
+    def _generator_loss(self, context: Context) -> dict[str, Loss] | None:
+        if (speech := context[SPEECH]) is None:
+            return None
+        fooling = (1 - self._scores(speech.generated)).square().mean()
+        return {"slm_adversarial": Loss(fooling, count=len(speech.generated))}
+
+    def _discriminator_loss(self, context: Context) -> dict[str, Loss] | None:
+        if (speech := context[SPEECH]) is None:
+            return None
+        if random.random() < 0.5:
+            loss = self._against_reconstruction(context, speech.generated)
+        else:
+            loss = _least_squares(self._scores(speech.real), self._scores(speech.generated))
+        return {"slm_discriminator": Loss(loss, count=len(speech.generated))}
+
+    def _against_reconstruction(self, context: Context, generated: Tensor) -> Tensor:
+        """Teaches the judge to ignore the decoder's artefacts and a clip's length."""
+        pair = [context["reconstruction"], generated]
+        scores = [self._scores(waveform) for waveform in pair]
+        artefacts = F.l1_loss(self._scores(context["target"].waveform), scores[0])
+        longer = int(pair[0].shape[1] <= generated.shape[1])
+        shortened = self._scores(pair[longer][:, : pair[1 - longer].shape[1]])
+        length = F.l1_loss(shortened, scores[longer][:, : shortened.shape[1]])
+        if random.random() < 0.5:
+            scores[longer] = shortened
+        return _least_squares(*scores) + length + artefacts
+
+    def _scale_gradients(self) -> None:
+        """Differentiable durations and the sampler give gradients far larger than the others."""
+        model, predictor = self._model, self._model.predictor
+        norm = nn.utils.get_total_norm(_gradients(predictor))
+        factor = torch.where(norm > self._slm.norm_limit, norm.reciprocal(), 1.0)
+        everything = _gradients(model.bert, model.bert_projection, predictor, model.diffusion)
+        torch._foreach_mul_(everything, factor)
+        volatile = _gradients(predictor.duration_lstm, predictor.duration_output, model.diffusion)
+        torch._foreach_mul_(volatile, self._slm.gradient_scale)
+
+
+def _gradients(*modules: nn.Module) -> list[Tensor]:
+    return [w.grad for module in modules for w in module.parameters() if w.grad is not None]
+
+
+def _least_squares(real: Tensor, generated: Tensor) -> Tensor:
+    return (1 - real).square().mean() + generated.square().mean()

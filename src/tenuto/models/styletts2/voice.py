@@ -1,0 +1,124 @@
+"""A StyleTTS 2 voice in use: speaking and exporting."""
+
+import unicodedata
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tenuto.audio.files import AudioTooLongError, read_audio
+from tenuto.engine import randomness
+from tenuto.engine.precision import choose_device
+from tenuto.errors import InputError, listed
+from tenuto.models.interface import Speech, SpeechRequest, Voice
+from tenuto.models.styletts2 import speaking, symbols
+from tenuto.models.styletts2.architecture import MEL_HOP, SAMPLE_RATE
+from tenuto.models.styletts2.convert.kokoro_export import write_kokoro
+from tenuto.models.styletts2.convert.reference_export import warn_of_limits, write_reference
+from tenuto.models.styletts2.networks.model import StyleTts2
+from tenuto.models.styletts2.networks.style_encoder import FEWEST_MEL_FRAMES
+from tenuto.models.styletts2.spec import DiffusionSpeechSettings
+from tenuto.models.styletts2.styles import mixed_style
+from tenuto.text.sentences import stock_sentences
+from tenuto.validation import validated
+
+_LONGEST_REFERENCE_SECONDS = 120
+_SILENCE_DECIBELS = 30
+_STYLES_AVERAGED = 16
+
+
+class StyleTts2Voice(Voice):
+    def __init__(self, model: StyleTts2) -> None:
+        self.model = model
+
+    @property
+    def speakers(self) -> tuple[str, ...]:
+        return self.model.spec.speakers if len(self.model.spec.speakers) > 1 else ()
+
+    def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
+        self._require_prosody()
+        model, spec = self.model.to(choose_device("auto")), self.model.spec
+        settings = validated(DiffusionSpeechSettings, request.settings, "Settings")
+        reference = self._reference(request.speaker, request.reference)
+        about_diffusion = set(request.settings) - {"speed", "noise", "lexicon"}
+        if about_diffusion and "diffusion" not in spec.learned:
+            raise InputError(f"{min(about_diffusion)}: this voice has not learned style diffusion.")
+        if reference is None and (mix := about_diffusion & {"alpha", "beta"}):
+            raise InputError(f"{min(mix)}: there is no reference to mix with. Give --reference.")
+        choice = partial(mixed_style, model, settings, reference)
+        return speaking.speak(model, request, settings, request.language or spec.language, choice)
+
+    def write(self, format: str, folder: Path, name: str) -> Path:
+        if format == "styletts2":
+            warn_of_limits(self.model)
+            return write_reference(self.model, folder, name)
+        if format != "kokoro":
+            raise InputError(
+                f"format: a StyleTTS 2 voice exports to styletts2 or kokoro, not {format!r}."
+            )
+        self._require_prosody()
+        styles = {each or name: self._typical_style(each) for each in self.speakers or [None]}
+        return write_kokoro(self.model, styles, folder, name)
+
+    def _require_prosody(self) -> None:
+        if "prosody" not in self.model.spec.learned:
+            raise InputError(
+                "This voice has not begun the second stage, so it cannot speak from text yet. "
+                "Train on: tenuto train DATA --from VOICE --out NEW."
+            )
+
+    @torch.no_grad()
+    def _reference(self, speaker: str | None, audio: Path | None) -> Tensor | None:
+        model, names = self.model, self.model.spec.speakers
+        if audio is not None and speaker is not None:
+            raise InputError("--speaker and --reference both choose the voice. Give one of them.")
+        if audio is not None:
+            return model.style_of(model.mel(_read_reference(audio).to(model.device)[None]))
+        spellings = [] if speaker is None else [speaker, unicodedata.normalize("NFC", speaker)]
+        found = [names.index(spelling) for spelling in spellings if spelling in names]
+        if speaker is not None and not found:
+            choice = f"Choose from: {listed(names, 20)}." if self.speakers else "Leave it out."
+            raise InputError(f"speaker: this voice has no {speaker!r}. {choice}")
+        if names:
+            return model.style_of(model.references.mel_of(found[0] if found else 0))
+        if model.spec.architecture.multispeaker:
+            raise InputError("This model speaks in the voice of a clip. Give --reference AUDIO.")
+        return None
+
+    @torch.no_grad()
+    def _typical_style(self, speaker: str | None) -> Tensor:
+        """[1, 2 x style channels]: the speaker's own, or else the mean of some sampled ones."""
+        model, spec = self.model, self.model.spec
+        if (reference := self._reference(speaker, None)) is not None:
+            return reference
+        styles = []
+        with randomness.isolated(model.device, 0):
+            for sentence in stock_sentences()[:_STYLES_AVERAGED]:
+                written = symbols.transcribe(sentence, "en-us", {})[: spec.most_symbols]
+                ids = spec.encode(symbol for symbol in written if symbol in spec.symbols)
+                tokens = torch.tensor([ids], device=model.device)
+                text = model.bert(tokens, tokens.new_tensor([len(ids)]))
+                styles.append(mixed_style(model, DiffusionSpeechSettings(), None, text, None))
+        return torch.stack(styles).mean(dim=0)
+
+
+def _read_reference(path: Path) -> Tensor:
+    """[samples], without the silence at its ends."""
+    try:
+        samples = torch.from_numpy(read_audio(path, SAMPLE_RATE, _LONGEST_REFERENCE_SECONDS))
+    except AudioTooLongError as error:
+        raise InputError(
+            f"{path}: {error}, over the limit of {_LONGEST_REFERENCE_SECONDS}. Give 3 to 10 s."
+        ) from error
+    power = F.avg_pool1d(samples.square()[None], 2048, 512, 1024)[0]
+    loud = (power >= power.max() * 10 ** (-_SILENCE_DECIBELS / 10)).nonzero()[:, 0]
+    speech = samples[512 * int(loud[0]) : 512 * (int(loud[-1]) + 1)]
+    if len(speech) < FEWEST_MEL_FRAMES * MEL_HOP:
+        raise InputError(
+            f"{path}: has {len(speech) / SAMPLE_RATE:.1f} s of sound, too little for a style. "
+            "Give 3 to 10 s of speech."
+        )
+    return speech
