@@ -1,8 +1,10 @@
 """Equal randomness on both sides of a comparison. Both environments import this."""
 
+import random
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import numpy as np
 import torch
 
 
@@ -37,3 +39,20 @@ def stir(model):
         if weight.min() == weight.max():
             weight.data += 0.03 * torch.randn_like(weight)
     return model.eval()
+
+
+@contextmanager
+def choices_at(fraction):
+    """Each choice on the host falls at this fraction of its range, and dropout drops nothing."""
+
+    def pick(low, high=None):
+        low, high = (0, low) if high is None else (low, high)
+        return low + int((high - low) * fraction)
+
+    with (
+        patch.multiple(random, random=lambda: fraction, randrange=pick),
+        patch.object(random, "randint", lambda low, high: pick(low, high + 1)),
+        patch.multiple(np.random, rand=lambda: fraction, randint=pick),
+        patch.object(torch.nn.functional, "dropout", lambda values, *_, **__: values),
+    ):
+        yield
