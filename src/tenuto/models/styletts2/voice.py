@@ -16,7 +16,7 @@ from tenuto.errors import InputError, listed
 from tenuto.models.interface import Speech, SpeechRequest, Voice
 from tenuto.models.styletts2 import speaking, symbols
 from tenuto.models.styletts2.architecture import MEL_HOP, SAMPLE_RATE
-from tenuto.models.styletts2.convert.kokoro_export import write_kokoro
+from tenuto.models.styletts2.convert.kokoro_export import require_kokoro_sizes, write_kokoro
 from tenuto.models.styletts2.convert.reference_export import warn_of_limits, write_reference
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.style_encoder import FEWEST_MEL_FRAMES
@@ -59,6 +59,7 @@ class StyleTts2Voice(Voice):
             raise InputError(
                 f"format: a StyleTTS 2 voice exports to styletts2 or kokoro, not {format!r}."
             )
+        require_kokoro_sizes(self.model.spec.architecture)
         self._require_prosody()
         styles = {each or name: self._typical_style(each) for each in self.speakers or [None]}
         return write_kokoro(self.model, styles, folder, name)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tenuto.errors import InputError, listed
 from tenuto.files import make_folder, write_json
-from tenuto.models.styletts2.architecture import MEL_BINS
+from tenuto.models.styletts2.architecture import MEL_BINS, Architecture
 from tenuto.models.styletts2.convert import checking, kokoro_import
 from tenuto.models.styletts2.convert.names import with_their_names
 from tenuto.models.styletts2.convert.reference_keys import grouped
@@ -22,15 +22,18 @@ logger = logging.getLogger(__name__)
 _STYLED_NORM = re.compile(r"(.*\.(norm\d|adain\d\.\d+))\.fc\.bias")
 
 
-def write_kokoro(model: StyleTts2, styles: Mapping[str, Tensor], folder: Path, name: str) -> Path:
-    """`styles`: by speaker, [1 or more rows, 2 x style channels]."""
-    spec, sizes = model.spec, model.spec.architecture
+def require_kokoro_sizes(sizes: Architecture) -> None:
     lacking = checking.sizes_they_lack(sizes, checking.FIXED_IN_KOKORO)
     if lacking := ["vocoder"] * (sizes.vocoder != "istftnet") + lacking:
         raise InputError(
             f"format: the kokoro package cannot be built with this voice's {listed(lacking, 3)}. "
             "It takes voices of the ljspeech preset's sizes. Use --format styletts2."
         )
+
+
+def write_kokoro(model: StyleTts2, styles: Mapping[str, Tensor], folder: Path, name: str) -> Path:
+    """`styles`: by speaker, [1 or more rows, 2 x style channels]."""
+    spec, sizes = model.spec, model.spec.architecture
     tensors = model.state_dict()
     modules = with_their_names(
         {key: tensors[key].cpu() for key in tensors if key.partition(".")[0] in KOKORO_PARTS}

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from tenuto.data.cache import cached_lines
 from tenuto.data.manifest import Entry
 from tenuto.data.rules import ClipRules, Tokens
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES, SAMPLE_RATE
@@ -22,7 +23,7 @@ _FEWEST_FRAMES = (FEWEST_MEL_FRAMES + 1) // 2 + 1
 
 def transcribe_all(texts: Sequence[str], spec: VoiceSpec) -> list[str]:
     convert = partial(transcribe, language=spec.language, lexicon=spec.lexicon)
-    return [convert(text) for text in texts]
+    return cached_lines(texts, convert, "styletts2", spec.language, spec.lexicon)
 
 
 class StyleTts2Rules(ClipRules):
