@@ -4,8 +4,9 @@ It runs in the peers' environment (`make peers`) and does not import Tenuto:
 
     .venv-peers/bin/python benchmarks/judge.py VOICE.onnx [--target WAVS] [--no-wer]
 
-Piper's runtime speaks the sentences of `unseen_sentences.txt`. whisper-base gives the word error
-rate, pYIN the voiced share and median pitch, and Resemblyzer the likeness to the target's clips.
+Piper's runtime speaks the sentences of `unseen_sentences.txt`. For a voice of another kind, give a
+folder of WAV files that say the first of them, in order. whisper-base gives the word error rate,
+pYIN the voiced share and median pitch, and Resemblyzer the likeness to the target's clips.
 """
 
 import argparse
@@ -32,6 +33,10 @@ def speak(path, sentences):
     for sentence in sentences:
         samples = np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(sentence)])
         yield librosa.resample(samples, orig_sr=voice.config.sample_rate, target_sr=RATE)
+
+
+def recordings(folder, most):
+    return [librosa.load(path, sr=RATE)[0] for path in sorted(folder.glob("*.wav"))[:most]]
 
 
 def word_error_rate(clips, sentences):
@@ -68,13 +73,15 @@ def main():
     parser.add_argument("--no-wer", action="store_true")
     arguments = parser.parse_args()
     sentences = Path(__file__).with_name("unseen_sentences.txt").read_text().splitlines()
-    clips = list(speak(arguments.voice, sentences))
+    if arguments.voice.is_dir():
+        clips = recordings(arguments.voice, len(sentences))
+    else:
+        clips = list(speak(arguments.voice, sentences))
     scores = dict(zip(("voiced", "pitch_hz"), pitch(clips), strict=True))
     if not arguments.no_wer:
-        scores["wer"] = word_error_rate(clips, sentences)
+        scores["wer"] = word_error_rate(clips, sentences[: len(clips)])
     if arguments.target:
-        paths = sorted(arguments.target.glob("*.wav"))[:MOST_TARGET_CLIPS]
-        target = [librosa.load(path, sr=RATE)[0] for path in paths]
+        target = recordings(arguments.target, MOST_TARGET_CLIPS)
         scores["likeness"] = likeness(clips, target)
         scores["target_voiced"], scores["target_pitch_hz"] = pitch(target)
     print(json.dumps(scores))

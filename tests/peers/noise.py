@@ -56,3 +56,15 @@ def choices_at(fraction):
         patch.object(torch.nn.functional, "dropout", lambda values, *_, **__: values),
     ):
         yield
+
+
+@contextmanager
+def half_turns_alike():
+    """iSTFTNet reads its source's phase. In a mirrored frame, rounding picks pi or -pi for it."""
+    angle = torch.angle
+
+    def settled(values):
+        return angle(values).where(angle(values) > 1e-3 - torch.pi, torch.pi)
+
+    with patch.object(torch, "angle", settled), patch.object(torch.Tensor, "angle", settled):
+        yield

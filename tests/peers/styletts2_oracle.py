@@ -10,7 +10,7 @@ from styletts2 import meldataset, models
 from styletts2.Utils.PLBERT.util import load_plbert
 
 from tests.peers import styletts2_peer as peer
-from tests.peers.noise import choices_at, noise_by_shape
+from tests.peers.noise import choices_at, half_turns_alike, noise_by_shape
 
 
 @torch.no_grad()
@@ -39,7 +39,7 @@ def modules(folder, config_name):
     out["wd"] = nets.wd(given.states.transpose(2, 3).flatten(1, 2))
     guidance = {"embedding": read, "embedding_mask_proba": 0.5}
     guidance |= {"features": style} if steered else {}
-    with noise_by_shape(), choices_at(0.7):
+    with noise_by_shape(), choices_at(0.7), half_turns_alike():
         silence = peer.padding_of(given.mel_frame_counts // 2)
         _, out["token_logits"], out["attention"] = nets.text_aligner.train()(mel, silence, tokens)
         out["diffusion_loss"] = nets.diffusion.diffusion(style[:, None], **guidance)
@@ -58,7 +58,7 @@ def load(folder):
     config = munchify(yaml.safe_load((export / "config.yml").read_text()))
     aligner = models.load_ASR_models(export / config.ASR_path, export / config.ASR_config)
     extractor = models.load_F0_models(export / config.F0_path)
-    bert = load_plbert(str(export / config.PLBERT_dir))
+    bert = load_plbert(export / config.PLBERT_dir)
     nets = models.build_model(config.model_params, aligner, extractor, bert)
     original = torch.load(folder / "model.pth", mmap=True)["net"]
 

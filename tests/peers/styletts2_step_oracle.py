@@ -46,7 +46,7 @@ class Step:
     def __init__(self, nets, given):
         self.nets, self.given = nets, given
         self.hear = losses.WavLMLoss(SPEECH_MODEL, nets.wd, 24000)
-        self.hear.wavlm.double().requires_grad_(False)
+        self.hear.double().wavlm.requires_grad_(False)
         meldataset.to_mel.double()
         mels = [meldataset.preprocess(wave.numpy())[0, :, :-1] for wave in given.waves]
         self.mel = torch.nn.utils.rnn.pad_sequence([mel.T for mel in mels]).permute(1, 2, 0)
@@ -71,7 +71,7 @@ class Step:
         _, self.token_logits, attention = nets.text_aligner(self.mel, silence, given.tokens)
         inside = ~self.padding[..., None] & ~silence[:, None]
         self.attention = attention[:, 1:] * inside
-        self.path = maximum_path(self.attention.detach(), inside.double())
+        self.path = maximum_path(self.attention.detach().contiguous(), inside.double().contiguous())
         text = nets.text_encoder(given.tokens, given.token_counts, self.padding)
         self.text = self.cut(text @ (self.attention if fraction < 0.5 else self.path), fraction, 1)
         mel = self.cut(self.mel, fraction, 2)

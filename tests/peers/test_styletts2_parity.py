@@ -23,7 +23,7 @@ from tenuto.models.styletts2.training.plan import clip_rules, plan_training
 from tenuto.models.styletts2.training.reference_config import read_reference_config
 from tenuto.models.styletts2.training.settings import SlmSettings, StyleTts2Settings
 from tenuto.models.styletts2.training.texts import load_texts
-from tests.peers.noise import choices_at, in_float64, noise_by_shape
+from tests.peers.noise import choices_at, half_turns_alike, in_float64, noise_by_shape
 from tests.support import LJSPEECH, PEERS_PYTHON, relative_error, run_peer
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("peers", "ljspeech")]
@@ -74,7 +74,7 @@ def module_outputs(model, given):
         )
     out["wd"] = model.slm_discriminator(given["states"])
     guidance = Guidance(out["bert"], style, model.diffusion.sigma_data, text_dropout=0.5)
-    with noise_by_shape(), choices_at(0.7):
+    with noise_by_shape(), choices_at(0.7), half_turns_alike():
         heard = model.aligner.train()(mel, lengths // 2, tokens, counts, guided=False)
         out["attention"], out["token_logits"] = heard
         out["diffusion_loss"] = model.diffusion.loss(style, guidance, -3.0, 1.0)

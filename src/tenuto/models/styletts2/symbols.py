@@ -38,11 +38,14 @@ _KOKORO_AMERICAN = {"oʊ": "O", "ɜːɹ": "ɜɹ", "ɜː": "ɜɹ", "ː": "", "o":
 
 def transcribe(text: str, language: str, lexicon: Lexicon, spelling: Spelling = "espeak") -> str:
     """IPA with stress marks, written as the lists that the model learned from write it."""
-    ipa = to_ipa(text, language, lexicon)
+    ipa, code = to_ipa(text, language, lexicon), language.lower().replace("_", "-")
+    if is_english := code.partition("-")[0] == "en":
+        # Newer espeak-ng marks a glide between vowels, which the published models never saw.
+        ipa = ipa.replace("ʲ", "")
     if spelling == "espeak":
         return " ".join(_MARKS.sub(r" \1 ", ipa).split())
     changes = dict(_KOKORO_ANY)
-    if (code := language.lower().replace("_", "-")).partition("-")[0] == "en":
+    if is_english:
         changes |= _KOKORO_ENGLISH | (_KOKORO_AMERICAN if code == "en-us" else _KOKORO_BRITISH)
     for theirs, kokoros in changes.items():
         ipa = ipa.replace(theirs, kokoros)

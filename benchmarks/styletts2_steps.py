@@ -1,0 +1,104 @@
+"""Time and memory of fine-tuning the full-size `libritts` model, from random weights.
+
+    python -m benchmarks.styletts2_steps DATA SCRATCH [plain|recomputing]
+
+Each case is a real run in a process of its own. It needs 14 GB of memory and 15 GB of disk.
+"""
+
+import shutil
+import sys
+import weakref
+from collections import Counter
+from pathlib import Path
+
+import soundfile
+import torch
+
+import tenuto
+from benchmarks.metering import Meter, in_own_process
+from tenuto.files import make_folder
+from tenuto.models.styletts2.convert.reference_export import write_reference
+from tenuto.models.styletts2.networks.model import StyleTts2
+from tenuto.models.styletts2.spec import VoiceSpec
+from tenuto.models.styletts2.training.presets import defaults_from_preset
+
+# It has the shape of WavLM base.
+SPEECH_MODEL = "facebook/wav2vec2-base-960h"
+SETTINGS = {
+    "batch_size": 1, "device": "cpu", "rehearse": False, "evaluate_first": False,
+    # Two steps a stage, and every phase in each.
+    "epochs_2nd": 3, "diff_epoch": 1, "joint_epoch": 2, "slm.discriminator_every": 1,
+    "data.validation_clips": 1, "keep_checkpoints": 1,
+}
+# Long enough for the speech-model step's longest crop.
+SHORTEST_SECONDS = 7
+
+
+class Saved:
+    def __init__(self, tensor):
+        self.tensor = tensor.detach()
+
+
+class ActivationMeter(Meter):
+    """Also the most bytes, weights aside, that wait for a backward pass at one time."""
+
+    def __init__(self):
+        super().__init__()
+        self.activations = Counter()
+        self._holders, self._live = Counter(), 0
+
+    def on_step_start(self, trainer):
+        parts = trainer.recipe.parts.values()
+        weights = {w.untyped_storage().data_ptr() for part in parts for w in part.parameters()}
+
+        def count(address, size, change):
+            self._holders[address] += change
+            self._live += change * size * (self._holders[address] == max(change, 0))
+            stage = trainer.progress.stage
+            self.activations[stage] = max(self.activations[stage], self._live)
+
+        def pack(tensor):
+            saved, storage = Saved(tensor), tensor.untyped_storage()
+            if storage.data_ptr() not in weights:
+                count(storage.data_ptr(), storage.nbytes(), 1)
+                weakref.finalize(saved, count, storage.data_ptr(), storage.nbytes(), -1)
+            return saved
+
+        self._hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved.tensor)
+        self._hooks.__enter__()
+        super().on_step_start(trainer)
+
+    def on_step_end(self, trainer, results):
+        super().on_step_end(trainer, results)
+        self._hooks.__exit__()
+
+
+def make_base(data, scratch):
+    sizes = defaults_from_preset("libritts")["architecture"]
+    torch.manual_seed(0)
+    model = StyleTts2(VoiceSpec(architecture=sizes, speech_model=SPEECH_MODEL))
+    write_reference(model, make_folder(scratch / "base"), "random")
+    rows = (data / "styletts2_list.txt").read_text(encoding="utf-8").splitlines()
+    rows = [f"{data.absolute()}/wavs/{row}" for row in rows]
+    long = [row for row in rows if soundfile.info(row.split("|")[0]).duration > SHORTEST_SECONDS]
+    (scratch / "list.txt").write_text("\n".join(long[:3]), encoding="utf-8")
+
+
+def measure(scratch, case):
+    meter, settings = ActivationMeter(), {"activation_checkpointing": case == "recomputing"}
+    options = {"base": scratch / "base", "settings": SETTINGS | settings, "callbacks": [meter]}
+    print(tenuto.train(scratch / "list.txt", scratch / case, **options).updates)
+    shutil.rmtree(scratch / case)
+    meter.report(case)
+    print({stage: f"{size / 1e9:.2f} GB" for stage, size in meter.activations.items()})
+
+
+def main(data, scratch, *cases):
+    if not (Path(scratch) / "list.txt").exists():
+        in_own_process(make_base, Path(data), Path(scratch))
+    for case in cases or ("plain", "recomputing"):
+        in_own_process(measure, Path(scratch), case)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
