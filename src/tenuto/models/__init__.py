@@ -7,6 +7,7 @@ from tenuto.models.interface import Family
 
 # A source is offered to each in turn. VITS takes the widest range of files, so it stays last.
 _MODULES = {
+    "xtts": "tenuto.models.xtts.family",
     "styletts2": "tenuto.models.styletts2.family",
     "vits": "tenuto.models.vits.family",
 }

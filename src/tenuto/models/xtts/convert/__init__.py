@@ -1,0 +1,1 @@
+"""XTTS in the files of coqui-tts."""

@@ -1,0 +1,7 @@
+"""XTTS as the commands see it."""
+
+from tenuto.models.interface import Family
+from tenuto.models.xtts.sources import open_checkpoint, open_foreign
+from tenuto.models.xtts.training.plan import clip_rules, plan_training
+
+FAMILY = Family("xtts", open_foreign, open_checkpoint, plan_training, clip_rules=clip_rules)

@@ -1,0 +1,143 @@
+"""XTTS as a recipe: its optimizers, and its stages `dvae`, `gpt` and `decoder`."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from tenuto.data.corpus import Corpus
+from tenuto.engine import Optimizer, Phase, Recipe, Shared, Stage, Watch
+from tenuto.models.xtts.convert.coqui_export import write_coqui
+from tenuto.models.xtts.networks.model import Xtts
+from tenuto.models.xtts.training.caches import Caches
+from tenuto.models.xtts.training.feeds import Batch, DecoderFeed, DvaeFeed, Feed, GptFeed
+from tenuto.models.xtts.training.objectives import (
+    DecoderObjectives,
+    dvae_losses,
+    gpt_losses,
+    output_spectrogram,
+)
+from tenuto.models.xtts.training.settings import XttsSettings
+from tenuto.models.xtts.training.validation import HeldOut, Validation
+from tenuto.nn.recomputing import recompute_activations
+
+# Each of these parts has an optimizer and a phase of its own name.
+_TRAINED_IN = {"dvae": ["dvae"], "gpt": ["gpt"], "decoder": ["discriminator", "decoder"]}
+_BETAS = {
+    "dvae": (0.9, 0.99),
+    "gpt": (0.9, 0.96),
+    "decoder": (0.8, 0.99),
+    "discriminator": (0.8, 0.99),
+}
+_RISE, _LAST_RATE = 0.05, 0.1
+
+
+def _rise_and_fall(progress: float) -> float:
+    return (
+        progress / _RISE
+        if progress < _RISE
+        else 1 - (1 - _LAST_RATE) * (progress - _RISE) / (1 - _RISE)
+    )
+
+
+def build_recipe(
+    model: Xtts, settings: XttsSettings, corpus: Corpus, metadata: Mapping[str, Any]
+) -> Recipe:
+    dvae, gpt, spectrogram = model.dvae, model.gpt, output_spectrogram()
+    assert dvae
+    if settings.activation_checkpointing:
+        recompute_activations([*gpt.prompt_encoder.blocks, *gpt.transformer.layers])
+    parts = {"spectrogram": spectrogram, **dict(model.named_children())}
+    caches, clips = Caches(model, dvae, corpus.clips), corpus.training
+    feeds: dict[str, Feed] = {
+        "dvae": DvaeFeed(clips, settings),
+        "gpt": GptFeed(clips, settings, caches, gpt),
+        "decoder": DecoderFeed(clips, settings, caches),
+    }
+    steady = {"reconstruction": Watch(rise=1.0, at_least=0.02)}
+    phases = {
+        "dvae": [Phase("dvae", partial(dvae_losses, dvae, settings), ["dvae"], watch=steady)],
+        "gpt": [
+            Phase(
+                "gpt",
+                partial(gpt_losses, gpt, settings),
+                ["gpt"],
+                watch={"codes": Watch(rise=0.5, at_least=1.0)},
+            )
+        ],
+    }
+    shared, state = {}, {}
+    if model.discriminator:
+        state["decoder"] = game = DecoderObjectives(
+            model, model.discriminator, spectrogram, settings
+        )
+        shared["generated"] = Shared(game.generate, ["decoder"])
+        watch = {"mel": Watch(rise=0.5)}
+        phases["decoder"] = [
+            Phase("discriminator", game.discriminator, ["discriminator"], reads=["generated"]),
+            Phase("decoder", game.decoder, ["decoder"], uses=["generated"], watch=watch),
+        ]
+    return Recipe(
+        parts=parts,
+        optimizers={
+            part: _optimizer(part, parts[part], settings)
+            for stage in settings.stages
+            for part in _TRAINED_IN[stage]
+        },
+        stages=[
+            _stage(name, phases[name], feeds[name], list(parts), settings)
+            for name in settings.stages
+        ],
+        data=feeds[settings.stages[-1]],
+        shared=shared,
+        evaluation=Validation(model, dvae, spectrogram, settings.stages).of(corpus.validation),
+        count=_count,
+        logged_counts=["audio_seconds"],
+        select=lambda batch, rows: batch.origin.select(rows),
+        item_names=lambda batch: [clip.name for clip in batch.origin.clips],
+        state=state,
+        metadata=metadata,
+        export=partial(write_coqui, model),
+    )
+
+
+def _count(batch: Batch | HeldOut) -> Mapping[str, float]:
+    return batch.origin.counts if isinstance(batch, Batch) else batch.counts
+
+
+def _stage(
+    name: str, phases: Sequence[Phase], feed: Feed, parts: Sequence[str], settings: XttsSettings
+) -> Stage:
+    others = [part for part in parts if part not in _TRAINED_IN[name]]
+    return Stage(
+        name,
+        phases,
+        share=getattr(settings.shares, name),
+        order=settings.order,
+        frozen=others,
+        eval_mode=others,
+        rate=_rise_and_fall if settings.schedule == "ramp" else None,
+        data=feed,
+    )
+
+
+def _optimizer(name: str, part: nn.Module, settings: XttsSettings) -> Optimizer:
+    """Biases, norms and embeddings do not decay."""
+    factor = getattr(settings.rates, "lora" if name == "gpt" and settings.lora_rank else name)
+    tables = {layer.weight for layer in part.modules() if isinstance(layer, nn.Embedding)}
+
+    def build(groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        (group,) = groups
+        by_decay: dict[bool, list[nn.Parameter]] = {True: [], False: []}
+        for weight in group["params"]:
+            by_decay[weight.ndim > 1 and weight not in tables].append(weight)
+        split = [
+            group | {"params": weights, "weight_decay": settings.weight_decay * decays}
+            for decays, weights in by_decay.items()
+            if weights
+        ]
+        return torch.optim.AdamW(split, settings.learning_rate * factor, _BETAS[name], fused=True)
+
+    return Optimizer([name], build, settings.clip_norm if name in ("dvae", "gpt") else None)

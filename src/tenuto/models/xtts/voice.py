@@ -1,0 +1,114 @@
+"""An XTTS voice in use: speaking and exporting."""
+
+import logging
+import unicodedata
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tenuto.engine import randomness
+from tenuto.engine.precision import choose_device
+from tenuto.errors import InputError, listed
+from tenuto.models.interface import Speech, SpeechRequest, Voice
+from tenuto.models.xtts.convert.coqui_export import write_coqui
+from tenuto.models.xtts.networks.model import Identity, Xtts
+from tenuto.models.xtts.spec import CODES_PER_SECOND, OUTPUT_RATE, Sampling
+from tenuto.models.xtts.speech.decoding import decode
+from tenuto.models.xtts.speech.generation import Generation, allowed_codes
+from tenuto.models.xtts.speech.references import read_references
+from tenuto.models.xtts.text.languages import LANGUAGES, language_tag
+from tenuto.models.xtts.text.reading import Piece, pieces_to_speak, read_respellings, respelled
+from tenuto.validation import validated
+
+logger = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.15
+_FADE_SAMPLES = 240
+
+
+class XttsVoice(Voice):
+    def __init__(self, model: Xtts) -> None:
+        self.model = model.eval()
+
+    @property
+    def speakers(self) -> tuple[str, ...]:
+        return self.model.spec.speakers
+
+    def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
+        model, spec = self.model, self.model.spec
+        given = spec.sampling.model_dump() | dict(request.settings)
+        lexicon = read_respellings(given.pop("lexicon", None))
+        sampling = validated(Sampling, given, "Settings")
+        language = spec.language if request.language is None else language_tag(request.language)
+        text = respelled(
+            request.text, (spec.lexicon if language == spec.language else {}) | lexicon
+        )
+        pieces = pieces_to_speak(
+            text, language, spec.vocabulary, spec.architecture.most_tokens, sampling.split_sentences
+        )
+        for part in (model.gpt, model.decoder, model.speaker_encoder, model.speakers):
+            part.to(choose_device("auto"))
+        identity = self._identity(request, sampling)
+        for index, piece in enumerate(pieces):
+            if index:
+                yield Speech(np.zeros(round(_PAUSE_SECONDS * OUTPUT_RATE), np.float32), OUTPUT_RATE)
+            seed = randomness.mixed(request.seed, index)
+            for waveform in self._speak_piece(piece, identity, sampling, seed, request.streaming):
+                yield Speech(waveform.cpu().numpy(), OUTPUT_RATE)
+
+    def _speak_piece(
+        self, piece: Piece, identity: Identity, sampling: Sampling, seed: int, streaming: bool
+    ) -> Iterator[Tensor]:
+        model, limit = self.model, self.model.spec.architecture.most_codes
+        most = int(min(allowed_codes(len(piece.text), sampling), limit))
+        # What has been streamed cannot be taken back, and without chance nothing would change.
+        retries = 0 if streaming or sampling.temperature == 0 else sampling.retries
+        for attempt in range(1 + retries):
+            run = Generation(
+                model.gpt, identity.prompt, piece.tokens, sampling, most, seed + attempt
+            )
+            latents: Iterable[Tensor] = run if streaming else list(run)
+            if run.stopped:
+                break
+        every = sampling.stream_codes if streaming else None
+        for waveform in decode(model.decoder, latents, identity.vector, sampling.speed, every):
+            if len(run.codes) == most < limit:
+                waveform[-_FADE_SAMPLES:] *= torch.linspace(1, 0, _FADE_SAMPLES).to(waveform)
+            yield waveform
+        if not run.stopped:
+            logger.warning(
+                "Cut off after %.1f s, since the model did not stop: %r. Try another seed%s.",
+                most / CODES_PER_SECOND / sampling.speed,
+                piece.text[:60],
+                ", or raise seconds_per_character" if most < limit else ", or a shorter text",
+            )
+
+    def _identity(self, request: SpeechRequest, sampling: Sampling) -> Identity:
+        if request.reference is not None:
+            if request.speaker is not None:
+                raise InputError("Give either --speaker or --reference, not both.")
+            return self.model.listen(read_references(request.reference), sampling)
+        names = listed(self.speakers, 60)
+        choice = "Give --reference AUDIO" + (f", or a --speaker of: {names}." if names else ".")
+        name = self.model.spec.default_speaker if request.speaker is None else request.speaker
+        if name is None:
+            raise InputError(f"This voice needs someone to sound like. {choice}")
+        for spelling in (name, unicodedata.normalize("NFC", name)):
+            if spelling in self.speakers:
+                return self.model.identity_of(spelling, sampling)
+        raise InputError(f"speaker: this voice has no {name!r}. {choice}")
+
+    def write(self, format: str, folder: Path, name: str) -> Path:
+        if format != "xtts":
+            raise InputError(f"format: an XTTS voice exports to xtts, not {format!r}.")
+        path, difference = write_coqui(self.model.cpu(), folder)
+        logger.info("The export's waveform is within %.1e of the model's", difference)
+        spec = self.model.spec
+        if added := [tag for tag in spec.vocabulary.languages if tag not in LANGUAGES]:
+            logger.warning("coqui-tts loads this voice, but refuses text in %s.", listed(added))
+        if spec.lexicon:
+            logger.warning("coqui-tts has no lexicon. Respell those words in the text you give it.")
+        return path
