@@ -63,6 +63,16 @@ SPOKEN = [("a.wav", "Ann", "One, two."), ("b.wav", "Bo", "Café; three")]
         "a,One, two.\nb,Café; three",
         "a;One, two.\nb;Café; three",
         "a.wav One, two.\nb.wav   Café; three",
+        "a.wav: One, two.\nC:\\voice\\b : Café; three",
+        "a - One, two.\nb – Café; three",
+        "a=One, two.\nb｜Café; three",
+        '( a "One, two." )\n( b "Café; three" )',
+        "a\tOne, two.\nb\t\t\tCafé; three",
+        "a|One, two.\u2028b|Café; three",
+        "```csv\n| file | text |\n|---|:--|\n| a | One, two. |\n| b | Café; three |\n```",
+        "a|One, two.\n# wavs/c.flac|Put aside\n#c|This too\nb|Café; three",
+        "a|One, two.|One, 2.\nb|Café; three|Café; 3",
+        'file;text;seconds\na;One, two.;1,7\nb;"Café; three";2,7',
         'sep=;\n"a";"One, two."\n"b";"Café; three"',
         'a,"One,\ntwo."\nb,"Café;\n\nthree"',
         "My voice, take 2\n\n# by Ann\nFile Name;Transcript\na;One, two.\nb;Café; three",
@@ -120,6 +130,7 @@ def test_the_log_says_what_each_column_was_taken_for(folder, caplog):
         ("c.wav", "c.flac"),
         ("é", "e\u0301.wav"),
         ("7", "007.wav"),
+        ("7.0", "007.wav"),
     ],
 )
 def test_paths_as_windows_and_macos_write_them(folder, written, file):
@@ -133,6 +144,42 @@ def test_a_missing_file_is_not_exchanged_for_a_namesake(tmp_path):
         (2, "missing"),
         (3, "missing"),
     ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id|file|text\n1|2.wav|Hi there\n2|1.wav|Go on now",
+        "id|file|text\n1|2|Hi there\n2|1|Go on now",
+        "1|2.wav|Hi there\n2|1.wav|Go on now",
+        "2. Hi there\n1) Go on now",
+    ],
+)
+def test_a_counter_is_not_taken_for_numbered_files(tmp_path, content):
+    expected = [("2.wav", None, "Hi there"), ("1.wav", None, "Go on now")]
+    assert read(touch(tmp_path, "1.wav", "2.wav"), content) == expected
+    with pytest.raises(InputError, match=r"data\.columns"):
+        read(tmp_path, "1|2|Hi there\n2|1|Go on now")
+
+
+def test_names_without_their_speakers_folder(tmp_path):
+    touch(tmp_path, "wav/ann/a.wav", "wav/bo/day1/b.wav")
+    assert read(tmp_path, "a|Ann|One, two.\nb.wav|Bo|Café; three") == SPOKEN
+    with pytest.raises(InputError, match=r"csv:1: 'a' may be .*ann.* or .*bo"):
+        read(touch(tmp_path, "wav/bo/a.wav"), "a|Hi")
+
+
+def test_remarks_that_are_taken_for_speakers_are_pointed_out(folder, caplog):
+    read(folder, "a|One, two.|good\nb|Café; three|good")
+    assert "If it is not, add --set data.columns=[audio,text,unused]" in caplog.text
+
+
+def test_no_part_of_a_text_is_lost_to_another_column_or_line(folder):
+    found = listing(folder, "file,text,notes\na,Yes, he said\nb,No,good\nand so on\nc,So,good")
+    lines = [str(problem).split("metadata.csv:")[1][:30] for problem, _ in found.unread]
+    assert lines == ["2: a: its text may go on after", "4: and so on: is no row of a f"]
+    with pytest.raises(InputError, match="cannot tell"):
+        read(folder, "file|speaker\na|Ann\nb|Ann")
 
 
 def test_audio_in_a_folder_of_another_name(tmp_path):

@@ -66,6 +66,12 @@ def test_bad_entries_are_named_by_line(tmp_path):
         read(tmp_path, "a|b\na|c\nalone")
 
 
+@pytest.mark.parametrize("line", ["ˈeɪdə|Ada", "My words"])
+def test_swapped_columns_or_a_title_make_no_entry(tmp_path, line):
+    with pytest.raises(InputError, match=r"txt:2: .* Write word\|"):
+        read(tmp_path, f"sep=|\n{line}\na|b")
+
+
 def test_an_edit_after_the_start_is_pointed_out(tmp_path, caplog):
     stored = read(tmp_path, "a|b")
     warn_if_edited(str(tmp_path / "words.txt"), stored)

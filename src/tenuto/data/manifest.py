@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tenuto.audio.files import SUFFIXES
 from tenuto.data.problems import Problem
 from tenuto.data.reading.columns import TOKEN_IDS
 from tenuto.data.reading.delimited import read_sheet
@@ -17,7 +18,7 @@ from tenuto.data.reading.records import Record
 from tenuto.data.reading.sources import find_source, validation_beside
 from tenuto.data.reading.trees import Tree
 from tenuto.data.settings import DataSettings
-from tenuto.errors import InputError
+from tenuto.errors import InputError, listed
 from tenuto.text.encodings import read_any_text
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ MAX_TEXT_CHARACTERS = 2_000
 
 # What a word processor leaves in a text. Joiners stay: Persian and Indic scripts need them.
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060]")
+_CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,21 @@ def read_listing(data: Path, settings: DataSettings, language: str = "en") -> Li
     return listing
 
 
+def note_unlisted_audio(listing: Listing) -> None:
+    """A manifest that lost its end looks whole. Yet a list may well choose among many clips."""
+    named: dict[Path, set[str]] = {}
+    for audio in [*(e.audio for e in listing.entries), *(a for _, a in listing.unread if a)]:
+        named.setdefault(audio.parent, set()).add(audio.stem)
+    others = [
+        str(path)
+        for folder, stems in named.items()
+        for path in folder.glob("[!.]*")
+        if path.suffix.lower() in SUFFIXES and path.stem not in stems
+    ]
+    if others:
+        logger.info("Audio that no row names, so not used: %s", listed(sorted(others), 3))
+
+
 def _add(listing: Listing, source: Path | Tree, settings: DataSettings, language: str) -> None:
     records: Iterable[Record]
     finder = None
@@ -81,7 +98,7 @@ def _add(listing: Listing, source: Path | Tree, settings: DataSettings, language
     else:
         root = Path(settings.audio_root).expanduser() if settings.audio_root else None
         finder = AudioFinder(root or source.parent, is_given=root is not None)
-        text = read_any_text(source, settings.encoding, language)
+        text = _CODE_FENCE.sub("", read_any_text(source, settings.encoding, language))
         if is_json(text):
             _warn_if_set(settings, "JSON", "separator quotes speaker_folders")
             records = read_json_lines(source, text, settings, finder)
@@ -95,7 +112,9 @@ def _add(listing: Listing, source: Path | Tree, settings: DataSettings, language
         if audio and not fault:
             listing.entries.append(_entry(record, audio))
             continue
-        if finder and name and not audio:
+        if finder and not audio and " " in name and not any(_others(record)):
+            fault = "is no row of a file and its text. Correct it, or join it to the line above."
+        elif finder and name and not audio:
             kind = "missing"
             fault = (
                 f"no such audio file in {finder.root}, or in its wavs, wav, audio or clips. "
@@ -111,6 +130,10 @@ def _warn_if_set(settings: DataSettings, source: str, names: str) -> None:
     for name in names.split():
         if getattr(settings, name) is not None:
             logger.warning("data.%s does not apply to %s.", name, source)
+
+
+def _others(record: Record) -> Iterable[str]:
+    return (cell for kind, cell in record.cells.items() if kind != "audio")
 
 
 def _fault_of(record: Record) -> str | None:

@@ -63,6 +63,8 @@ def read_any_text(path: Path, encoding: str | None = None, language: str = "en")
         text = _from_code_page(path, raw.removeprefix(codecs.BOM_UTF8), language)
     if "\0" in (text := text.rstrip("\0\x1a")):
         raise InputError(f"{path}: not text (it holds NUL bytes). Save the file as UTF-8.")
+    if not re.search("[\r\n]", text.rstrip()):
+        text = re.sub("[\v\x85\u2028\u2029]", "\n", text)
     # Files that were joined keep their byte-order marks.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
 

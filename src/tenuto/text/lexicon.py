@@ -32,7 +32,7 @@ def read_lexicon(path: str | Path | None) -> dict[str, str]:
     lexicon: dict[str, str] = {}
     problems = []
     for number, line in enumerate(read_any_text(Path(path).expanduser()).split("\n"), 1):
-        if not line.strip(' \t|;,"') or line.lstrip().startswith("#"):
+        if not line.strip(' \t|;,"') or line.lstrip().startswith(("#", "sep=", "```")):
             continue
         try:
             word, spoken = _entry(line)
@@ -86,12 +86,17 @@ def _entry(line: str) -> tuple[str, str]:
     if len(cells) != 2 or not all(cells) or re.search(r"[|\t]", cells[1]):
         raise InputError("expected a word and its pronunciation. Write word|phonemes.")
     word, spoken = cells
+    if "[[" in word or re.search("[ˈˌː]", word):
+        raise InputError("the phonemes stand before their word. Write word|phonemes.")
     if len(line) > _MOST_CHARACTERS or len(_PIECE.findall(word)) > 2 * _MOST_WORDS:
         raise InputError(f"too long for an entry. Give up to {_MOST_WORDS} words.")
     bare = spoken.strip("[]/ ")
     if not bare or "[" in bare or "]" in bare:
         raise InputError("the brackets do not enclose one pronunciation. Write word|[[phonemes]].")
     is_phonemes = bare != spoken or has_ipa_letter(bare)
+    # Nothing shows where the word ends in "New York" alone, or in a title.
+    if separator is None and not is_phonemes:
+        raise InputError("expected a word and its pronunciation. Write word|respelling.")
     # A keyboard's g and apostrophe stand for IPA's own.
     typed = bare.translate(str.maketrans("g':", "ɡˈː"))
     return word.replace("’", "'"), f"[[{typed}]]" if is_phonemes else spoken

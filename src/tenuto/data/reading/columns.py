@@ -36,11 +36,17 @@ def is_normalised(name: str) -> bool:
 
 
 def columns_by_name(names: Sequence[str], found: Sequence[int]) -> list[Column] | None:
-    """None where the names leave it open. `found` counts the audio files that each column names."""
+    """None where the names leave it open. `found` is the evidence that each column names files."""
     columns = [column_named(name) for name in names]
     if not columns:
         return None
-    audio = max(range(len(names)), key=lambda at: (found[at], columns[at] == "audio"))
+
+    def fit(at: int) -> tuple[bool, bool, int, bool]:
+        # "id" may only count the rows, so a column that says "file" or "path" comes first.
+        is_named = columns[at] == "audio" and bool(found[at])
+        return is_named, is_named and _word(names[at]) != "id", found[at], columns[at] == "audio"
+
+    audio = max(range(len(names)), key=fit)
     if not found[audio] and columns[audio] != "audio":
         return None
     columns = ["unused" if kind == "audio" else kind for kind in columns]
@@ -67,7 +73,13 @@ def columns_by_content(cells: Sequence[Sequence[str]], found: Sequence[int]) -> 
     for at in filled:
         sample = [cell for cell in _sampled(cells[at]) if cell] or [c for c in cells[at] if c]
         is_count = at < audio and all(map(str.isdecimal, sample)) and not _recurs(cells[at])
-        is_duration = len(filled) > 2 and all(re.fullmatch(r"\d+[.,]\d+", c) for c in sample)
+        is_duration = (
+            len(filled) > 2
+            and all(re.fullmatch(r"\d+[.,]\d+", c) for c in sample)
+            and not (_recurs(cells[at]) and all(c.endswith(".0") for c in sample))
+        )
+        if at != audio and found[at] >= found[audio] > 0:
+            return None
         if at == audio or is_count or is_duration:
             continue
         if rest and _mostly([c.count(" ") > 1 and bool(TOKEN_IDS.fullmatch(c)) for c in sample]):
@@ -91,6 +103,11 @@ def columns_by_content(cells: Sequence[Sequence[str]], found: Sequence[int]) -> 
             columns[at] = "text"
         else:
             return None
+    texts = [at for at in rest if columns[at] == "text"]
+    # The last text wins, so a raw one must not follow its normalised form.
+    if len(texts) == 2 and all(cells[texts[0]]):
+        first, second = (len(re.findall(r"\d", "".join(cells[at]))) for at in texts)
+        columns[texts[1]] = "unused" if first < second else "text"
     return columns
 
 
@@ -124,4 +141,5 @@ def _are_names(names: Sequence[str], texts: Sequence[str], as_in_piper: bool) ->
     usual = as_in_piper or all(map(str.isdecimal, names))
     plain = len(names) <= _HANDFUL and all(re.fullmatch(r"[A-Za-z0-9_.-]*", n) for n in names)
     shorter = _typical_length(names) < _typical_length(texts)
-    return shorter and (_recurs(names) or (usual and plain))
+    few_words = median(len(name.split()) for name in names) <= 3
+    return shorter and few_words and (_recurs(names) or (usual and plain))

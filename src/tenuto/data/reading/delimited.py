@@ -12,7 +12,7 @@ from tenuto.data.reading.finding import AudioFinder
 from tenuto.data.reading.records import Record
 from tenuto.data.reading.table import PROSE_MARKS, Row, split_table
 from tenuto.data.settings import Column, DataSettings
-from tenuto.errors import InputError
+from tenuto.errors import InputError, listed
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ class Sheet:
     rows: list[Row]
     columns: Sequence[Column]
     separator: str
+    has_given_columns: bool
 
     def records(self) -> Iterator[Record]:
         width, mark = len(self.columns), self.separator
@@ -40,6 +41,8 @@ class Sheet:
                     f"{len(row.cells)} columns, where others have {width}. "
                     f"Remove the {mark!r} from the text, or put the text in quotation marks."
                 )
+            elif not self.has_given_columns and self._text_may_go_on(row):
+                fault = f"its text may go on after the {mark!r}. Put the text in quotation marks."
             # Of two text columns the later, LJSpeech's normalised text, wins where it is filled.
             filled = {
                 kind: c.strip() for kind, c in zip(self.columns, cells, strict=False) if c.strip()
@@ -48,23 +51,36 @@ class Sheet:
                 f"{self.path}:{row.line}", dict.fromkeys(self.columns, "") | filled, None, fault
             )
 
+    def _text_may_go_on(self, row: Row) -> bool:
+        """In "a,Yes, sir" under "file,text,notes", the last cell is hardly a note."""
+        if self.separator not in PROSE_MARKS or "text" not in self.columns:
+            return False
+        at = self.columns.index("text")
+        spaced = [cell.startswith(" ") and not cell.isspace() for cell in row.cells[at : at + 2]]
+        return at > 0 and spaced == [False, True]
+
 
 def read_sheet(path: Path, text: str, settings: DataSettings, finder: AudioFinder) -> Sheet:
     table = split_table(path, text, settings, finder)
-    rows = [row for row in table.rows if not _is_comment(row, finder)]
+    comments = {row.line for row in table.rows if _is_comment(row, finder)}
+    if comments:
+        logger.info(
+            "%s: comments, so not read: line %s", path, listed([*map(str, sorted(comments))])
+        )
+    rows = [row for row in table.rows if row.line not in comments]
     header, rows = _without_heading(path, rows, finder)
     if not rows:
         raise InputError(f"{path}: lists no clip. Write one line for each, as file|text.")
     columns = settings.columns or _find_columns(path, header, rows, table.separator, finder)
     names = [header.cell(at) if header else "" for at in range(len(columns))]
-    meanings = [
-        f"{kind} ({name!r:.40})" if name else kind
-        for kind, name in zip(columns, names, strict=True)
+    kinds = [
+        "preferred text" if kind == "text" and kind in columns[:at] else kind
+        for at, kind in enumerate(columns)
     ]
-    logger.info(
-        "%s: %d rows, split at %r, read as %s", path, len(rows), table.separator, "|".join(meanings)
-    )
-    return Sheet(path, rows, columns, table.separator)
+    meanings = [f"{k} ({name!r:.40})" if name else k for k, name in zip(kinds, names, strict=True)]
+    where = "after the name" if table.separator == " " else f"at {table.separator!r}"
+    logger.info("%s: %d rows, split %s, read as %s", path, len(rows), where, "|".join(meanings))
+    return Sheet(path, rows, columns, table.separator, bool(settings.columns))
 
 
 def _names_audio(row: Row, finder: AudioFinder) -> bool:
@@ -72,7 +88,11 @@ def _names_audio(row: Row, finder: AudioFinder) -> bool:
 
 
 def _is_comment(row: Row, finder: AudioFinder) -> bool:
-    return row.cell(0).startswith("#") and not _names_audio(row, finder) and not _is_header(row)
+    if not row.cell(0).startswith("#") or _is_header(row):
+        return False
+    # A clip that was put aside so would still be found, as if "# wavs" were a folder.
+    is_put_aside = bool(re.search(r"[\\/]", row.cell(0))) and finder.knows(row.cell(0).lstrip("# "))
+    return is_put_aside or not _names_audio(row, finder)
 
 
 def _is_header(row: Row) -> bool:
@@ -124,10 +144,10 @@ def _find_columns(
     usual = max(widths, key=lambda width: (widths[width], width))
     width = min(max(usual, len(header.cells) if header else 0), _MOST_COLUMNS)
     sample = rows[:: max(len(rows) // 50, 1)]
-    found = [sum(finder.knows(row.cell(at)) for row in sample) for at in range(width + 1)]
+    found = [finder.evidence([row.cell(at) for row in sample]) for at in range(width + 1)]
     if header and (named := columns_by_name(header.cells[:width], found)):
         return named
-    has_two_texts = header and list(map(column_named, header.cells)).count("text") > 1
+    titles = [column_named(name) for name in header.cells] if header else []
 
     def by_content(width: int) -> list[Column] | None:
         fitting = [row for row in rows if len(row.cells) <= width] or rows
@@ -144,8 +164,11 @@ def _find_columns(
     if (
         columns
         and not (may_be_prose and "speaker" in columns)
-        and not (has_two_texts and columns.count("text") < 2)
+        and not (titles.count("text") > 1 and columns.count("text") < 2)
+        and ("speaker", "text") not in zip(titles, columns, strict=False)
     ):
+        if not header:
+            _warn_of_a_guessed_speaker(path, columns, rows)
         return columns
     shown = ", ".join(f"{cell.strip()!r:.30}" for cell in typical.cells[:8])
     raise InputError(
@@ -153,3 +176,16 @@ def _find_columns(
         "and which a speaker or something else. Name them in their order, as in "
         "--set data.columns=[audio,text,speaker] (also: phonemes, ids, unused)."
     )
+
+
+def _warn_of_a_guessed_speaker(path: Path, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+    """No tool writes names after the text without a header. They may be moods, or remarks."""
+    if "speaker" in columns and "text" in columns[: (at := columns.index("speaker"))]:
+        names = list(dict.fromkeys(row.cell(at) for row in rows))
+        if not all(map(str.isdecimal, names)):
+            logger.warning(
+                "%s: column %d (%s) is taken for speakers. If it is not, add --set "
+                "data.columns=[%s].",
+                *(path, at + 1, listed([f"{name!r:.30}" for name in names], 4)),
+                ",".join(columns).replace("speaker", "unused"),
+            )

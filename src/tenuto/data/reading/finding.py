@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 _USUAL_FOLDERS = ("wavs", "wav", "audio", "clips")
 _MOST_CHARACTERS, _MOST_PARTS, _MOST_SUBFOLDERS = 1000, 40, 200
+_NUMBER = re.compile(r"([0-9]{1,18})(?:\.0)?")
 
 
 def is_hidden(name: str) -> bool:
@@ -25,7 +26,7 @@ def is_hidden(name: str) -> bool:
 def _loose(name: str) -> str:
     """Windows and macOS ignore case and composition; a spreadsheet drops leading zeros."""
     name = unicodedata.normalize("NFC", name).casefold()
-    return str(int(name)) if re.fullmatch("[0-9]{1,18}", name) else name
+    return str(int(number[1])) if (number := _NUMBER.fullmatch(name)) else name
 
 
 def _split_suffix(name: str) -> tuple[str, str]:
@@ -61,6 +62,13 @@ class _Folder:
         folder = self.subfolders[name] = self.subfolders[name] or _Folder(self.path / name)
         return folder.below(parts[1:])
 
+    def holders(self, depth: int) -> Iterator[tuple[str, "_Folder"]]:
+        """For each audio file in the folders below, its loose name and its folder."""
+        for name in sorted(self.subfolders) if depth else ():
+            if not is_hidden(name) and (folder := self.below([name])):
+                yield from ((key, folder) for key in folder._files)
+                yield from folder.holders(depth - 1)
+
     def files(self, name: str) -> list[str]:
         """The files that `name` may stand for, the likeliest first."""
         stem, suffix = _split_suffix(name)
@@ -84,13 +92,21 @@ class AudioFinder:
         self._top = _Folder(root)
         usual = [found for name in _USUAL_FOLDERS if (found := self._top.below([name]))]
         self._places = [self._top, *usual] if is_given else [*usual, self._top]
+        self._nested: dict[str, list[_Folder]] = {}
         self._told: set[str] = set()
 
     def knows(self, written: str) -> bool:
         return any(self._candidates(written))
 
+    def evidence(self, column: Sequence[str]) -> int:
+        """How strongly these cells name files. A counter or a speaker's number may fit 1.wav."""
+        known = list(filter(self.knows, column))
+        numbers = set(filter(_NUMBER.fullmatch, known))
+        names = (name for name in known if name not in numbers)
+        return len(numbers) + sum(1 if re.search('[|\t"]', name) else 3 for name in names)
+
     def widen(self, names: Sequence[str]) -> None:
-        """If none of `names` is found, take up the one subfolder that has them.
+        """If none of `names` is found, take up the one subfolder that has them, or those in wavs.
 
         Only then: a single clip in another folder was more likely put aside on purpose.
         """
@@ -109,6 +125,10 @@ class AudioFinder:
             )
         if fitting:
             logger.info("The audio is taken from %s", fitting[0].path)
+            return
+        for place in usual:
+            for key, folder in place.holders(2 if self._is_given or place is not self._top else 0):
+                self._nested.setdefault(key, []).append(folder)
 
     def find(self, written: str, place: str) -> Path | None:
         found = next(filter(None, self._candidates(written)), None)
@@ -116,6 +136,11 @@ class AudioFinder:
             return None
         path, *others = found
         others = [other for other in others if not other.samefile(path)]
+        if self._nested and any(other.parent != path.parent for other in others):
+            raise InputError(
+                f"{place}: {written!r} may be {path} or {others[-1]}. Write the folder in each "
+                "row, or choose one with --set data.audio_root=FOLDER."
+            )
         if others and "several" not in self._told:
             self._told.add("several")
             logger.warning(
@@ -147,6 +172,9 @@ class AudioFinder:
                 yield paths
                 if places:
                     break
+            if self._nested and not folders:
+                holders = self._nested.get(_loose(_split_suffix(name)[0]), ())
+                yield [place.path / file for place in holders for file in place.files(name)]
 
     def _outside(self, spelling: str) -> list[Path]:
         start = Path.home() / spelling[2:] if spelling.startswith("~/") else self.root / spelling

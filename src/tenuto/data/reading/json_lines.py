@@ -31,7 +31,7 @@ def read_json_lines(
     keys = list(dict.fromkeys(key for item in whole for key in item))[:_MOST_KEYS]
     sample = whole[:: max(len(whole) // 50, 1)]
     finder.widen([_cell(value) for item in sample[:10] for value in item.values()])
-    found = [sum(finder.knows(_cell(item.get(key))) for item in sample) for key in keys]
+    found = [finder.evidence([_cell(item.get(key)) for item in sample]) for key in keys]
     columns = settings.columns or columns_by_name(keys, found)
     if whole and (columns is None or len(columns) != len(keys)):
         raise InputError(
@@ -48,8 +48,11 @@ def read_json_lines(
         cells: dict[Column, str] = dict.fromkeys(meanings.values(), "")
         cells |= {kind: cell for key, kind in meanings.items() if (cell := _cell(item.get(key)))}
         fault = None
-        if any(item.get(key) for key in ("offset", "start", "start_time")):
-            fault = "names a part of a recording. Cut each clip into a file of its own."
+        if not settings.columns and any(map(item.get, ("offset", "start", "start_time"))):
+            fault = (
+                "names a part of a recording. Cut each clip into a file of its own; if it is one "
+                "already, name the keys with --set data.columns=[...]."
+            )
         elif re.search("[\ud800-\udfff]", "".join(cells.values())):
             cells, fault = {}, "holds half of a \\u pair. Correct the text."
         yield Record(f"{path}:{line}", cells, fault=fault)

@@ -5,9 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from tenuto.data.reading.finding import AudioFinder
+from tenuto.data.reading.typed import name_and_text
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError
 
@@ -43,7 +45,8 @@ class Table:
 
 def split_table(path: Path, text: str, settings: DataSettings, finder: AudioFinder) -> Table:
     """A row is one line, unless CSV quoting plainly goes on: a stray mark swallows no clip."""
-    blank = "".join(_SEPARATORS) + ' "\xa0'
+    # Rules, as under the header of a Markdown table, count as empty.
+    blank = "".join(_SEPARATORS) + ' "\xa0-=:'
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(blank)]
     for number, line in lines:
         if len(line) > MAX_LINE_CHARACTERS:
@@ -60,12 +63,14 @@ def split_table(path: Path, text: str, settings: DataSettings, finder: AudioFind
         return split_table(path, packed, settings, finder)
     separator = separator or _choose_separator(sample, finder)
     if separator == " ":
-        return Table([Row(n, tuple(line.split(None, 1))) for n, line in lines], separator)
+        return Table([Row(n, tuple(name_and_text(line))) for n, line in lines], separator)
 
     quoting = settings.quotes != "text"
     if quoting:
         lines = list(_joined(path, lines, separator))
     rows = [_split(line, separator, quoting) for _, line in lines]
+    if separator == "\t" and settings.columns is None:
+        rows = _without_aligning_tabs(rows)
     if separator in PROSE_MARKS:
         rows = _with_prose_mended(path, rows, separator)
     is_csv = settings.quotes == "csv" or (quoting and _is_csv(path, rows, separator))
@@ -79,20 +84,25 @@ def split_table(path: Path, text: str, settings: DataSettings, finder: AudioFind
 
 
 def _choose_separator(sample: Sequence[str], finder: AudioFinder) -> str:
-    """Text may hold any separator, but only the table's own sets off the names of files."""
+    """Text may hold any separator, but only the table's own sets off a column of files' names."""
     splits = {mark: [_split(line, mark, True) for line in sample] for mark in _SEPARATORS}
-    splits[" "] = [line.split(None, 1)[:1] * 2 for line in sample if " " in line.strip()]
+    splits[" "] = [cells[:1] * len(cells) for cells in map(name_and_text, sample)]
     names = {
         mark: [[cell.strip(' "\t') for cell in cells[:12]] for cells in rows if len(cells) > 1]
         for mark, rows in splits.items()
     }
-    finder.widen([name for mark in _SEPARATORS for row in names[mark][:10] for name in row])
-    # Of "Hi<tab>wavs/a.wav", the whole also reads as a path. The shortest names are the true ones.
-    fits = {}
-    for mark, rows in names.items():
-        known = [found for row in rows if (found := list(filter(finder.knows, row)))]
-        fits[mark] = len(known), -sum(min(map(len, found)) for found in known)
-    if any(count for count, _ in fits.values()):
+    finder.widen([name for rows in names.values() for row in rows[:10] for name in row])
+
+    def fit(mark: str) -> tuple[float, int, bool, int]:
+        column = max(zip_longest(*names[mark], fillvalue=""), key=finder.evidence, default=())
+        torn_quotes = sum(cell.count('"') % 2 for cells in splits[mark] for cell in cells)
+        # Any line has a first word, so a real separator that fits half as well is preferred.
+        evidence = finder.evidence(column) / (2.1 if mark == " " else 1)
+        # Of "Hi;wavs/a.wav", the whole also reads as a path. The shortest names are the true ones.
+        return evidence, -torn_quotes, mark not in PROSE_MARKS, -sum(map(len, column))
+
+    fits = {mark: fit(mark) for mark in splits}
+    if any(evidence for evidence, *_ in fits.values()):
         return max(fits, key=fits.__getitem__)
     firsts = Counter(
         "|" if "|" in line else first[0] for line in sample if (first := re.search("[|\t;,]", line))
@@ -164,6 +174,12 @@ def _joined(path: Path, lines: Sequence[Line], separator: str) -> Iterator[Line]
             if len(line) > MAX_LINE_CHARACTERS:
                 break
         yield number, line
+
+
+def _without_aligning_tabs(rows: list[list[str]]) -> list[list[str]]:
+    """Two columns may be lined up with as many tabs as each row needs."""
+    filled = [[cell for cell in cells if cell.strip()] for cells in rows]
+    return filled if all(len(cells) == 2 for cells in filled) else rows
 
 
 def _with_prose_mended(path: Path, rows: list[list[str]], mark: str) -> list[list[str]]:
