@@ -1,4 +1,5 @@
 import itertools
+import re
 import shutil
 import tracemalloc
 
@@ -10,9 +11,11 @@ from hypothesis import strategies as st
 
 import tenuto
 from tenuto.audio.activity import FRAME_SECONDS, Activity
+from tenuto.audio.files import read_audio
 from tenuto.audio.loudness import loudness
 from tenuto.data.preparing import recordings
 from tenuto.data.preparing.cuts import plan_clips
+from tenuto.data.preparing.doubts import transcript_doubts
 from tenuto.data.preparing.metadata import as_cell
 from tenuto.errors import InputError
 from tenuto.quality.whisper import Heard, Whisper
@@ -44,6 +47,23 @@ def test_a_long_pause_is_preferred_and_keeps_its_margins():
     assert second.start == pytest.approx(273 * FRAME_SECONDS - 0.2)
     assert not first.is_forced
     assert [span.is_forced for span in plan_clips(activity_of(600), 15)] == [True, True]
+
+
+def test_a_first_syllable_that_the_model_misses_is_kept_and_a_breath_is_not():
+    activity = activity_of(0, 40, 100, 40)
+    activity.levels[25:35] = -24
+    assert plan_clips(activity, 15)[0].start == pytest.approx(25 * FRAME_SECONDS - 0.2)
+    activity.levels[25:35] = -45
+    assert plan_clips(activity, 15)[0].start == pytest.approx(40 * FRAME_SECONDS - 0.2)
+
+
+@pytest.mark.full
+def test_a_number_at_a_clips_end_is_spelled_out_and_doubted(ljspeech):
+    before, after = (read_audio(ljspeech / f"wavs/LJ001-003{n}.wav", 16000, 30) for n in (0, 1))
+    clip = np.concatenate([before[-55_000:], after[:27_000]])
+    (heard,) = Whisper("en", "base", spell_numbers=True).transcribe([clip])
+    assert re.search(r"fourteen.sixty.five", heard.text.lower())
+    assert "it has a number" in next(transcript_doubts(heard, len(clip) / 16000))
 
 
 def test_a_transcript_is_neither_a_formula_nor_quoted():

@@ -40,7 +40,11 @@ def prepare(
     ] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Cut recordings into clips and transcribe them. The same command again resumes."""
+    """Cut recordings into clips and transcribe them. The same command again resumes.
+
+    --set takes whisper (a size, hub name or folder), device, channel, max_seconds, loudness and
+    sample_rate.
+    """
     from tenuto.workflows.configuration import parse_assignments
 
     settings = parse_assignments(assignments or ())

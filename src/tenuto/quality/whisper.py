@@ -31,6 +31,7 @@ _BATCH_SIZES = {"cuda": 8, "cpu": 4}
 _CODES = {"cmn": "zh", "hak": "zh", "jv": "jw", "nb": "no"}
 # Past this, Whisper is repeating itself. Scripts that it spells in bytes need the most.
 _MOST_TOKENS_A_SECOND = 25
+_LEXICAL = re.compile(r"[\w\ufffd]")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Heard:
     """`confidence` is the geometric mean of the tokens' probabilities.
 
     `other_language` is set where the clip is most unlikely to be in the language asked for.
+    `has_number` says that Whisper would have written digits, and had to spell them out.
     """
 
     text: str
@@ -45,6 +47,7 @@ class Heard:
     least_sure_word: str
     least_confidence: float
     other_language: str | None
+    has_number: bool = False
 
 
 class Whisper:
@@ -64,7 +67,7 @@ class Whisper:
         if find_spec("transformers") is None:
             raise InputError(
                 "Whisper needs the transformers package. In Tenuto's folder, run: "
-                'pip install ".[speech-models]"'
+                'pip install -e ".[speech-models]"'
             )
         self.device = choose_device(device)
         name = name or _DEFAULTS[self.device.type]
@@ -83,7 +86,9 @@ class Whisper:
         transformers.logging.disable_progress_bar()
         source = str(Path(self.name).expanduser()) if self.name.startswith("~") else self.name
         try:
-            processor = transformers.WhisperProcessor.from_pretrained(source)
+            processor = transformers.WhisperProcessor.from_pretrained(
+                source, clean_up_tokenization_spaces=False
+            )
             model, loading = transformers.WhisperForConditionalGeneration.from_pretrained(
                 source, dtype=self._dtype, output_loading_info=True
             )
@@ -121,14 +126,30 @@ class Whisper:
         """Tokens that are no words: timestamps, marks of tasks, and Whisper's own list."""
         processor, model = self._loaded
         end = processor.tokenizer.eos_token_id
-        banned = [
+        return [
             *(model.generation_config.suppress_tokens or ()),
             *range(end + 1, model.config.vocab_size),
         ]
-        if self._spell_numbers:
-            vocabulary = processor.tokenizer.get_vocab()
-            banned += [token for piece, token in vocabulary.items() if re.search("[0-9$%]", piece)]
-        return banned
+
+    @cached_property
+    def _kinds_of_token(self) -> tuple[Tensor, Tensor]:
+        """Two masks [vocabulary]: tokens with a digit, and those that can be part of a word."""
+        processor, model = self._loaded
+        tokenizer = processor.tokenizer
+        pieces = tokenizer.batch_decode([[token] for token in range(tokenizer.eos_token_id)])
+        pieces += [""] * (model.config.vocab_size - len(pieces))
+        digits = torch.tensor([bool(re.search("[0-9$%]", piece)) for piece in pieces])
+        words = torch.tensor([bool(_LEXICAL.search(piece)) for piece in pieces]) & ~digits
+        return digits.to(self.device), words.to(self.device)
+
+    def _spelling_out(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """[clips, vocabulary] without digits, and for each clip whether it wanted one.
+
+        There a word must come. Left to choose, Whisper may end the text and so drop the number.
+        """
+        digits, words = self._kinds_of_token
+        wants_digit = digits[logits.argmax(-1)]
+        return logits.masked_fill(digits | (wants_digit[:, None] & ~words), -torch.inf), wants_digit
 
     @torch.inference_mode()
     def _decode(self, clips: Sequence[Samples]) -> list[Heard]:
@@ -147,6 +168,7 @@ class Whisper:
         tokens = torch.tensor([prompt] * len(clips), device=self.device)
         banned = torch.tensor(self._banned, device=self.device)
         ended = torch.zeros(len(clips), dtype=torch.bool, device=self.device)
+        spelled = torch.zeros_like(ended)
         room = model.config.max_target_positions - len(prompt)
         steps = min(10 + _MOST_TOKENS_A_SECOND * max(map(len, clips)) // SAMPLE_RATE, room)
         # transformers renamed this argument in the course of version 5.
@@ -164,6 +186,9 @@ class Whisper:
             if step == 0 and languages:
                 others = self._other_languages(output.logits[:, 0].float(), languages)
             logits = output.logits[:, -1].float().index_fill(1, banned, -torch.inf)
+            if self._spell_numbers:
+                logits, wants_digit = self._spelling_out(logits)
+                spelled |= wants_digit & ~ended
             score, token = logits.log_softmax(-1).max(-1)
             chosen.append(token.masked_fill(ended, end))
             scores.append(score)
@@ -174,7 +199,10 @@ class Whisper:
         rows = zip(
             torch.stack(chosen, 1).tolist(), torch.stack(scores, 1).tolist(), others, strict=True
         )
-        return [self._heard(*row) for row in rows]
+        return [
+            replace(self._heard(*row), has_number=has_number)
+            for row, has_number in zip(rows, spelled.tolist(), strict=True)
+        ]
 
     def _other_languages(self, logits: Tensor, languages: dict[str, int]) -> list[str | None]:
         """`logits` are [clips, vocabulary], at the place of the language's token."""
@@ -188,7 +216,7 @@ class Whisper:
         length = [*tokens, tokenizer.eos_token_id].index(tokenizer.eos_token_id)
         pieces = [tokenizer.decode([token]) for token in tokens[:length]]
         # Doubt between a comma and a full stop says nothing about the words.
-        lexical = [at for at, piece in enumerate(pieces) if re.search(r"[\w\ufffd]", piece)]
+        lexical = [at for at, piece in enumerate(pieces) if _LEXICAL.search(piece)]
         if not lexical:
             return Heard("", 0.0, "", 0.0, other_language)
         worst = min(lexical, key=scores.__getitem__)
@@ -207,4 +235,6 @@ class Whisper:
 def _joined(parts: Sequence[Heard]) -> Heard:
     worst = min(parts, key=lambda part: part.least_confidence)
     text = " ".join(part.text for part in parts).strip()
-    return replace(worst, text=text, confidence=min(part.confidence for part in parts))
+    confidence = min(part.confidence for part in parts)
+    has_number = any(part.has_number for part in parts)
+    return replace(worst, text=text, confidence=confidence, has_number=has_number)

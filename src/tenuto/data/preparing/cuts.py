@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tenuto.audio.activity import FRAME_SECONDS, Activity
 
@@ -13,6 +14,9 @@ MIN_SECONDS = 1.0
 # Speech begins above the first probability, and lasts while it stays above the second.
 _SURE, _STILL = 0.5, 0.35
 _SHORTEST_SPEECH = 0.09
+_NEAR_FRAMES = 24
+# In dB. A breath is quieter.
+_NEARLY_AS_LOUD, _OVER_NOISE = 10, 8
 # The model is late at a word's start, and misses a weak consonant at its end.
 _LEAD, _TAIL = 0.2, 0.25
 _ALWAYS_CUT = 1.0
@@ -67,11 +71,23 @@ def plan_clips(activity: Activity, max_seconds: float) -> list[Span]:
 
 
 def _speech_runs(activity: Activity) -> Iterator[tuple[int, int]]:
-    """The first frame of each stretch of speech, and the one after its last."""
-    edges = np.flatnonzero(np.diff(np.r_[False, activity.speech > _STILL, False])).tolist()
+    """The first frame of each stretch of speech, and the one after its last.
+
+    The model can miss a whole first syllable, so what is nearly as loud beside speech counts too.
+    """
+    possible, sure = activity.speech > _STILL, activity.speech > _SURE
+    floor = np.percentile(activity.levels, 5) if len(activity.levels) else 0
+    for first, last in list(_runs(possible, sure)):
+        near = slice(max(first - _NEAR_FRAMES, 0), last + _NEAR_FRAMES)
+        least = max(np.median(activity.levels[first:last]) - _NEARLY_AS_LOUD, floor + _OVER_NOISE)
+        sure[near] |= activity.levels[near] > least
+    return _runs(possible | sure, sure)
+
+
+def _runs(possible: NDArray[np.bool], sure: NDArray[np.bool]) -> Iterator[tuple[int, int]]:
+    edges = np.flatnonzero(np.diff(np.r_[False, possible, False])).tolist()
     for first, last in zip(edges[::2], edges[1::2], strict=True):
-        is_long = (last - first) * FRAME_SECONDS >= _SHORTEST_SPEECH
-        if is_long and activity.speech[first:last].max() > _SURE:
+        if (last - first) * FRAME_SECONDS >= _SHORTEST_SPEECH and sure[first:last].any():
             yield first, last
 
 

@@ -73,6 +73,7 @@ def prepare_dataset(paths: Sequence[Path], out: Path, given: Mapping[str, Any]) 
         raise InputError(listed(failures, 20, "\n") + rest)
     if not prepared.clips:
         raise InputError(f"{out}: no words were heard in any clip. Check the recordings.")
+    logger.info("Read the texts and correct them. Then run `tenuto check` on this folder.")
     return prepared
 
 

@@ -20,6 +20,8 @@ def transcript_doubts(heard: Heard, speech_seconds: float) -> Iterator[str]:
         return
     if heard.other_language:
         yield f"it sounds like the language {heard.other_language!r}"
+    if heard.has_number:
+        yield "it has a number, which Whisper may have spelled wrongly"
     if _REPEATS.search(heard.text):
         yield "the text repeats itself"
     elif (fault := pace_fault(count_sounds(heard.text), speech_seconds)) and fault[0] == "error":
