@@ -1,6 +1,7 @@
 import json
 import logging
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 import tenuto
 from tenuto.cli.commands import app
 from tenuto.errors import InputError
+from tenuto.text.readings import number_reading, with_years_in_words
 from tests.data.recordings import plant_faults
 from tests.data.test_corpus import load
 from tests.support import TEXTS, hum, write_dataset
@@ -37,7 +39,7 @@ def test_the_fast_checks_name_each_planted_fault_and_blame_no_other_clip(planted
     report = tenuto.check(folder)
     assert found(report) >= {fault for fault in faults if fault[1] != "transcript"}
     assert {line for line, _ in found(report)} <= {line for line, _ in faults}
-    assert "1462 is read as [[wˈʌn θˈaʊzənd" in "\n".join(report.lines())
+    assert '1462 is read as "one thousand four hundred sixty-two"' in "\n".join(report.lines())
     assert sum(clips for clips, _ in report.lost.values()) == 32 - len(report.clips) == 10
 
 
@@ -74,6 +76,11 @@ def test_a_judgement_can_be_overruled(planted):
     [
         ("CafÃ© noir.", "garbled"),
         ("#NAME?", "garbled"),
+        ("Tom &amp; Jo", "garbled"),
+        ('Say \\"hi\\"', "garbled"),
+        ("nan", "garbled"),
+        ("həloʊ ðeɪ", "ipa"),
+        ("{HH AY1} you", "annotation"),
         ("Oh [laughs]", "annotation"),
         ('"Stop now', "quotation"),
         ("Oh [[ʙᵝˈɑː]] no", "symbols"),
@@ -113,6 +120,62 @@ def test_repeated_rows_and_twin_speakers_are_warnings(tmp_path):
     report = tenuto.check(tmp_path)
     assert found(report) >= {(3, "speaker"), (7, "duplicate")}
     assert (report.errors, len(report.clips)) == ([], 7)
+
+
+def test_a_copied_row_whose_text_was_not_changed_is_pointed_out(tmp_path):
+    report = tenuto.check(write_dataset(tmp_path, ["Is it so, or is it not?"] * 3, ["Ann", "Bo"]))
+    assert [problem.line for problem in report.problems if problem.kind == "duplicate"] == [3]
+
+
+def test_words_in_a_column_of_phonemes_are_an_error(tmp_path):
+    report = tenuto.check(write_dataset(tmp_path, ["həlˈoʊ ðˈɛɹ", "ɡˈʊd mˈɔːɹnɪŋ", "So it goes"]))
+    assert [(problem.line, problem.kind) for problem in report.errors] == [(3, "ipa")]
+
+
+@pytest.mark.parametrize(
+    ("number", "language", "reading"),
+    [
+        ("1984", "en-us", '"nineteen hundred eighty-four"'),
+        ("15th", "en-us", '"fifteenth"'),
+        ("100", "de", '"einhundert"'),
+        ("007", "en-us", "[[zˈiəɹoʊzˈiəɹoʊ sˈɛvən]]"),
+    ],
+)
+def test_a_number_is_shown_in_words_only_if_it_is_read_so(number, language, reading):
+    assert number_reading(number, language) == reading
+
+
+def test_a_year_that_whisper_writes_in_digits_can_match_its_words():
+    assert with_years_in_words("In 1465, 12345", "en-us") == "In fourteen sixty-five, 12345"
+
+
+def test_without_transformers_the_install_command_is_named(dataset, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(InputError, match=r"pip install .*\[speech-models\]"):
+        tenuto.check(dataset, transcripts=True)
+    with pytest.raises(InputError, match=r"pip install .*\[speech-models\]"):
+        tenuto.prepare(dataset / "wavs", tmp_path / "data")
+
+
+def test_audio_that_no_row_names_is_mentioned(tmp_path, caplog):
+    (write_dataset(tmp_path, TEXTS[:2]) / "metadata.csv").write_text("c0|Good morning.")
+    with caplog.at_level(logging.INFO):
+        tenuto.check(tmp_path)
+    assert f"not used: {tmp_path / 'wavs/c1.wav'}\n" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "language"), [("Доброе утро", "ru"), ("Was ist das für ein Tag, so warm? " * 3, "de")]
+)
+def test_a_forgotten_language_is_pointed_out(tmp_path, text, language):
+    write_dataset(tmp_path, [text] * 5)
+    assert (1, "language") in found(tenuto.check(tmp_path))
+    assert (1, "language") not in found(tenuto.check(tmp_path, language=language))
+
+
+def test_a_language_without_its_dictionary_is_refused(dataset):
+    with pytest.raises(InputError, match="no voice 'fo'"):
+        tenuto.check(dataset, language="fo")
 
 
 def test_the_command_prints_one_object_and_exits_2_for_errors(tmp_path):

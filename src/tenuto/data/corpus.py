@@ -80,6 +80,11 @@ def load_corpus(data: Path, settings: DataSettings, rules: ClipRules) -> Corpus:
 
 
 def _report(screening: Screening, allowed: float) -> None:
+    warnings = [problem for problem in screening.problems if problem.severity == "warning"]
+    for kind, count in Counter(problem.kind for problem in warnings).items():
+        first = next(problem for problem in warnings if problem.kind == kind)
+        more = f" `tenuto check` lists {count - 1} more like it." if count > 1 else ""
+        logger.warning("%s%s", first, more)
     errors = [problem for problem in screening.problems if problem.severity == "error"]
     if not screening.kept or screening.lost_share > allowed:
         lost = sum(clips for clips, _ in screening.lost.values())
@@ -92,8 +97,3 @@ def _report(screening: Screening, allowed: float) -> None:
         )
     for problem in errors:
         logger.warning("%s", replace(problem, message=f"left out {problem.message}"))
-    warnings = [problem for problem in screening.problems if problem.severity == "warning"]
-    for kind, count in Counter(problem.kind for problem in warnings).items():
-        first = next(problem for problem in warnings if problem.kind == kind)
-        more = f" `tenuto check` lists {count - 1} more like it." if count > 1 else ""
-        logger.warning("%s%s", first, more)

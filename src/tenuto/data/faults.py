@@ -22,11 +22,16 @@ _STEADY = -6
 _NARROW = 0.8
 
 _NUMBER = re.compile(r"[$€£]?\d+(?:[.,:]\d+)*(?:st|nd|rd|th|%)?")
-# UTF-8 that was opened as Windows-1252 and saved again, lost letters, or a spreadsheet's error.
+# UTF-8 that was opened as Windows-1252 and saved again, lost letters, a spreadsheet's error,
+# a program's escapes, or its word for an empty cell.
 _GARBLED = re.compile(
     r"[ÃÂÐÑ][\x80-\xbf]|â€|\ufffd|[\0-\x08\x0e-\x1f]|^#(?:NAME\?|REF!|VALUE!|N/A)"
+    r"|\\(?:u[0-9a-f]{4}|x[0-9a-f]{2}|[nrt,;|'\"])|&(?:amp|quot|apos|nbsp|[lg]t|#\d+);"
+    r"|^(?:nan|NaN|NULL|N/A)$"
 )
-_ANNOTATION = re.compile(r"\[[^\[\]]{1,30}\]|<[^<>]{1,30}>")
+_ANNOTATION = re.compile(r"\[[^\[\]]{1,30}\]|<[^<>]{1,30}>|\{[^{}]{1,60}\}")
+# These write ə, ɛ or ɔ as letters.
+_ALPHABETS_WITH_IPA = ("ak", "az", "bm", "ee", "ff", "ha", "kab", "ln", "tw", "yo")
 
 
 def audio_faults(measures: Measures, sample_rate: int) -> Iterator[Fault]:
@@ -60,13 +65,18 @@ def audio_faults(measures: Measures, sample_rate: int) -> Iterator[Fault]:
 
 
 def text_faults(entry: Entry, rules: ClipRules) -> Iterator[Fault]:
-    if entry.phonemes or entry.token_ids:
+    if entry.token_ids:
+        return
+    if entry.phonemes:
+        if entry.phonemes.isascii() and re.search(r"[A-Z]| \w+ \w", entry.phonemes):
+            yield "error", "ipa", "has words where other rows have phonemes. Write it in IPA."
         return
     text = INLINE.sub(" ", entry.text)
     if garbled := _GARBLED.search(text):
         yield "error", "garbled", f"its text is garbled at {garbled[0]!r}. Type it again."
-    elif looks_like_ipa(text):
-        yield "error", "ipa", "its text is IPA, which would be spelled out. Put it in [[ ]]."
+    elif looks_like_ipa(text, rules.language.partition("-")[0] not in _ALPHABETS_WITH_IPA):
+        fix = "Put it in [[ ]], or call its column phonemes."
+        yield "error", "ipa", f"its text is IPA, which would be spelled out. {fix}"
     if numbers := list(dict.fromkeys(_NUMBER.findall(text)))[:5]:
         readings = ((number, rules.spoken_form(number)) for number in numbers)
         shown = ", ".join(f"{n} is read as {said}" if said else n for n, said in readings)

@@ -9,6 +9,7 @@ from statistics import median
 from tenuto.audio.measures import Measures
 from tenuto.data.faults import Fault
 from tenuto.data.manifest import Entry
+from tenuto.text.ipa import INLINE
 
 # Sounds in a second of speech, pauses not counted.
 _USUAL_PACE, _SLOWEST_PACE, _FASTEST_PACE = 14.0, 7.0, 24.0
@@ -18,6 +19,9 @@ _ODD, _IMPOSSIBLE = 1.5, 2.0
 _SLACK_SECONDS = 0.6
 _LEVEL_DECIBELS = 12
 _MOSTLY_PAUSE_SECONDS = 3.0
+_SENTENCE_LETTERS = 20
+# These make up about a fifth of any English text.
+_ENGLISH_WORDS = re.compile("the|and|of|to|you|it|that|for|with|this|have|not|are|be|she|my|from")
 
 _SYLLABLE_SIGNS = re.compile("[\u1200-\u137f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _SILENT_SIGNS = re.compile(r"[\s!-/:-@\[-`{-~ˈˌː\u0300-\u036f\u2000-\u206f\u3000-\u303f]")
@@ -88,6 +92,33 @@ def duplicates(
         else:
             message = f"{same}, with another text or speaker. Keep the one that is right."
             yield index, ("error", "duplicate", message)
+
+
+def repeated_texts(
+    entries: Sequence[Entry], measured: Mapping[int, Measures]
+) -> Iterator[tuple[int, Fault]]:
+    """One speaker's sentence beside different audio, as when a row was copied and not changed."""
+    firsts: dict[tuple[str, str | None], int] = {}
+    for index, measures in measured.items():
+        entry = entries[index]
+        first = firsts.setdefault((entry.spoken, entry.speaker), index)
+        if measures.digest != measured[first].digest and len(entry.spoken) >= _SENTENCE_LETTERS:
+            same = f"has the same text as {entries[first].name} ({entries[first].place})"
+            yield index, ("warning", "duplicate", f"{same}. Correct it, unless it is a retake.")
+
+
+def not_english(entries: Sequence[Entry], language: str) -> Iterator[tuple[int, Fault]]:
+    """English is the default, and espeak-ng would read any text by its rules."""
+    sample = entries[:: max(len(entries) // 200, 1)]
+    texts = [INLINE.sub("", e.text) for e in sample if not e.phonemes and not e.token_ids]
+    words = re.findall(r"[^\W\d_]+", " ".join(texts).lower())
+    letters = "".join(words)
+    is_foreign_script = len(letters) >= 20 and len(letters.encode()) > 1.5 * len(letters)
+    common = list(filter(_ENGLISH_WORDS.fullmatch, words))
+    is_foreign = len(words) >= 100 and len(common) < 0.05 * len(words)
+    if language.lower().startswith("en") and (is_foreign_script or is_foreign):
+        message = "this and the other texts do not look like English. Give their --language."
+        yield 0, ("warning", "language", message)
 
 
 def twin_speakers(entries: Sequence[Entry]) -> Iterator[tuple[int, Fault]]:

@@ -18,6 +18,15 @@ if TYPE_CHECKING:
 
 _FORMAT = 1
 _WARNINGS_OF_A_KIND = 20
+# For the kinds whose name says little by itself.
+_REASONS = {
+    "row": "unreadable row",
+    "length": "too long",
+    "limits": "outside the model's limits",
+    "pace": "text does not fit the audio",
+    "text": "text cannot be spoken",
+    "ipa": "phonemes and words mixed up",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +97,9 @@ class DataReport:
         several = f" of {speakers} speakers" if speakers > 1 else ""
         yield f"Kept: {_counted(len(self.clips), 'clip')}{several}, {self.minutes:.1f} minutes."
         for kind, (clips, seconds) in sorted(self.lost.items(), key=lambda item: -item[1][1]):
-            yield f"Left out ({kind}): {_counted(clips, 'clip')}, about {seconds / 60:.1f} minutes."
+            length = f"{seconds / 60:.1f} minutes" if seconds >= 60 else f"{seconds:.0f} s"
+            reason = _REASONS.get(kind, kind)
+            yield f"Left out ({reason}): {_counted(clips, 'clip')}, about {length}."
         if coverage := self.coverage:
             gaps = {"Never heard": coverage.missing, f"Under {RARE_BELOW} times": coverage.rare}
             shown = "".join(f" {name}: {' '.join(found)}." for name, found in gaps.items() if found)

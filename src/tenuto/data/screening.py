@@ -101,9 +101,12 @@ def screen(
                 sounds[index] = count
     for index, fault in outliers.unlike_the_speaker(entries, result.measured, sounds):
         report(index, fault)
-    for index, fault in outliers.duplicates(entries, result.measured, set(first_errors)):
-        report(index, fault)
-    for index, fault in outliers.twin_speakers(entries):
+    for index, fault in chain(
+        outliers.duplicates(entries, result.measured, set(first_errors)),
+        outliers.repeated_texts(entries, result.measured),
+        outliers.twin_speakers(entries),
+        outliers.not_english(entries, rules.language),
+    ):
         report(index, fault)
 
     result.kept = [index for index in range(len(entries)) if index not in first_errors]

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import extractOne
@@ -18,6 +19,7 @@ from tenuto.quality.whisper import SAMPLE_RATE, Whisper
 from tenuto.terminal import with_progress
 from tenuto.text.lexicon import Lexicon
 from tenuto.text.pronunciation import to_ipa
+from tenuto.text.readings import with_years_in_words
 
 # A suspect differs in this share of its sounds, and in at least so many.
 _SUSPECT_SHARE, _SUSPECT_SOUNDS = 0.12, 5
@@ -52,7 +54,13 @@ def find_suspects(
 
     written = {index: sounds(entries[index].spoken) for index in measured}
     heard = dict(with_progress(_hear(entries, measured, whisper), len(measured), "Listening"))
-    said = {index: sounds(text) for index, text in heard.items()}
+    said = {
+        index: min(
+            map(sounds, dict.fromkeys([text, with_years_in_words(text, language)])),
+            key=partial(Levenshtein.distance, written[index]),
+        )
+        for index, text in heard.items()
+    }
     differences = {
         index: share
         for index in measured

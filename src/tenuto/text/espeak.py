@@ -38,7 +38,17 @@ def _runtime(language: str) -> PiperVoice:
         phoneme_type=PhonemeType.ESPEAK,
     )
     # Phonemising needs no network, so the voice gets no ONNX session.
-    return PiperVoice(session=cast(Any, None), config=config)
+    runtime = PiperVoice(session=cast(Any, None), config=config)
+    try:
+        # A voice whose dictionary is not in the wheel loads, and then says nothing.
+        speaks = any(runtime.phonemize("1 mama"))
+    except RuntimeError:
+        speaks = False
+    if not speaks:
+        raise InputError(
+            f"language: espeak-ng has no voice {language!r}. Use a code such as en-us, de or pt-br."
+        )
+    return runtime
 
 
 def phonemise(text: str, language: str, clusters: Clusters = ()) -> list[list[str]]:
@@ -57,15 +67,10 @@ def phonemise(text: str, language: str, clusters: Clusters = ()) -> list[list[st
 
 def _espeak(text: str, language: str) -> list[str]:
     runtime = _runtime(language)
-    try:
-        sentences = runtime.phonemize(text)
-        if ".." in text:
-            # espeak-ng keeps the second dot of a closing "..", and would say it before the next.
-            runtime.phonemize(" ")
-    except RuntimeError as error:
-        raise InputError(
-            f"language: espeak-ng has no voice {language!r}. Use a code such as en-us, de or pt-br."
-        ) from error
+    sentences = runtime.phonemize(text)
+    if ".." in text:
+        # espeak-ng keeps the second dot of a closing "..", and would say it before the next.
+        runtime.phonemize(" ")
     return ["".join(sentence) for sentence in sentences]
 
 

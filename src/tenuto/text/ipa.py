@@ -11,10 +11,12 @@ _ONLY_IPA = re.compile("[ˈˌːˑɐɒɕɘɜɝɚɞɟɡɫɬɭɯɰɱɳɸɹɺɻɾʀ�
 _ANY_IPA = re.compile("[\u0250-\u02af]")
 
 
-def looks_like_ipa(text: str) -> bool:
+def looks_like_ipa(text: str, by_any_letter: bool = False) -> bool:
     """Whether `text`, outside any [[ ]], is written in phonemes."""
     outside = INLINE.sub("", text)
-    return len(_ONLY_IPA.findall(outside)) * 25 > len(outside)
+    return len(_ONLY_IPA.findall(outside)) * 25 > len(outside) or (
+        by_any_letter and len(_ANY_IPA.findall(outside)) * 10 > len(outside)
+    )
 
 
 def has_ipa_letter(text: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tenuto.data.cache import examine
 from tenuto.data.coverage import phoneme_coverage
-from tenuto.data.manifest import read_listing
+from tenuto.data.manifest import note_unlisted_audio, read_listing
 from tenuto.data.report import DataReport, UsableClip
 from tenuto.data.screening import screen
 from tenuto.data.transcripts import find_suspects
@@ -46,6 +46,7 @@ def check(
         Whisper(rules.language, whisper, given.get("device", "auto")) if transcripts else None
     )
     listing = read_listing(Path(data), chosen, rules.language)
+    note_unlisted_audio(listing)
     found = screen(listing, rules, chosen, lambda path: examine(path, chosen.max_seconds)[1])
 
     suspects = None

@@ -9,6 +9,8 @@ from tenuto.data.manifest import Entry
 from tenuto.data.rules import ClipRules, Tokens
 from tenuto.text.front_end import FrontEnd
 from tenuto.text.ipa import INLINE
+from tenuto.text.lexicon import apply_lexicon
+from tenuto.text.readings import number_reading
 
 
 class VitsRules(ClipRules):
@@ -55,7 +57,7 @@ class VitsRules(ClipRules):
     def spoken_form(self, text: str) -> str | None:
         if self.front_end.units == "characters":
             return None
-        return f"[[{''.join(self.front_end.utterance(text))}]]"
+        return number_reading(apply_lexicon(text, self.front_end.lexicon), self.language)
 
     def objection(self, tokens: int, samples: int) -> str | None:
         if (frames := samples // self.hop_size) < tokens:

@@ -1,0 +1,49 @@
+"""Numbers in words, as espeak-ng and people read them."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from num2words import num2words
+from rapidfuzz.distance import Levenshtein
+
+from tenuto.text.pronunciation import to_ipa
+
+_LANGUAGES = ("de", "en", "es", "fr", "it", "nl", "pl", "pt", "ru")
+# A number's words are said a little more clearly than its digits.
+_SAME_READING = 0.1
+
+
+@lru_cache(4096)
+def number_reading(number: str, language: str) -> str:
+    """In words where some are found that sound the same, else as [[phonemes]]."""
+
+    def sounds(text: str) -> str:
+        return re.sub(r"[\sˈˌː-]", "", to_ipa(text, language))
+
+    differences = {
+        words: Levenshtein.normalized_distance(sounds(words), sounds(number))
+        for words in _wordings(number, language.lower().partition("-")[0])
+    }
+    if differences and min(differences.values()) <= _SAME_READING:
+        return f'"{min(differences, key=differences.__getitem__)}"'
+    return f"[[{to_ipa(number, language)}]]"
+
+
+def with_years_in_words(text: str, language: str) -> str:
+    """People say 1465 as "fourteen sixty-five", and espeak-ng does not."""
+    if not language.lower().startswith("en"):
+        return text
+    return re.sub(r"\b[12][0-9]{3}\b", lambda year: num2words(int(year[0]), to="year"), text)
+
+
+def _wordings(number: str, language: str) -> Iterator[str]:
+    whole = re.fullmatch(r"([0-9]{1,9})(st|nd|rd|th)?", number)
+    if not whole or language not in _LANGUAGES:
+        return
+    value, is_english = int(whole[1]), language == "en"
+    wordings = [num2words(value, ordinal=is_english and bool(whole[2]), lang=language)]
+    if is_english and 1100 < value < 2000:
+        wordings.append(f"{num2words(value // 100)} hundred and {num2words(value % 100)}")
+    for words in wordings:
+        yield from (words.replace(",", ""), words.replace(",", "").replace(" and ", " "))
