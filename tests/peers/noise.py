@@ -15,7 +15,7 @@ def noise_by_shape():
     def seeded(draw):
         def replacement(*shape, **_):
             shape = tuple(shape[0]) if isinstance(shape[0], list | tuple) else shape
-            return draw(shape, generator=torch.Generator().manual_seed(sum(shape)))
+            return draw(shape, generator=torch.Generator().manual_seed(int(sum(shape))))
 
         return replacement
 
@@ -53,7 +53,7 @@ def choices_at(fraction):
         patch.multiple(random, random=lambda: fraction, randrange=pick),
         patch.object(random, "randint", lambda low, high: pick(low, high + 1)),
         patch.multiple(np.random, rand=lambda: fraction, randint=pick),
-        patch.object(torch.nn.functional, "dropout", lambda values, *_, **__: values),
+        patch.object(torch.nn.functional, "dropout", lambda values, *_, **__: values.clone()),
     ):
         yield
 

@@ -160,6 +160,8 @@ class Step:
 def run(job, folder):
     config = small_config()
     nets = peer.build(config, BERT)
+    # About four frames a token. The package's memory grows with the square of a text's frames.
+    nets.predictor.duration_proj.linear_layer.bias.data -= 2.5
     if job == "save":
         return peer.save(nets, config, BERT, folder, "module.")
     torch.set_default_dtype(torch.float64)
