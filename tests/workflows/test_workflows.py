@@ -1,8 +1,11 @@
+import shutil
+
 import numpy as np
 import pytest
 import soundfile
 
 import tenuto
+from tenuto.engine import checkpoints
 from tenuto.errors import InputError
 from tenuto.workflows.configuration import nested, parse_assignments, read_config
 from tests.support import summary
@@ -88,3 +91,10 @@ def test_the_demo_leaves_its_samples(tiny_export, two_speaker_run, tmp_path):
     assert not np.array_equal(target, after)
     assert summary(tmp_path / "run")["status"] == "finished"
     assert len(list((tmp_path / "piper").glob("*.onnx"))) == 1
+
+
+def test_a_resume_hashes_its_checkpoint_once(dataset, tiny_run, tmp_path, monkeypatch):
+    run, hashed, digest = shutil.copytree(tiny_run, tmp_path / "run"), [], checkpoints._sha256
+    monkeypatch.setattr(checkpoints, "_sha256", lambda path: hashed.append(path) or digest(path))
+    tenuto.train(dataset, run)
+    assert [path.name for path in hashed] == ["model.safetensors", "training.safetensors"]

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 
+from tenuto.cli import coqui as coqui  # Adds its command to the app.
 from tenuto.cli.commands import app
 from tenuto.errors import TenutoError
 from tenuto.terminal import console

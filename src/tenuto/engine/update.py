@@ -154,7 +154,8 @@ class StageUpdater:
         if size == 1:
             raise memory.BatchTooLargeError(
                 f"Out of memory in stage {self._stage.name}, on a batch that cannot be split "
-                "further. Use shorter clips, half precision, or a device with more memory."
+                "further. Use a smaller batch_size, shorter clips, half precision, or a device "
+                "with more memory."
             )
         logger.warning("Step %d: out of memory with %d items at once; splitting.", step + 1, size)
         return math.ceil(size / 2)

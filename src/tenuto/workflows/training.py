@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from tenuto.engine import Callback, Checkpoint, Progress, Recipe, Trainer, distributed
+from tenuto.engine import Callback, Progress, Recipe, Trainer, distributed
 from tenuto.engine.precision import choose_device
 from tenuto.engine.run_folder import RunFolder
 from tenuto.errors import InputError
@@ -94,7 +94,7 @@ def _read_any_config(path: Path) -> dict[str, Any]:
 
 
 def _plan(data: Path, given: Mapping[str, Any], folder: RunFolder) -> tuple[Recipe, RunSettings]:
-    if checkpoint := Checkpoint.latest(folder.path):
+    if checkpoint := folder.checkpoint_to_resume():
         if "model" not in checkpoint.metadata:
             raise InputError(f"{folder.path}: holds a run of another recipe. Choose a new folder.")
         stored = read_config(folder.config_file)

@@ -1,7 +1,8 @@
 """VITS as the commands see it."""
 
 from tenuto.models.interface import Family
+from tenuto.models.vits.convert.coqui_config import read_coqui_config
 from tenuto.models.vits.sources import open_checkpoint, open_foreign
 from tenuto.models.vits.training.plan import clip_rules, plan_training
 
-FAMILY = Family("vits", open_foreign, open_checkpoint, plan_training, clip_rules=clip_rules)
+FAMILY = Family("vits", open_foreign, open_checkpoint, plan_training, read_coqui_config, clip_rules)

@@ -31,22 +31,6 @@ _DISCRIMINATOR_CHANNELS = 1024
 
 # Languages in which espeak-ng writes ç, which Piper splits in two and Coqui does not.
 _LANGUAGES_WITH_CEDILLA = ("am", "az", "bg", "cy", "de", "el", "ga", "gd", "is", "ja", "pl", "ro")
-_SIZE_FIELDS = coqui_import.SIZE_FIELDS | {
-    "hidden_channels": "hidden_channels",
-    "speaker_channels": "speaker_embedding_channels",
-    "durations_depend_on_speaker": "condition_dp_on_speaker",
-    "text_layers": "num_layers_text_encoder",
-    "text_heads": "num_heads_text_encoder",
-    "text_kernel": "kernel_size_text_encoder",
-    "text_feed_forward_channels": "hidden_channels_ffn_text_encoder",
-    "flow_layers": "num_layers_flow",
-    "flow_kernel": "kernel_size_flow",
-    "posterior_layers": "num_layers_posterior_encoder",
-    "posterior_kernel": "kernel_size_posterior_encoder",
-    "decoder_channels": "upsample_initial_channel_decoder",
-    "upsample_kernels": "upsample_kernel_sizes_decoder",
-    "residual_kernels": "resblock_kernel_sizes_decoder",
-}
 
 
 def write_coqui(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
@@ -186,7 +170,7 @@ def _config(spec: VoiceSpec, sizes: Architecture, name: str, discriminator: bool
             "out_channels": spec.audio.linear_bins,
             "resblock_type_decoder": "1" if sizes.residual_pairs else "2",
             "init_discriminator": discriminator,
-            **_fields(_SIZE_FIELDS, sizes),
+            **_fields(coqui_import.ALL_SIZE_FIELDS, sizes),
             **_fields(coqui_import.SAMPLING_FIELDS, spec.sampling),
             **speakers,
         },

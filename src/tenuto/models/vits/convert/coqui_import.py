@@ -40,6 +40,22 @@ SIZE_FIELDS = {
     "residual_dilations": "resblock_dilation_sizes_decoder",
     "discriminator_periods": "periods_multi_period_discriminator",
 }
+ALL_SIZE_FIELDS = SIZE_FIELDS | {
+    "hidden_channels": "hidden_channels",
+    "speaker_channels": "speaker_embedding_channels",
+    "durations_depend_on_speaker": "condition_dp_on_speaker",
+    "text_layers": "num_layers_text_encoder",
+    "text_heads": "num_heads_text_encoder",
+    "text_kernel": "kernel_size_text_encoder",
+    "text_feed_forward_channels": "hidden_channels_ffn_text_encoder",
+    "flow_layers": "num_layers_flow",
+    "flow_kernel": "kernel_size_flow",
+    "posterior_layers": "num_layers_posterior_encoder",
+    "posterior_kernel": "kernel_size_posterior_encoder",
+    "decoder_channels": "upsample_initial_channel_decoder",
+    "upsample_kernels": "upsample_kernel_sizes_decoder",
+    "residual_kernels": "resblock_kernel_sizes_decoder",
+}
 SAMPLING_FIELDS = {
     "noise": "inference_noise_scale",
     "duration_noise": "inference_noise_scale_dp",
@@ -87,7 +103,7 @@ def read_checkpoint(path: Path, content: Mapping[str, Any]) -> Vits:
             {
                 "audio": _pick(AUDIO_FIELDS, config["audio"]),
                 "architecture": sizes,
-                "front_end": _front_end(config, embedding_rows),
+                "front_end": front_end_of(config, embedding_rows),
                 "embedding_rows": embedding_rows,
                 "speakers": speaker_names(speakers, tensors),
                 "sampling": {"duration_noise": 1.0} | _pick(SAMPLING_FIELDS, arguments),
@@ -133,7 +149,7 @@ def _vocabulary(table: Mapping[str, Any], class_name: str) -> tuple[list[str], d
     return [*marks.values(), *ordered, *table["punctuations"]], marks
 
 
-def _front_end(config: Mapping[str, Any], embedding_rows: int) -> FrontEnd:
+def front_end_of(config: Mapping[str, Any], embedding_rows: int | None = None) -> FrontEnd:
     phonemes = config["use_phonemes"]
     table = config.get("characters") or {
         **MARKS,
@@ -143,7 +159,7 @@ def _front_end(config: Mapping[str, Any], embedding_rows: int) -> FrontEnd:
     }
     class_path = table.get("characters_class") or ("IPAPhonemes" if phonemes else "Graphemes")
     rows, marks = _vocabulary(table, class_path.rpartition(".")[2])
-    if len(rows) != embedding_rows:
+    if embedding_rows not in (None, len(rows)):
         raise ValueError(f"`characters` gives {len(rows)} symbols, the model has {embedding_rows}")
     # A symbol that is listed twice keeps both rows, and the later one is used.
     ids = {symbol: (row,) for row, symbol in enumerate(rows)}

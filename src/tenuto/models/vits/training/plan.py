@@ -14,7 +14,7 @@ from tenuto.models.interface import TrainingRequest
 from tenuto.models.settings import choose_hardware, layered, review_changes
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.sources import spec_of
-from tenuto.models.vits.spec import Sampling, VoiceSpec
+from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training import extension
 from tenuto.models.vits.training.presets import fine_tuning_defaults, scratch_defaults
 from tenuto.models.vits.training.recipe import STAGE_THAT_TRAINS, build_recipe
@@ -84,7 +84,7 @@ def _first_settings(base: Vits | None, given: Mapping[str, Any]) -> VitsSettings
 
 
 def _first_rules(base: Vits | None, settings: VitsSettings) -> VitsRules:
-    front_end = base.spec.front_end if base else FrontEnd.default(settings.language)
+    front_end = settings.text.front_end(settings.language, base.spec.front_end if base else None)
     lexicon = read_lexicon(settings.data.lexicon)
     return VitsRules(front_end.speaking(settings.language, lexicon), settings.audio)
 
@@ -164,7 +164,7 @@ def _spec(
         "embedding_rows": max(rows, max(front_end.used_ids()) + 1),
         "speakers": speakers,
         "default_speaker": speakers.index(in_data[0]) if speakers else 0,
-        "sampling": base.sampling if base else Sampling(),
+        "sampling": settings.sampling,
         "locale": base.locale if base and same_language else None,
     }
     return validated(VoiceSpec, fields, "Settings")

@@ -5,7 +5,7 @@ from typing import Any
 
 from tenuto.errors import InputError
 from tenuto.models.vits.networks.model import Vits
-from tenuto.models.vits.training.settings import VitsSettings
+from tenuto.models.vits.training.settings import TextSettings, VitsSettings
 
 Layer = dict[str, Any]
 
@@ -134,6 +134,8 @@ def fine_tuning_defaults(base: Vits, asked: VitsSettings, on_gpu: bool) -> Layer
         "best_metric": "mel",
         "audio": spec.audio.model_dump(),
         "architecture": architecture,
+        "text": TextSettings.of(spec.front_end).model_dump(),
+        "sampling": spec.sampling.model_dump(),
         **_FINE_TUNING,
         **_RECIPES[recipe],
     }

@@ -130,7 +130,7 @@ def _optimizers(settings: VitsSettings, generator_parts: Sequence[str]) -> dict[
             torch.optim.AdamW,
             lr=settings.learning_rate * rate,
             betas=betas,
-            eps=1e-9,
+            eps=settings.epsilon,
             weight_decay=settings.weight_decay,
             fused=True,
         )

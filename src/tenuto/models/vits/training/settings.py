@@ -1,12 +1,15 @@
 """The settings of a VITS run."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
 
 from tenuto.audio.spectrogram import AudioFormat
+from tenuto.errors import InputError, listed
 from tenuto.models.settings import RunSettings
-from tenuto.models.vits.spec import Architecture
+from tenuto.models.vits.spec import Architecture, Sampling
+from tenuto.text.cleaners import CLEANERS
+from tenuto.text.front_end import FrontEnd
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 Decay = Annotated[float, Field(gt=0, le=1)]
@@ -21,6 +24,47 @@ class LossWeights(BaseModel):
     duration: NonNegativeFloat = 1.0
     adversarial: NonNegativeFloat = 1.0
     features: NonNegativeFloat = 1.0
+
+
+def _known_cleaner(name: str) -> str:
+    if name not in CLEANERS:
+        raise ValueError(f"choose from {', '.join(CLEANERS)}")
+    return name
+
+
+class TextSettings(BaseModel):
+    """How a voice reads. `symbols` is its first table, to which the data adds what it needs."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    dialect: Literal["piper", "coqui"] = "piper"
+    units: Literal["phonemes", "characters"] = "phonemes"
+    cleaner: Annotated[str, AfterValidator(_known_cleaner)] | None = None
+    symbols: Annotated[str, Field(max_length=50_000)] | None = None
+    blank: bool = True
+    bounds: bool = True
+
+    @classmethod
+    def of(cls, front_end: FrontEnd) -> Self:
+        rules = front_end.model_dump(include={"dialect", "units", "cleaner"})
+        return cls(**rules, blank=bool(front_end.blank), bounds=bool(front_end.start))
+
+    def front_end(self, language: str, base: FrontEnd | None) -> FrontEnd:
+        if base is not None:
+            own = self.of(base).model_dump(exclude={"symbols"})
+            changed = [f"text.{name}" for name in own if own[name] != getattr(self, name)]
+            changed += ["text.symbols"] if base.unknown(self.symbols or "") else []
+            if changed:
+                raise InputError(f"{listed(changed)}: the base decides this. Leave it out.")
+            return base
+        changes = self.model_dump(include={"dialect", "units", "cleaner"})
+        if self.symbols is not None:
+            # Piper's blank, start and end take the first three rows.
+            rows = enumerate(dict.fromkeys(self.symbols), 3)
+            changes["symbols"] = {symbol: (row,) for row, symbol in rows}
+        changes |= {} if self.blank else {"blank": ()}
+        changes |= {} if self.bounds else {"start": (), "end": ()}
+        return FrontEnd.default(language).model_copy(update=changes)
 
 
 class VitsSettings(RunSettings):
@@ -39,6 +83,7 @@ class VitsSettings(RunSettings):
     betas: tuple[Beta, Beta] = (0.8, 0.99)
     discriminator_betas: tuple[Beta, Beta] = (0.5, 0.9)
     weight_decay: NonNegativeFloat = 0.01
+    epsilon: PositiveFloat = 1e-9
     clip_norm: PositiveFloat | None = None
     # `ramp` rises and then falls over the stage; both kinds also decay with each epoch.
     schedule: Literal["constant", "ramp"] = "constant"
@@ -47,6 +92,8 @@ class VitsSettings(RunSettings):
 
     audio: AudioFormat = AudioFormat()
     architecture: Architecture = Architecture()
+    text: TextSettings = TextSettings()
+    sampling: Sampling = Sampling()
 
     CHANGEABLE: ClassVar[frozenset[str]] = RunSettings.CHANGEABLE | {
         "clip_norm",
