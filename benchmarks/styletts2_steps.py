@@ -25,10 +25,17 @@ from tenuto.models.styletts2.training.presets import defaults_from_preset
 # It has the shape of WavLM base.
 SPEECH_MODEL = "facebook/wav2vec2-base-960h"
 SETTINGS = {
-    "batch_size": 1, "device": "cpu", "rehearse": False, "evaluate_first": False,
+    "batch_size": 1,
+    "device": "cpu",
+    "rehearse": False,
+    "evaluate_first": False,
     # Two steps a stage, and every phase in each.
-    "epochs_2nd": 3, "diff_epoch": 1, "joint_epoch": 2, "slm.discriminator_every": 1,
-    "data.validation_clips": 1, "keep_checkpoints": 1,
+    "epochs_2nd": 3,
+    "diff_epoch": 1,
+    "joint_epoch": 2,
+    "slm.discriminator_every": 1,
+    "data.validation_clips": 1,
+    "keep_checkpoints": 1,
 }
 # Long enough for the speech-model step's longest crop.
 SHORTEST_SECONDS = 7

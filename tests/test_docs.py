@@ -1,5 +1,9 @@
 import re
 
+import pytest
+
+from tenuto.data.settings import DataSettings
+from tenuto.models.styletts2.training.settings import StyleTts2Settings
 from tenuto.models.vits.training.settings import VitsSettings
 from tests.support import ROOT, metrics
 
@@ -11,9 +15,17 @@ def test_the_engine_page_opens_with_a_recipe_that_learns(tmp_path, monkeypatch):
     assert metrics(tmp_path / "runs/line", "train")[-1]["fit/mse"] < 1e-3
 
 
-def test_every_setting_is_documented():
-    page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
-    assert [name for name in VitsSettings.model_fields if not re.search(f"`{name}[`.]", page)] == []
+@pytest.mark.parametrize(
+    ("settings", "pages"),
+    [
+        (VitsSettings, ["settings"]),
+        (DataSettings, ["settings"]),
+        (StyleTts2Settings, ["settings", "styletts2"]),
+    ],
+)
+def test_every_setting_is_documented(settings, pages):
+    text = "".join((ROOT / f"docs/{page}.md").read_text(encoding="utf-8") for page in pages)
+    assert [name for name in settings.model_fields if not re.search(f"[`.]{name}[`.]", text)] == []
 
 
 def test_the_coqui_page_has_a_script_that_learns(tmp_path, monkeypatch):

@@ -10,12 +10,12 @@ from tenuto.engine import Callback, Progress, Recipe, Trainer, distributed
 from tenuto.engine.precision import choose_device
 from tenuto.engine.run_folder import RunFolder
 from tenuto.errors import InputError
-from tenuto.models import DEFAULT_MODEL, families, family
+from tenuto.models import family
 from tenuto.models.interface import TrainingRequest
-from tenuto.models.settings import RunSettings, layered
+from tenuto.models.settings import RunSettings
 from tenuto.workflows.configuration import nested, read_config
 from tenuto.workflows.launching import other_ranks
-from tenuto.workflows.voices import open_voice
+from tenuto.workflows.requests import first_request, given_settings
 
 MAX_DEVICES = 64
 
@@ -56,7 +56,7 @@ def train(
         "minutes": minutes,
         "seed": seed,
     }
-    given = _given(arguments, nested(settings or {}), config)
+    given = given_settings(arguments, nested(settings or {}), config)
     with ExitStack() as stack:
         if devices > 1:
             _check_devices(devices, given, callbacks)
@@ -79,20 +79,6 @@ def _check_devices(devices: int, given: Mapping[str, Any], callbacks: Sequence[C
         choose_device(f"cuda:{devices - 1}")
 
 
-def _given(
-    arguments: Mapping[str, Any], settings: Mapping[str, Any], config: str | Path | None
-) -> dict[str, Any]:
-    named = {key: value for key, value in arguments.items() if value is not None}
-    if twice := [key for key in named if key in settings]:
-        raise InputError(f"{twice[0]}: given both by its own option and by --set. Keep one.")
-    return layered({} if config is None else _read_any_config(Path(config)), {**settings, **named})
-
-
-def _read_any_config(path: Path) -> dict[str, Any]:
-    translations = (candidate.read_foreign_config(path) for candidate in families())
-    return next((found for found in translations if found is not None), None) or read_config(path)
-
-
 def _plan(data: Path, given: Mapping[str, Any], folder: RunFolder) -> tuple[Recipe, RunSettings]:
     if checkpoint := folder.checkpoint_to_resume():
         if "model" not in checkpoint.metadata:
@@ -100,10 +86,5 @@ def _plan(data: Path, given: Mapping[str, Any], folder: RunFolder) -> tuple[Reci
         stored = read_config(folder.config_file)
         request = TrainingRequest(data, given, checkpoint=checkpoint, stored=stored)
         return family(checkpoint.metadata["model"]).plan_training(request)
-    chosen = family(str(given.get("model", DEFAULT_MODEL)))
-    if given.get("base") is None:
-        return chosen.plan_training(TrainingRequest(data, given))
-    found, voice = open_voice(str(given["base"]))
-    if given.get("model", found.name) != found.name:
-        raise InputError(f"model: the base is a {found.name} voice. Leave out --model.")
-    return found.plan_training(TrainingRequest(data, given, base=voice))
+    chosen, request = first_request(data, given)
+    return chosen.plan_training(request)
