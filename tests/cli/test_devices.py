@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack, contextmanager
 
 import psutil
+import pytest
 
 from tenuto.engine import Checkpoint
 from tests.support import LOOPBACK, metrics, run_python, summary, torchrun
@@ -48,6 +49,7 @@ def workers(process):
     return [child for child in process.children() if "tenuto" in " ".join(child.cmdline())]
 
 
+@pytest.mark.full
 def test_a_dead_rank_ends_the_job_and_it_resumes_on_other_devices(dataset, tmp_path):
     run, log = tmp_path / "run", tmp_path / "log"
     with started(train(dataset, run, 1), log) as process:

@@ -33,7 +33,8 @@ def reference(scores):
 def check_random_batches(search, examples):
     shapes = st.lists(st.tuples(st.integers(1, 9), st.integers(0, 12)), min_size=1, max_size=4)
 
-    @settings(max_examples=examples)
+    # A process of its own has no profile from conftest.py.
+    @settings(max_examples=examples, deadline=None, derandomize=True, database=None)
     @given(shapes, st.integers(0, 2**16), st.booleans())
     def check(shapes, seed, with_ties):
         check_batch(search, [(tokens, tokens + spare) for tokens, spare in shapes], seed, with_ties)

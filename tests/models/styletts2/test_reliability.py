@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from torch.nn.utils import parametrize
 
 from benchmarks.kills import outcome
 from tenuto.engine import Checkpoint, Optimizer, Phase, Recipe, Shared, Stage
@@ -31,6 +32,12 @@ class CrashingOrder:
             "judge": judge(generated.detach()).square().mean(),
             "voice": (1 - judge(generated)).square().mean(),
         }
+
+    def without_weight_norm(self):
+        for layer in list(self.parts["judge"].modules()):
+            if parametrize.is_parametrized(layer):
+                parametrize.remove_parametrizations(layer, "weight")
+        return self
 
     def recipe(self, declared):
         kept = {}
@@ -60,11 +67,23 @@ def test_that_order_crashes_in_plain_torch():
 
 @pytest.mark.parametrize("declared", [True, False])
 def test_the_engine_names_both_phases_of_that_order_before_any_step(tmp_path, declared):
+    order = CrashingOrder() if declared else CrashingOrder().without_weight_norm()
     with pytest.raises(StaleGraphError, match=r"'voice'.*'judge'"):
-        fit(CrashingOrder().recipe(declared), tmp_path, steps=3, rehearse=True)
+        fit(order.recipe(declared), tmp_path, steps=3, rehearse=True)
     assert Checkpoint.latest(tmp_path) is None
 
 
+def test_an_undeclared_graph_that_needs_no_changed_tensor_gives_the_right_gradient(tmp_path):
+    """Weight norm leaves a copy in the graph. Only the judge's own gradient needs the original."""
+    order, seen = CrashingOrder(), []
+    weight = order.parts["voice"].weight
+    (expected,) = torch.autograd.grad(order.both_losses()["voice"], weight)
+    weight.register_hook(lambda gradient: seen.append(gradient.clone()))
+    fit(order.recipe(declared=False), tmp_path, steps=1)
+    torch.testing.assert_close(seen, [expected])
+
+
+@pytest.mark.full
 def test_two_ranks_at_batch_1_with_accumulation_update_every_phase_alike(two_speakers, tmp_path):
     run_python(*torchrun(1, 2), *WORKER, "ranks", two_speakers, tmp_path / "run", **LOOPBACK)
     updates = summary(tmp_path / "run")["updates"]
@@ -73,6 +92,7 @@ def test_two_ranks_at_batch_1_with_accumulation_update_every_phase_alike(two_spe
     assert_same_tensors(*(torch.load(tmp_path / f"rank-{rank}.pt") for rank in "01"))
 
 
+@pytest.mark.full
 def test_killed_inside_the_joint_stage_it_resumes_bit_identically(two_speakers, tmp_path):
     command = [sys.executable, *WORKER, "killed", two_speakers, tmp_path / "killed"]
     assert subprocess.run(command, cwd=ROOT, check=False).returncode == -signal.SIGKILL

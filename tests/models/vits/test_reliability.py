@@ -17,6 +17,7 @@ from tests.models.vits.models import small_model
 from tests.support import QUICK, assert_same_tensors, metrics, summary
 
 
+@pytest.mark.full
 def test_kills_leave_the_run_bit_identical(dataset, tmp_path):
     assert kills.campaign(dataset, tmp_path, kills=3)
 
