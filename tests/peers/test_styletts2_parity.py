@@ -75,7 +75,7 @@ def module_outputs(model, given):
     out["wd"] = model.slm_discriminator(given["states"])
     guidance = Guidance(out["bert"], style, model.diffusion.sigma_data, text_dropout=0.5)
     with noise_by_shape(), choices_at(0.7), half_turns_alike():
-        heard = model.aligner.train()(mel, lengths // 2, tokens, counts, guided=False)
+        heard = model.aligner.train()(mel, lengths // 2, tokens, counts)
         out["attention"], out["token_logits"] = heard
         out["diffusion_loss"] = model.diffusion.loss(style, guidance, -3.0, 1.0)
         out["sampled"] = model.diffusion.sample(replace(guidance, text_scale=1.5), 4)

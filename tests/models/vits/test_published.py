@@ -62,10 +62,10 @@ def test_token_ids_equal_pipers(name):
     piper = PiperVoice.load(download_piper_voice(name))
     front_end = tenuto.load_voice(f"piper:{name}").model.spec.front_end
     for text in texts:
-        piper.phonemize(" ")  # Or it would begin with what the last text left in espeak-ng.
         expected = [
             piper.phonemes_to_ids(sentence) for sentence in piper.phonemize(text) if sentence
         ]
+        piper.phonemize(" ")  # Piper leaves the last dot of ".." in espeak-ng, which both share.
         assert [front_end.encode(sentence) for sentence in front_end.sentences(text)] == expected
 
 

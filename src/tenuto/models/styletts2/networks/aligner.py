@@ -12,8 +12,6 @@ from tenuto.nn.sequences import length_mask
 
 _START_TOKEN, _HIDDEN_TOKEN = 1, 3
 _HIDDEN_SHARE = 0.1
-# The width of the diagonal prior, as a share of the clip.
-_PRIOR_WIDTH = 0.03
 
 
 def _cosine_basis() -> Tensor:
@@ -100,11 +98,16 @@ class Aligner(nn.Module):
         ).requires_grad_(False)
 
     def forward(
-        self, mel: Tensor, frame_counts: Tensor, tokens: Tensor, token_counts: Tensor, guided: bool
+        self,
+        mel: Tensor,
+        frame_counts: Tensor,
+        tokens: Tensor,
+        token_counts: Tensor,
+        guide: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Attention [batch, tokens, frames], zero in the padding, and [batch, tokens, symbols].
 
-        A `guided` aligner leans towards the diagonal, which lets it start from random weights.
+        It leans towards the durations `guide` [batch, tokens], and so can start untrained.
         """
         heard = self.narrow(self.blocks(self.input(self.cosines.T @ mel))).transpose(1, 2)
         if self.training:
@@ -114,10 +117,10 @@ class Aligner(nn.Module):
         rows, frames = prompts.shape[1], heard.shape[1]
         with in_fp32(heard):
             bias = length_mask(frame_counts, frames).log().expand(-1, rows, -1)
-            if guided:
-                spoken_at = (torch.arange(rows, device=mel.device) - 0.5) / token_counts[:, None]
-                time = (torch.arange(frames, device=mel.device) + 0.5) / frame_counts[:, None]
-                distance = (spoken_at.clamp(0, 1)[..., None] - time[:, None]) / _PRIOR_WIDTH
+            if guide is not None:
+                durations = F.pad(guide, (1, 0))[..., None]
+                last, frame = durations.cumsum(1) - 1, torch.arange(frames, device=mel.device)
+                distance = torch.maximum(frame - last, last + 1 - durations - frame).clamp(min=0)
                 # Bounded, since far smaller weights would be denormal numbers, which are slow.
                 bias = bias - (distance.square() / 2).clamp(max=30)
             attention, logits = self.speller(heard.float(), prompts, bias)

@@ -14,6 +14,7 @@ from tenuto.models.styletts2.architecture import FRAME_SAMPLES, MEL_HOP, SAMPLE_
 from tenuto.models.styletts2.networks.features import energy_of
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.training.batch import ClipBatch
+from tenuto.models.styletts2.training.rough_alignment import class_levels, rough_durations
 from tenuto.nn.alignment import search_alignment
 from tenuto.nn.sequences import crop, length_mask
 
@@ -92,8 +93,13 @@ def mel_of(model: StyleTts2, waveform: Tensor, frame_counts: Tensor) -> Tensor:
 
 def align(model: StyleTts2, context: Context, mel: Tensor) -> Alignment:
     batch: ClipBatch = context.batch
+    guide = None
+    if model.spec.guided_aligner:
+        levels = class_levels(model.spec.symbols, model.spec.architecture.symbol_rows)
+        levels = levels.to(mel.device, non_blocking=True)[batch.tokens]
+        guide = rough_durations(mel, batch.frame_counts, levels, batch.token_counts)
     attention, token_logits = model.aligner(
-        mel, batch.frame_counts, batch.tokens, batch.token_counts, model.spec.guided_aligner
+        mel, batch.frame_counts, batch.tokens, batch.token_counts, guide
     )
     found = search_alignment(attention.transpose(1, 2), batch.token_counts, batch.frame_counts)
     for reason, failed in found.failures().items():
