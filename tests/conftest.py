@@ -16,6 +16,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# The two workers begin with the slowest file and the one that needs the most memory, which
+# therefore meets no other large one. Short files come last, so that both end together.
+_FIRST = ("vits/test_learning", "styletts2_parity", "peers/", "test_learning", "/models/", "/cli/")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [*(part in item.nodeid for part in _FIRST), True].index(True))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -3,8 +3,10 @@
 python -m tests.peers.styletts2_step_oracle save|step FOLDER
 """
 
+import importlib
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +14,7 @@ from monotonic_alignment_search import maximum_path
 from munch import munchify
 from styletts2 import losses, meldataset
 from styletts2.Modules.slmadv import SLMAdversarialLoss
+from torchaudio.transforms import Resample
 
 from tests.peers import styletts2_peer as peer
 from tests.peers.noise import choices_at, in_float64, noise_by_shape
@@ -47,7 +50,9 @@ class Step:
         self.nets, self.given = nets, given
         self.hear = losses.WavLMLoss(SPEECH_MODEL, nets.wd, 24000)
         self.hear.double().wavlm.requires_grad_(False)
-        meldataset.to_mel.double()
+        # Filters that were made in fp32 would leave an error of 1e-8, which gradients magnify.
+        self.hear.resample = Resample(24000, 16000, dtype=torch.float64)
+        importlib.reload(meldataset)
         mels = [meldataset.preprocess(wave.numpy())[0, :, :-1] for wave in given.waves]
         self.mel = torch.nn.utils.rnn.pad_sequence([mel.T for mel in mels]).permute(1, 2, 0)
         self.frames = torch.tensor([mel.shape[1] // 2 for mel in mels])
@@ -172,7 +177,9 @@ def run(job, folder):
     with in_float64():
         step = Step(nets, given)
         for case in given.cases:
-            with noise_by_shape(), choices_at(case.fraction):
+            # The sampler's schedule asks for fp32 by name.
+            wide = patch.object(torch, "float32", torch.float64)
+            with noise_by_shape(), choices_at(case.fraction), wide:
                 step.hear_the_batch(case)
                 phases = (step.main(case) if case.with_main else {}) | step.slm(case)
             results.append(

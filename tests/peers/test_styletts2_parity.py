@@ -16,6 +16,7 @@ from tenuto.engine.training_state import TrainingState
 from tenuto.engine.update import StageUpdater
 from tenuto.models.interface import TrainingRequest
 from tenuto.models.styletts2.convert.names import with_their_names
+from tenuto.models.styletts2.networks import speech_model
 from tenuto.models.styletts2.networks.diffusion import Guidance
 from tenuto.models.styletts2.symbols import REFERENCE_SYMBOLS
 from tenuto.models.styletts2.training import batch as batches
@@ -183,7 +184,9 @@ def our_step(request, batch, case):
 
 
 @pytest.fixture
-def float64():
+def float64(monkeypatch):
+    download = speech_model._download
+    monkeypatch.setattr(speech_model, "_download", lambda name: download(name).double())
     torch.set_default_dtype(torch.float64)
     with in_float64():
         yield

@@ -27,4 +27,7 @@ def test_both_stages_and_fine_tuning_cut_each_validation_loss_by_a_quarter(ljspe
 
 
 def test_overfitted_on_two_clips_each_text_sounds_like_its_own(ljspeech, tmp_path):
-    assert_each_text_is_nearer_its_clip(ljspeech, tmp_path, steps=200, **TINY)
+    # An epoch is one step. The decoder needs the most of them, to draw more than loudness.
+    first = {"epochs_1st": 260, "tma_epoch": 255}
+    second = {"epochs_2nd": 75, "diff_epoch": 55, "joint_epoch": 70}
+    assert_each_text_is_nearer_its_clip(ljspeech, tmp_path, settings=first | second, **TINY)

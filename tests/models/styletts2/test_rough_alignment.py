@@ -4,11 +4,11 @@ from tenuto.models.styletts2.symbols import REFERENCE_SYMBOLS
 from tenuto.models.styletts2.training.rough_alignment import class_levels, rough_durations
 
 # Levels of the lower and the upper half of the mel bins.
-SOUNDS = {"$": (-2.0, -2.0), "a": (1.0, 0.0), "s": (-0.5, 0.8), "m": (0.6, -0.6)}
+SOUNDS = {"$": (-2.0, -2.0), "a": (1.0, 0.0), "s": (-0.5, 0.8), "t": (-0.7, -0.3)}
 
 
 def test_uneven_sounds_are_found_alone_and_in_a_padded_batch():
-    clips = [("$asamsa$", [6, 9, 4, 12, 3, 10, 5, 7]), ("$sa$", [4, 9, 5, 4])]
+    clips = [("$asatsa$", [6, 9, 4, 12, 3, 10, 5, 7]), ("$sa$", [4, 9, 5, 4])]
     mel, tokens = torch.zeros(2, 80, 112), torch.zeros(2, 8, dtype=torch.long)
     for row, (text, durations) in enumerate(clips):
         bands = torch.tensor([SOUNDS[sound] for sound in text]).repeat_interleave(40, 1)

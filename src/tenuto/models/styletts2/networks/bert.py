@@ -35,7 +35,8 @@ class Bert(nn.Module):
         super().__init__()
         narrow, channels = sizes.bert_embedding_channels, sizes.bert_channels
         self.depth = sizes.bert_layers
-        self.symbols = nn.Embedding(sizes.symbol_rows, narrow)
+        # ALBERT takes row 0 for padding, so the boundary token's row never learns.
+        self.symbols = nn.Embedding(sizes.symbol_rows, narrow, padding_idx=0)
         self.positions = nn.Embedding(sizes.bert_positions, narrow)
         self.segments = nn.Embedding(2, narrow)
         self.embedding_norm = nn.LayerNorm(narrow, _EPSILON)

@@ -107,7 +107,8 @@ def _download(name: str) -> Any:
         from transformers import AutoModel
     except ImportError as error:
         raise InputError(
-            f"slm.model: {name} needs transformers. Run: pip install 'tenuto[speech-models]'"
+            f"slm.model: {name} needs transformers. In Tenuto's folder, run: "
+            'pip install -e ".[speech-models]"'
         ) from error
     fix = "Give a hub name or a folder of a model like WavLM, such as facebook/wav2vec2-base-960h."
     try:

@@ -25,8 +25,8 @@ _CLASSES = {
     " ": (-0.2, -0.3),
     ",.;:!?—…": (-1.4, -1.3),
 }
-# How far from an even pace a token may stray, as a share of the clip.
-_STRAY = 0.08
+# How far from an even pace a token may stray: a share of the clip, and some tokens more.
+_STRAY, _STRAY_TOKENS = 0.06, 3
 
 
 def class_levels(symbols: Mapping[str, int], rows: int) -> Tensor:
@@ -59,5 +59,6 @@ def rough_durations(
             (torch.arange(size, device=mel.device) + 0.5) / counts[:, None]
             for size, counts in zip(mismatch.shape[1:], (frame_counts, token_counts), strict=True)
         )
-        stray = ((time[:, :, None] - place[:, None]) / _STRAY).square()
+        width = _STRAY + _STRAY_TOKENS / token_counts[:, None, None]
+        stray = ((time[:, :, None] - place[:, None]) / width).square()
         return search_alignment(-(mismatch + stray), token_counts, frame_counts).unchecked_durations
