@@ -64,3 +64,8 @@ def test_splitting_loses_nothing_and_respects_the_limit(text, most):
 
 def test_splitting_prefers_the_end_of_a_clause():
     assert list(map("".join, split_long("aa bb, cc dd ee", 12))) == ["aa bb, ", "cc dd ee"]
+
+
+def test_an_accent_sounds_the_same_however_it_is_encoded():
+    sounds = FrontEnd.default("en-us").sentences
+    assert sounds("cafe\u0301") == sounds("caf\u00e9")
