@@ -141,7 +141,12 @@ class Step:
     def slm(self, case):
         nets, given, own = self.nets, self.given, case.fraction < 0.5
         texts = (given.tokens, given.token_counts) if own else case.other_texts
-        step = SLMAdversarialLoss(nets, self.hear, peer.sampler_of(nets), *case.slm_crops, 1.0, 1)
+
+        def sampler(noise, **guidance):
+            # Its own draw had another shape, and so other values here.
+            return peer.sampler_of(nets)(torch.randn(noise.shape), **guidance)
+
+        step = SLMAdversarialLoss(nets, self.hear, sampler, *case.slm_crops, 1.0, 1)
         audio = (
             self.recording,
             self.reconstruction,
