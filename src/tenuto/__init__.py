@@ -11,39 +11,51 @@ if TYPE_CHECKING:
     from tenuto.data.problems import Problem
     from tenuto.data.report import DataReport
     from tenuto.models.interface import Speech, Voice
+    from tenuto.quality.assessment import Assessment
+    from tenuto.quality.scores import Scores
     from tenuto.workflows.checking import check
     from tenuto.workflows.demonstration import demo
+    from tenuto.workflows.evaluation import evaluate
     from tenuto.workflows.preparation import prepare
+    from tenuto.workflows.reporting import report
     from tenuto.workflows.training import train
     from tenuto.workflows.voices import export, load_voice, say
 
 __all__ = [
+    "Assessment",
     "DataReport",
     "Prepared",
     "Problem",
+    "Scores",
     "Speech",
     "Voice",
     "check",
     "demo",
+    "evaluate",
     "export",
     "load_voice",
     "prepare",
+    "report",
     "say",
     "train",
 ]
 
 # Imported at first use, so that `tenuto --help` does not wait for torch.
 _HOMES = {
+    "Assessment": "tenuto.quality.assessment",
     "DataReport": "tenuto.data.report",
     "Prepared": "tenuto.data.preparing.dataset",
     "Problem": "tenuto.data.problems",
+    "Scores": "tenuto.quality.scores",
     "Speech": "tenuto.models.interface",
     "Voice": "tenuto.models.interface",
     "check": "tenuto.workflows.checking",
     "demo": "tenuto.workflows.demonstration",
+    "evaluate": "tenuto.workflows.evaluation",
     "export": "tenuto.workflows.voices",
     "load_voice": "tenuto.workflows.voices",
     "prepare": "tenuto.workflows.preparation",
+    "report": "tenuto.workflows.reporting",
     "say": "tenuto.workflows.voices",
     "train": "tenuto.workflows.training",
 }

@@ -152,7 +152,7 @@ def our_step(request, batch, case):
     shortest, longest = case["slm_crops"]
     slm = {"shortest_crop": shortest, "longest_crop": longest, "norm_limit": case["limit"]}
     given = {**request.given, "slm": slm | {"batch_share": 1.0}}
-    recipe, _ = plan_training(replace(request, given=given))
+    recipe = plan_training(replace(request, given=given)).recipe
     gradients = {}
 
     def recording(phase):

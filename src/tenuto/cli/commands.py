@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -26,9 +27,20 @@ DataArgument = Annotated[Path, Argument(help="A dataset folder, or its manifest.
 Language = Annotated[
     str | None, Option(help="A code such as de or en-gb. Default: the voice's, else English.")
 ]
+Speaker = Annotated[str | None, Option(help="One of the voice's speakers.")]
+Reference = Annotated[Path | None, Option(help="Audio to imitate; not for VITS.")]
+SpeechSeed = Annotated[int, Option(help="The same seed gives the same speech.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")
 ]
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    """A console that lacks IPA still gets them."""
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        print(line.encode(encoding, "backslashreplace").decode(encoding))
 
 
 @app.command()
@@ -67,7 +79,7 @@ def check(
         str | None, Option(help="Its size, hub name or folder. Default: by the device.")
     ] = None,
     show_all: Annotated[bool, Option("--all", help="List every warning of a kind.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
     config: Annotated[Path | None, Option(help="As for train.")] = None,
     assignments: Assignments = None,
 ) -> None:
@@ -95,10 +107,7 @@ def check(
         json.dump(report.as_json(), sys.stdout)
         print()
     else:
-        # A console that lacks IPA still gets the report.
-        encoding = sys.stdout.encoding or "utf-8"
-        for line in report.lines(show_all):
-            print(line.encode(encoding, "backslashreplace").decode(encoding))
+        _print_lines(report.lines(show_all))
     raise typer.Exit(InputError.exit_code if report.errors else 0)
 
 
@@ -150,10 +159,10 @@ def say(
     voice: VoiceArgument,
     text: Annotated[str, Argument(help="What to say.")],
     out: Annotated[Path, Option(help="The WAV file to write.")],
-    speaker: Annotated[str | None, Option(help="One of the voice's speakers.")] = None,
-    reference: Annotated[Path | None, Option(help="Audio to imitate; not for VITS.")] = None,
+    speaker: Speaker = None,
+    reference: Reference = None,
     language: Language = None,
-    seed: Annotated[int, Option(help="The same seed gives the same speech.")] = 0,
+    seed: SpeechSeed = 0,
     assignments: Assignments = None,
 ) -> None:
     """Speak a text into a WAV file."""
@@ -181,6 +190,45 @@ def export(
 ) -> None:
     """Write a voice for another runtime, checked against the model."""
     print(tenuto.export(voice, format, out, name=name))
+
+
+@app.command()
+def evaluate(
+    voice: VoiceArgument,
+    data: Annotated[
+        Path | None, Option(help="The speaker's recordings. Default: those that the run kept.")
+    ] = None,
+    speaker: Speaker = None,
+    reference: Reference = None,
+    language: Language = None,
+    sentences: Annotated[Path | None, Option(help="What to speak, a sentence a line.")] = None,
+    seed: SpeechSeed = 0,
+    as_json: AsJson = False,
+    assignments: Assignments = None,
+) -> None:
+    """Measure a voice's words, likeness, pitch, pace and speed.
+
+    --set takes whisper (a size, hub name or folder), device, and data.* as for train.
+    """
+    from tenuto.workflows.configuration import parse_assignments
+
+    assessment = tenuto.evaluate(
+        voice,
+        data,
+        speaker=speaker,
+        reference=reference,
+        language=language,
+        sentences=sentences,
+        seed=seed,
+        settings=parse_assignments(assignments or ()),
+    )
+    _print_lines([json.dumps(assessment.as_json())] if as_json else assessment.lines())
+
+
+@app.command()
+def report(run: Annotated[Path, Argument(help="A run folder.")]) -> None:
+    """Write the run's report.html again."""
+    print(tenuto.report(run))
 
 
 @app.command()

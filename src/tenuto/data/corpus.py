@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tenuto.data.cache import CachedAudio, digest, examine_and_cache, place_in_cache
 from tenuto.data.manifest import read_listing
+from tenuto.data.problems import Problem
 from tenuto.data.rules import ClipRules, Tokens
 from tenuto.data.screening import Screening, screen
 from tenuto.data.settings import DataSettings
@@ -36,11 +37,13 @@ class Clip:
 
 @dataclass(frozen=True)
 class Corpus:
-    """The usable `clips` in the manifest's order, and their split."""
+    """The usable `clips` in the manifest's order, their split, and what the checks found."""
 
     clips: list[Clip]
     training: list[Clip]
     validation: list[Clip]
+    sample_rate: int
+    problems: list[Problem]
 
     def fingerprint(self) -> str:
         """The same for the same clips, wherever their folder lies."""
@@ -71,12 +74,13 @@ def load_corpus(data: Path, settings: DataSettings, rules: ClipRules) -> Corpus:
     minutes = screening.kept_seconds / 60
     logger.info("Data: %d clips, %.1f minutes at %d Hz", len(clips), minutes, rules.sample_rate)
     if listing.first_held_out is None:
-        return Corpus(clips, *split_clips(clips, settings.validation_clips))
+        parts = split_clips(clips, settings.validation_clips)
+        return Corpus(clips, *parts, rules.sample_rate, screening.problems)
     split = bisect_left(screening.kept, listing.first_held_out)
     if split in (0, len(clips)):
         which = "validation" if split else "training"
         raise InputError(f"{data}: no clip of the {which} list can be used. Correct them.")
-    return Corpus(clips, clips[:split], clips[split:])
+    return Corpus(clips, clips[:split], clips[split:], rules.sample_rate, screening.problems)
 
 
 def _report(screening: Screening, allowed: float) -> None:

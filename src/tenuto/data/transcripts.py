@@ -15,6 +15,7 @@ from tenuto.data.cache import digest, store
 from tenuto.data.manifest import Entry
 from tenuto.data.problems import Problem
 from tenuto.files import cache_folder, read_json_object
+from tenuto.quality.prosody import UNSPACED_LANGUAGES
 from tenuto.quality.whisper import SAMPLE_RATE, Whisper
 from tenuto.terminal import with_progress
 from tenuto.text.lexicon import Lexicon
@@ -24,8 +25,6 @@ from tenuto.text.readings import with_years_in_words
 # A suspect differs in this share of its sounds, and in at least so many.
 _SUSPECT_SHARE, _SUSPECT_SOUNDS = 0.12, 5
 _ANOTHER_TEXT_SHARE = 0.4
-# espeak-ng cannot read these languages' usual writing, so their letters are compared.
-_BY_LETTERS = ("ja", "th", "zh", "yue")
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,8 @@ def find_suspects(
     """The worst first. Sounds are compared, so "15th" equals "fifteenth", and "to" "too"."""
 
     def sounds(text: str) -> str:
-        spoken = text if whisper.language in _BY_LETTERS else to_ipa(text, language, lexicon)
+        by_letters = whisper.language in UNSPACED_LANGUAGES
+        spoken = text if by_letters else to_ipa(text, language, lexicon)
         return re.sub(r"[\W_ˈˌː]", "", unicodedata.normalize("NFKC", spoken).casefold())
 
     written = {index: sounds(entries[index].spoken) for index in measured}

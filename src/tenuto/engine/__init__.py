@@ -9,7 +9,18 @@ from tenuto.engine.checkpoints import Checkpoint
 from tenuto.engine.context import Context
 from tenuto.engine.media import Audio, Image
 from tenuto.engine.progress import Progress
-from tenuto.engine.recipe import Evaluation, Loss, Optimizer, Phase, Recipe, Shared, Stage, Watch
+from tenuto.engine.recipe import (
+    Evaluation,
+    Loss,
+    Occasion,
+    Optimizer,
+    Phase,
+    Recipe,
+    Review,
+    Shared,
+    Stage,
+    Watch,
+)
 from tenuto.engine.settings import TrainerSettings
 from tenuto.engine.stepping import PhaseResult
 from tenuto.engine.trainer import Trainer
@@ -23,12 +34,14 @@ __all__ = [
     "Evaluation",
     "Image",
     "Loss",
+    "Occasion",
     "Optimizer",
     "Phase",
     "PhaseResult",
     "Portion",
     "Progress",
     "Recipe",
+    "Review",
     "Shared",
     "Stage",
     "Trainer",

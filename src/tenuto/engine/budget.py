@@ -48,6 +48,8 @@ class Budget:
         progress.epoch_origin = progress.step - round(epochs_done * self._steps_per_epoch)
         progress.steps_per_epoch = self._steps_per_epoch
         self.steps = self._step_limit(progress.epoch_origin)
+        if progress.finished_budget not in (None, self.limits):
+            progress.early_stop = None
 
     @property
     def limits(self) -> list[float | None]:
@@ -80,7 +82,7 @@ class Budget:
         limits = self._limits_of_stage(progress)
         seconds = progress.seconds + next_step_seconds - progress.stage_first_second
         until = next(stage.until for stage in self._stages if stage.name == progress.stage)
-        if until and until(progress):
+        if progress.early_stop or (until and until(progress)):
             return True
         return progress.stage_step > 0 and (
             progress.stage_step >= limits.steps or seconds >= limits.seconds
@@ -93,6 +95,8 @@ class Budget:
         return max(int(steps), 0 if progress.stage_step else 1)
 
     def stop_reason(self, progress: Progress) -> str:
+        if progress.early_stop:
+            return progress.early_stop
         if self.steps is not None and progress.step >= self.steps:
             return "step budget reached"
         last = self._stages[-1]

@@ -14,7 +14,7 @@ from tenuto.engine.batches import Portion, batches_of
 from tenuto.engine.context import Context, counted
 from tenuto.engine.media import Audio, Image
 from tenuto.engine.precision import Hardware
-from tenuto.engine.recipe import Evaluation, Recipe
+from tenuto.engine.recipe import Evaluation, Occasion, Recipe, Review
 from tenuto.engine.tensors import to_device
 from tenuto.errors import RecipeError
 
@@ -33,17 +33,35 @@ def in_eval_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
             layer.training = training
 
 
+@contextmanager
+def _undisturbed(recipe: Recipe, hardware: Hardware, seed: int) -> Iterator[None]:
+    with (
+        in_eval_mode(recipe.parts.values()),
+        randomness.isolated(hardware.device, seed),
+        torch.no_grad(),
+    ):
+        yield
+
+
+def review(
+    recipe: Recipe, evaluation: Evaluation, hardware: Hardware, occasion: Occasion, seed: int
+) -> Review:
+    if evaluation.review is None:
+        return Review()
+    with _undisturbed(recipe, hardware, seed):
+        found = evaluation.review(occasion)
+    if unknown := found.values.keys() - set(evaluation.metrics):
+        raise RecipeError(f"The review returned {min(unknown)!r}. Add it to the `metrics`.")
+    return found
+
+
 def evaluate(
     recipe: Recipe, evaluation: Evaluation, hardware: Hardware, step: int, seed: int
 ) -> tuple[dict[str, float], Mapping[str, Audio | Image]]:
     """Count-weighted means of the metrics, and the media. A flag makes its batch's values NaN."""
     sums: dict[str, float] = defaultdict(float)
     counts: dict[str, float] = defaultdict(float)
-    with (
-        in_eval_mode(recipe.parts.values()),
-        randomness.isolated(hardware.device, seed),
-        torch.no_grad(),
-    ):
+    with _undisturbed(recipe, hardware, seed):
         for batch in batches_of(evaluation.data, Portion(), seed):
             context = Context(to_device(batch, hardware.device), step)
             with hardware.autocast():

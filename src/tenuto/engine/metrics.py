@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import PIL.Image
 import soundfile
 
 from tenuto.engine.appending import AppendedFile
@@ -83,11 +84,13 @@ class MetricsLog:
         with self._surviving_a_full_disk():
             for name, item in media.items():
                 self._board.add_media(step, name, item)
+                folder = self._run / "samples" / f"step-{step}"
+                folder.mkdir(parents=True, exist_ok=True)
+                path = folder / re.sub(r"[^\w-]+", "-", name)
                 if isinstance(item, Audio):
-                    folder = self._run / "samples" / f"step-{step}"
-                    folder.mkdir(parents=True, exist_ok=True)
-                    file_name = re.sub(r"[^\w-]+", "-", name) + ".wav"
-                    soundfile.write(folder / file_name, item.array(), item.sample_rate)
+                    soundfile.write(path.with_suffix(".wav"), item.array(), item.sample_rate)
+                else:
+                    PIL.Image.fromarray(item.pixels()).save(path.with_suffix(".png"))
         self._flush()
 
     def _flush(self) -> None:

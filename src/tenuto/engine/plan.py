@@ -38,8 +38,11 @@ def check_disk(run: Path, settings: TrainerSettings, checkpoint_bytes: int) -> N
 
 def announce(
     recipe: Recipe, budget: Budget, progress: Progress, findings: Findings, batches_a_step: str
-) -> None:
-    """Log the plan. Refuses a new run whose minutes end before its last stage begins."""
+) -> float:
+    """Log the plan, and return the second at which the run should end.
+
+    Refuses a new run whose minutes end before its last stage begins.
+    """
     at, lines = replace(progress), []
     for stage in recipe.stages_from(progress.stage):
         if stage.name != progress.stage or not progress.stage_entered:
@@ -66,3 +69,4 @@ def announce(
         findings.checkpoint_bytes / 1e9,
         clock_time(at.seconds - progress.seconds),
     )
+    return at.seconds

@@ -39,6 +39,8 @@ class Progress:
     finished_stages: list[str] = field(default_factory=list)
     # The step and second limits under which the run reached its end, if it has.
     finished_budget: list[float | None] | None = None
+    # Why a review ended the run before its budget, if one did.
+    early_stop: str | None = None
 
     # A budget in epochs ends at step `epoch_origin + epochs * steps_per_epoch`.
     steps_per_epoch: int = 0

@@ -144,16 +144,42 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Occasion:
+    """An evaluation that has its `values`. The run should last `expected_seconds` in all."""
+
+    progress: Progress
+    values: Mapping[str, float]
+    expected_seconds: float
+    ends_run: bool
+
+
+@dataclass(frozen=True)
+class Review:
+    """More metrics, and the time that the run's last review will need.
+
+    `stop` is a reason to end the last stage now. With `forget_best`, the values so far cannot be
+    compared with those from here on.
+    """
+
+    values: Mapping[str, float] = field(default_factory=dict)
+    closing_seconds: float = 0.0
+    stop: str | None = None
+    forget_best: bool = False
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """Metrics over held-out batches, measured in eval mode with the same noise every time.
 
-    `metrics` lists every name that `measure` can ever return; it may return fewer.
+    `metrics` lists every name that `measure` or `review` can ever return; they may return fewer.
+    `review` judges the model as a whole, after the batches. The rehearsal does not call it.
     """
 
     data: Batches
     measure: Callable[[Context], Losses]
     metrics: Sequence[str]
     media: Callable[[], Mapping[str, Audio | Image]] | None = None
+    review: Callable[[Occasion], Review] | None = None
 
 
 class Stateful(Protocol):

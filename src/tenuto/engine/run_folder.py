@@ -1,6 +1,7 @@
 """A run's folder: its lock, its log, its settings and its summary."""
 
 import logging
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -13,9 +14,21 @@ from filelock import FileLock, Timeout
 from tenuto.engine.checkpoints import Checkpoint, CheckpointStore
 from tenuto.engine.progress import Progress
 from tenuto.errors import DiskError, InputError
-from tenuto.files import make_folder, write_json, write_text
+from tenuto.files import make_folder, read_json_object, write_json, write_text
 
 _LOCK = ".lock"
+
+
+def best_step_of(run: Path) -> int | None:
+    """The step of the best checkpoint, if the run's summary names one."""
+    if not (path := run / "summary.json").is_file() or not (
+        best := read_json_object(path).get("best")
+    ):
+        return None
+    named = best.get("checkpoint") if isinstance(best, dict) else None
+    if not (found := re.fullmatch(r"checkpoints/step-(\d+)", str(named))):
+        raise InputError(f"{path}: `best` names no checkpoint. Correct it, or set it to null.")
+    return int(found[1])
 
 
 class _LogFile(logging.FileHandler):

@@ -15,13 +15,13 @@ from tenuto.engine.budget import Budget
 from tenuto.engine.callbacks import Callback
 from tenuto.engine.clock import Clock
 from tenuto.engine.contract import check_recipe
-from tenuto.engine.evaluation import evaluate
+from tenuto.engine.evaluation import evaluate, review
 from tenuto.engine.guard import Trouble
 from tenuto.engine.keeper import Keeper
 from tenuto.engine.precision import Hardware
 from tenuto.engine.progress import Progress
 from tenuto.engine.progress_bar import ProgressBar, clock_time
-from tenuto.engine.recipe import Recipe, Stage
+from tenuto.engine.recipe import Occasion, Recipe, Review, Stage
 from tenuto.engine.rehearsal import Rehearsal
 from tenuto.engine.run_folder import RunFolder
 from tenuto.engine.settings import TrainerSettings
@@ -71,6 +71,7 @@ class Trainer:
         self._already_loaded = already_loaded
         self._most_items: Mapping[str, int | None] = {}
         self._seconds_per_step = self._saved_at = 0.0
+        self._planned_end: float | None = None
 
     @property
     def progress(self) -> Progress:
@@ -181,7 +182,9 @@ class Trainer:
             if ranks.is_first:
                 plan.check_disk(self._folder.path, settings, findings.checkpoint_bytes)
                 batches = f"{settings.grad_accum_steps} x {ranks.size} (accumulated x devices)"
-                plan.announce(self.recipe, self._budget, self.progress, findings, batches)
+                self._planned_end = plan.announce(
+                    self.recipe, self._budget, self.progress, findings, batches
+                )
 
     def _budget_is_used(self) -> bool:
         return self.progress.finished_budget == self._budget.limits or self._budget.steps == 0
@@ -276,6 +279,8 @@ class Trainer:
                 if self._stage_is_over():
                     break
                 self._do_periodic_work()
+                if progress.early_stop:
+                    break
                 # Before the next window is loaded, which may draw random numbers.
                 if progress.batches_into_epoch < len(data):
                     self._stop_if_asked()
@@ -353,14 +358,23 @@ class Trainer:
         self._emit("on_evaluation_start")
         began = self._clock.now()
         values: dict[str, float] = {}
+        found = Review()
         if metrics := self._keeper.metrics:
-            hardware = self._state.hardware
-            values, media = evaluate(
-                recipe, recipe.evaluation, hardware, progress.step, settings.seed
-            )
-            self.log_evaluation(values)
+            subject = recipe, recipe.evaluation, self._state.hardware
+            values, media = evaluate(*subject, progress.step, settings.seed)
             metrics.write_media(progress.step, media)
-        values = self._ranks.share("evaluation", values)[0]
+            self._clock.note_closing_cost("evaluation", self._clock.now() - began)
+            if recipe.evaluation.review:
+                found = review(*subject, self._occasion(values), settings.seed)
+                self._clock.note_closing_cost("review", found.closing_seconds)
+            values = {**values, **found.values}
+            self.log_evaluation(values)
+        shared = (values, found.stop, found.forget_best)
+        values, stop, forget_best = self._ranks.share("evaluation", shared)[0]
+        if stop and progress.stage == recipe.stages[-1].name:
+            progress.early_stop = stop
+        if forget_best:
+            progress.best_step, progress.best_value = None, None
         logger.info("Step %d, validation: %s", progress.step, _describe(values))
         progress.evaluated_step = progress.step
         value = values.get(settings.best_metric or "", math.nan)
@@ -369,10 +383,17 @@ class Trainer:
             progress.best_value is None or sign * value < sign * progress.best_value
         ):
             progress.best_step, progress.best_value = progress.step, value
-        self._clock.note_closing_cost("evaluation", self._clock.now() - began)
         self._clock.agree(progress)
         self._emit("on_evaluation_end", values)
         return values
+
+    def _occasion(self, values: Mapping[str, float]) -> Occasion:
+        progress = self.progress
+        expected = progress.seconds + self.seconds_left()
+        if not self._seconds_per_step and self._planned_end is not None:
+            expected = self._planned_end
+        ends_run = progress.stage == self.recipe.stages[-1].name and self._stage_is_over()
+        return Occasion(progress, values, expected, ends_run)
 
     def _log_training(self) -> None:
         metrics = self._keeper.metrics

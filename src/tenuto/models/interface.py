@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from tenuto.weights.pickles import read_torch_file
 
 if TYPE_CHECKING:
     from tenuto.audio.files import Samples
+    from tenuto.data.corpus import Clip, Corpus
     from tenuto.data.rules import ClipRules
     from tenuto.data.settings import DataSettings
     from tenuto.engine import Checkpoint, Recipe
@@ -52,6 +53,15 @@ class SpeechRequest:
 
 
 class Voice(ABC):
+    """`device` is where it speaks: auto, cpu, cuda or cuda:N."""
+
+    device = "auto"
+
+    @property
+    @abstractmethod
+    def language(self) -> str:
+        """The code of the language that it speaks unless told otherwise."""
+
     @property
     @abstractmethod
     def speakers(self) -> tuple[str, ...]:
@@ -125,6 +135,23 @@ class TrainingRequest:
 
 
 @dataclass(frozen=True)
+class Plan:
+    """`shown` are the clips whose texts each evaluation speaks, as `speech/1` and onwards.
+
+    `voice` speaks with the weights that are being trained. It is None if the run's last stage
+    does not shape speech. `main_loss` is the validation metric that says the most about that stage.
+    """
+
+    recipe: Recipe
+    settings: RunSettings
+    corpus: Corpus
+    shown: Sequence[Clip]
+    voice: Callable[[], Voice] | None
+    base_speaks: bool
+    main_loss: str
+
+
+@dataclass(frozen=True)
 class Family:
     """`open_foreign` returns None for a source that is not of this model.
 
@@ -136,6 +163,6 @@ class Family:
     name: str
     open_foreign: Callable[[Source], Voice | None]
     open_checkpoint: Callable[[Checkpoint], Voice]
-    plan_training: Callable[[TrainingRequest], tuple[Recipe, RunSettings]]
+    plan_training: Callable[[TrainingRequest], Plan]
     read_foreign_config: Callable[[Path], dict[str, Any] | None] = lambda path: None
     clip_rules: Callable[[TrainingRequest], tuple[ClipRules, DataSettings]] | None = None

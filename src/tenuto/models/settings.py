@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from tenuto.data.settings import DataSettings
 from tenuto.engine import TrainerSettings
@@ -15,6 +15,17 @@ from tenuto.validation import validated
 logger = logging.getLogger(__name__)
 
 _BUDGET = ("steps", "epochs", "minutes")
+
+
+class QualitySettings(BaseModel):
+    """How a run judges its voice. `share` is the most of its time that this may take."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    sentences: Annotated[int, Field(ge=1, le=30)] = 8
+    whisper: str = "base"
+    patience: PositiveInt | None = 6
 
 
 class RunSettings(TrainerSettings):
@@ -28,10 +39,18 @@ class RunSettings(TrainerSettings):
     batch_size: PositiveInt = 32
     learning_rate: PositiveFloat = 2e-4
     data: DataSettings = DataSettings()
+    quality: QualitySettings = QualitySettings()
+    best_metric: str | None = "shortfall"
 
     # Settings, or groups of them, that a resumed run can take a new value for.
     CHANGEABLE: ClassVar[frozenset[str]] = frozenset(
-        {*TrainerSettings.model_fields, "batch_size", "learning_rate", "data.max_left_out"}
+        {
+            *TrainerSettings.model_fields,
+            "batch_size",
+            "learning_rate",
+            "data.max_left_out",
+            "quality",
+        }
         - {"seed"}
     )
 

@@ -121,6 +121,12 @@ class Whisper:
         heard = (each for at in starts for each in self._decode(flat[at : at + self.batch_size]))
         return [_joined([next(heard) for _ in each]) for each in parts]
 
+    def words_of(self, text: str) -> list[str]:
+        """Without case and punctuation; in English, with one spelling of numbers and words."""
+        tokenizer = self._loaded[0].tokenizer
+        plain = tokenizer.normalize if self.language == "en" else tokenizer.basic_normalize
+        return str(plain(text)).split()
+
     @cached_property
     def _banned(self) -> list[int]:
         """Tokens that are no words: timestamps, marks of tasks, and Whisper's own list."""

@@ -6,15 +6,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from tenuto.engine import Callback, Progress, Recipe, Trainer, distributed
+from tenuto.engine import Callback, Progress, Trainer, distributed
 from tenuto.engine.precision import choose_device
 from tenuto.engine.run_folder import RunFolder
 from tenuto.errors import InputError
 from tenuto.models import family
-from tenuto.models.interface import TrainingRequest
-from tenuto.models.settings import RunSettings
+from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.workflows.configuration import nested, read_config
 from tenuto.workflows.launching import other_ranks
+from tenuto.workflows.ranking import Ranking
+from tenuto.workflows.reporting import Reporter, recordings_of
 from tenuto.workflows.requests import first_request, given_settings
 
 MAX_DEVICES = 64
@@ -66,8 +67,11 @@ def train(
         with ranks.together("open"):
             folder = stack.enter_context(RunFolder(out, ranks.is_first))
         with ranks.together("set-up"):
-            recipe, resolved = _plan(Path(data), given, folder)
-        return Trainer(recipe, resolved, folder, callbacks, started_at=started_at).fit()
+            plan = _plan(Path(data), given, folder)
+            recordings = recordings_of(plan)
+        recipe = Ranking(plan, recordings).added_to(plan.recipe)
+        callbacks = [*[Reporter(folder.path, plan, recordings)] * ranks.is_first, *callbacks]
+        return Trainer(recipe, plan.settings, folder, callbacks, started_at=started_at).fit()
 
 
 def _check_devices(devices: int, given: Mapping[str, Any], callbacks: Sequence[Callback]) -> None:
@@ -79,7 +83,7 @@ def _check_devices(devices: int, given: Mapping[str, Any], callbacks: Sequence[C
         choose_device(f"cuda:{devices - 1}")
 
 
-def _plan(data: Path, given: Mapping[str, Any], folder: RunFolder) -> tuple[Recipe, RunSettings]:
+def _plan(data: Path, given: Mapping[str, Any], folder: RunFolder) -> Plan:
     if checkpoint := folder.checkpoint_to_resume():
         if "model" not in checkpoint.metadata:
             raise InputError(f"{folder.path}: holds a run of another recipe. Choose a new folder.")

@@ -10,6 +10,7 @@ from typing import Any
 
 from tenuto.audio.files import write_wav
 from tenuto.engine.checkpoints import MANIFEST, Checkpoint
+from tenuto.engine.run_folder import best_step_of
 from tenuto.errors import InputError, NonFiniteWeightsError
 from tenuto.files import make_folder
 from tenuto.models import families, family
@@ -61,11 +62,23 @@ def _healthy_sibling(found: Family, spoiled: Path) -> str:
 
 def _own_checkpoint(path: Path) -> Checkpoint | None:
     folder = path.parent if path.suffix == ".safetensors" else path
-    return Checkpoint(folder) if (folder / MANIFEST).is_file() else Checkpoint.latest(path)
+    if (folder / MANIFEST).is_file():
+        return Checkpoint(folder)
+    if (path / "checkpoints").is_dir() and (best := best_step_of(path)) is not None:
+        if (path / f"checkpoints/step-{best}").is_dir():
+            return Checkpoint.latest(path, best)
+        logger.warning("%s: its best checkpoint, step-%d, is gone. Taking the newest.", path, best)
+    return Checkpoint.latest(path)
+
+
+def run_of(source: Path) -> Path | None:
+    """The run folder that `source` is, or that holds it as a checkpoint."""
+    above = [path.parent for path in source.absolute().parents[:2] if path.name == "checkpoints"]
+    return next((path for path in [*above, source] if (path / "checkpoints").is_dir()), None)
 
 
 def load_voice(source: str | Path) -> Voice:
-    """Open a run (its newest checkpoint), a checkpoint, another tool's file, or a hub name."""
+    """Open a run (its best or else newest checkpoint), a checkpoint, a file or a hub name."""
     return open_voice(source)[1]
 
 
@@ -117,5 +130,5 @@ def _name_of(source: Path) -> str:
     """A run's name, or the middle of a Piper name."""
     if piper_name := re.search(r"[a-z]{2,3}_[A-Z]{2}-(\w+)-\w+", source.name):
         return piper_name[1]
-    run = next((path.parent for path in source.parents[:2] if path.name == "checkpoints"), source)
+    run = run_of(source) or source
     return run.resolve().name if run.is_dir() else run.stem

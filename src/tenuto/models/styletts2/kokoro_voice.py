@@ -33,6 +33,10 @@ class KokoroVoice(Voice):
         self._tables = {file.stem: file for file in files if file.suffix in (".bin", ".pt")}
 
     @property
+    def language(self) -> str:
+        return self.model.spec.language
+
+    @property
     def speakers(self) -> tuple[str, ...]:
         return tuple(self._tables)
 
@@ -40,7 +44,7 @@ class KokoroVoice(Voice):
         if request.reference is not None:
             raise InputError("Kokoro cannot take a style from audio. Give --speaker VOICE.bin.")
         settings = validated(SpeechSettings, request.settings, "Settings")
-        model, file = self.model.to(choose_device("auto")), self._file_of(request.speaker)
+        model, file = self.model.to(choose_device(self.device)), self._file_of(request.speaker)
         table = self._table(file).to(model.device)
 
         def by_length(text: Tensor, _: Tensor | None) -> Tensor:

@@ -10,7 +10,7 @@ from tenuto.models.interface import Source, Speech, SpeechRequest, Voice
 from tenuto.models.styletts2.convert import kokoro_import, kokoro_onnx, reference_import, utilities
 from tenuto.models.styletts2.convert.assembly import assemble
 from tenuto.models.styletts2.kokoro_voice import KokoroVoice
-from tenuto.models.styletts2.spec import SKILLS, VoiceSpec
+from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.models.styletts2.voice import StyleTts2Voice
 from tenuto.validation import validated
 from tenuto.weights.hub import commit_of, download
@@ -116,6 +116,5 @@ def spec_of(checkpoint: Checkpoint) -> VoiceSpec:
 def open_checkpoint(checkpoint: Checkpoint) -> StyleTts2Voice:
     spec, teaches = spec_of(checkpoint), checkpoint.metadata["teaches"]
     begun = list(teaches)[: len(checkpoint.finished_stages) + 1] if checkpoint.step else []
-    learned = {*spec.learned, *(skill for stage in begun for skill in teaches[stage])}
-    spec = spec.model_copy(update={"learned": tuple(s for s in SKILLS if s in learned)})
+    spec = spec.having_learned({skill for stage in begun for skill in teaches[stage]})
     return StyleTts2Voice(assemble(spec, checkpoint.weights(), checkpoint.path))

@@ -43,6 +43,10 @@ class VoiceSpec(BaseModel):
     def most_symbols(self) -> int:
         return self.architecture.bert_positions - 2
 
+    def having_learned(self, skills: Iterable[str]) -> Self:
+        known = {*self.learned, *skills}
+        return self.model_copy(update={"learned": tuple(s for s in SKILLS if s in known)})
+
     def encode(self, symbols: Iterable[str]) -> list[int]:
         return [BOUNDARY, *(self.symbols[symbol] for symbol in symbols), BOUNDARY]
 

@@ -35,12 +35,16 @@ class StyleTts2Voice(Voice):
         self.model = model
 
     @property
+    def language(self) -> str:
+        return self.model.spec.language
+
+    @property
     def speakers(self) -> tuple[str, ...]:
         return self.model.spec.speakers if len(self.model.spec.speakers) > 1 else ()
 
     def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
         self._require_prosody()
-        model, spec = self.model.to(choose_device("auto")), self.model.spec
+        model, spec = self.model.to(choose_device(self.device)), self.model.spec
         settings = validated(DiffusionSpeechSettings, request.settings, "Settings")
         reference = self._reference(request.speaker, request.reference)
         about_diffusion = set(request.settings) - {"speed", "noise", "lexicon"}

@@ -32,6 +32,10 @@ class VitsVoice(Voice):
         self.model = model
 
     @property
+    def language(self) -> str:
+        return self.model.spec.front_end.language
+
+    @property
     def speakers(self) -> tuple[str, ...]:
         return self.model.spec.speakers
 
@@ -48,7 +52,7 @@ class VitsVoice(Voice):
         )
         pieces = _speakable_pieces(request.text, front_end)
         pause = np.zeros(round(_PAUSE_SECONDS * spec.audio.sample_rate), np.float32)
-        self.model.to(choose_device("auto"))
+        self.model.to(choose_device(self.device))
         for index, symbols in enumerate(pieces):
             with randomness.isolated(self.model.device, randomness.mixed(request.seed, index)):
                 spoken = self.model.speak(front_end.encode(symbols), speaker_id, sampling)

@@ -34,6 +34,10 @@ class XttsVoice(Voice):
         self.model = model.eval()
 
     @property
+    def language(self) -> str:
+        return self.model.spec.language
+
+    @property
     def speakers(self) -> tuple[str, ...]:
         return self.model.spec.speakers
 
@@ -50,7 +54,7 @@ class XttsVoice(Voice):
             text, language, spec.vocabulary, spec.architecture.most_tokens, sampling.split_sentences
         )
         for part in (model.gpt, model.decoder, model.speaker_encoder, model.speakers):
-            part.to(choose_device("auto"))
+            part.to(choose_device(self.device))
         identity = self._identity(request, sampling)
         for index, piece in enumerate(pieces):
             if index:

@@ -1,16 +1,18 @@
 """From a request to a recipe: the settings, the data, and the model to start from."""
 
+import copy
 import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tenuto.data.corpus import Corpus, load_corpus
 from tenuto.data.settings import DataSettings
-from tenuto.engine import Checkpoint, Recipe, distributed, randomness
+from tenuto.engine import Checkpoint, distributed, randomness
 from tenuto.errors import InputError
-from tenuto.models.interface import TrainingRequest
+from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.models.settings import choose_hardware, layered, review_changes
 from tenuto.models.styletts2.kokoro_voice import KokoroVoice
 from tenuto.models.styletts2.networks.model import StyleTts2
@@ -22,6 +24,7 @@ from tenuto.models.styletts2.training.batch import SpeakerClips
 from tenuto.models.styletts2.training.recipe import build_recipe
 from tenuto.models.styletts2.training.rules import StyleTts2Rules
 from tenuto.models.styletts2.training.settings import StyleTts2Settings
+from tenuto.models.styletts2.training.validation import SAMPLES
 from tenuto.models.styletts2.voice import StyleTts2Voice
 from tenuto.text.front_end import describe_symbols
 from tenuto.text.lexicon import read_lexicon, warn_if_edited
@@ -40,7 +43,7 @@ class _Run:
     speech_model: SpeechModel | None
 
 
-def plan_training(request: TrainingRequest) -> tuple[Recipe, StyleTts2Settings]:
+def plan_training(request: TrainingRequest) -> Plan:
     given = {**request.given, **choose_hardware(request.given, request.stored or {})}
     run = (
         _resume(request, request.checkpoint, given)
@@ -65,7 +68,24 @@ def plan_training(request: TrainingRequest) -> tuple[Recipe, StyleTts2Settings]:
         settings.batch_size,
         settings.grad_accum_steps,
     )
-    return build_recipe(run.model, settings, run.corpus, run.speech_model, metadata), settings
+    taught = {skill for stage in settings.stages for skill in schedule.TEACHES[stage]}
+    speaks = settings.stages[-1] in schedule.SECOND
+    return Plan(
+        build_recipe(run.model, settings, run.corpus, run.speech_model, metadata),
+        settings,
+        run.corpus,
+        shown=run.corpus.validation[:SAMPLES],
+        voice=partial(_live_voice, run.model, taught) if speaks else None,
+        base_speaks="diffusion" in run.model.spec.learned,
+        main_loss="mel",
+    )
+
+
+def _live_voice(model: StyleTts2, taught: set[str]) -> StyleTts2Voice:
+    """The same networks, under a spec that counts what this run teaches."""
+    view = copy.copy(model)
+    view.spec = model.spec.having_learned(taught)
+    return StyleTts2Voice(view)
 
 
 def clip_rules(request: TrainingRequest) -> tuple[StyleTts2Rules, DataSettings]:

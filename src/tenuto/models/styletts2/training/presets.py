@@ -45,6 +45,7 @@ _TINY_SIZES = {
 _PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "architecture": _TINY_SIZES,
+        "quality": {"share": 0},
         "batch_size": 2,
         "learning_rate": 3e-3,
         "bert_rate": 1.0,

@@ -17,7 +17,7 @@ from tenuto.models.styletts2.training.batch import ClipBatch, collate
 
 # Ten seconds.
 _MOST_FRAMES = 400
-_SAMPLES = 2
+SAMPLES = 2
 
 
 class _Validation:
@@ -83,7 +83,7 @@ def validation(
     judge = _Validation(model, mel_loss, predicts)
 
     def media() -> dict[str, Audio | Image]:
-        shown = (judge.show(clip, number) for number, clip in enumerate(clips[:_SAMPLES], 1))
+        shown = (judge.show(clip, number) for number, clip in enumerate(clips[:SAMPLES], 1))
         return {name: item for each in shown for name, item in each.items()}
 
     metrics = ["reconstruction_mel", *["mel", "duration", "f0"] * predicts]

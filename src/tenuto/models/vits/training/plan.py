@@ -4,13 +4,14 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tenuto.data.corpus import Corpus, load_corpus
 from tenuto.data.settings import DataSettings
-from tenuto.engine import Checkpoint, Recipe, randomness
+from tenuto.engine import Checkpoint, randomness
 from tenuto.errors import InputError
-from tenuto.models.interface import TrainingRequest
+from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.models.settings import choose_hardware, layered, review_changes
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.sources import spec_of
@@ -20,6 +21,7 @@ from tenuto.models.vits.training.presets import fine_tuning_defaults, scratch_de
 from tenuto.models.vits.training.recipe import STAGE_THAT_TRAINS, build_recipe
 from tenuto.models.vits.training.rules import VitsRules
 from tenuto.models.vits.training.settings import VitsSettings
+from tenuto.models.vits.training.validation import SAMPLES
 from tenuto.models.vits.voice import VitsVoice
 from tenuto.text.front_end import FrontEnd, describe_symbols
 from tenuto.text.lexicon import read_lexicon, warn_if_edited
@@ -43,7 +45,7 @@ class _Start:
     ready_after: dict[str, str]
 
 
-def plan_training(request: TrainingRequest) -> tuple[Recipe, VitsSettings]:
+def plan_training(request: TrainingRequest) -> Plan:
     given = {**request.given, **choose_hardware(request.given, request.stored or {})}
     if request.checkpoint:
         start = _resume(request, request.checkpoint, given)
@@ -64,7 +66,15 @@ def plan_training(request: TrainingRequest) -> tuple[Recipe, VitsSettings]:
         settings.batch_size,
         settings.grad_accum_steps,
     )
-    return build_recipe(start.model, settings, clips, metadata), settings
+    return Plan(
+        build_recipe(start.model, settings, clips, metadata),
+        settings,
+        start.corpus,
+        shown=start.corpus.validation[:SAMPLES],
+        voice=partial(VitsVoice, start.model) if "train" in settings.stages else None,
+        base_speaks=settings.base is not None,
+        main_loss="mel",
+    )
 
 
 def clip_rules(request: TrainingRequest) -> tuple[VitsRules, DataSettings]:

@@ -23,6 +23,7 @@ _HIFIGAN_V1 = {
 PRESETS: dict[str, Layer] = {
     "tiny": {
         "steps": 1000,
+        "quality": {"share": 0},
         "batch_size": 4,
         "learning_rate": 2e-3,
         "segment_frames": 24,
@@ -109,7 +110,7 @@ def scratch_defaults(asked: VitsSettings) -> Layer:
         raise InputError(f"preset: VITS has no {preset!r}. Choose from: {', '.join(PRESETS)}.")
     if asked.recipe == "light" or not asked.train_text:
         raise InputError("recipe=light and train_text=false need a trained base. Give --from.")
-    return {"preset": preset, "best_metric": "mel", **PRESETS[preset]}
+    return {"preset": preset, **PRESETS[preset]}
 
 
 def fine_tuning_defaults(base: Vits, asked: VitsSettings, on_gpu: bool) -> Layer:
@@ -131,7 +132,6 @@ def fine_tuning_defaults(base: Vits, asked: VitsSettings, on_gpu: bool) -> Layer
     return {
         "recipe": recipe,
         "language": spec.front_end.language,
-        "best_metric": "mel",
         "audio": spec.audio.model_dump(),
         "architecture": architecture,
         "text": TextSettings.of(spec.front_end).model_dump(),

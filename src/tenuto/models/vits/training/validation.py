@@ -15,7 +15,7 @@ from tenuto.nn.sequences import token_of_each_frame
 
 # About 3 seconds of each clip are decoded: far steadier than a training segment.
 _DECODED_FRAMES = 256
-_SAMPLES = 2
+SAMPLES = 2
 
 
 class _OneByOne:
@@ -46,7 +46,7 @@ def validation(objectives: Objectives, clips: Sequence[Clip], collate: Collator)
 
     def media() -> dict[str, Audio | Image]:
         shown: dict[str, Audio | Image] = {}
-        for number, clip in enumerate(clips[:_SAMPLES], 1):
+        for number, clip in enumerate(clips[:SAMPLES], 1):
             batch: ClipBatch = to_device(collate([clip]), model.device)
             counts = batch.frame_counts
             encoded = passes.encode_audio(model, batch.waveform, counts, batch.speaker_ids)

@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from torch import nn
 
 from tenuto.data.corpus import Corpus, load_corpus
 from tenuto.data.settings import DataSettings
-from tenuto.engine import Checkpoint, Recipe, randomness
+from tenuto.engine import Checkpoint, randomness
 from tenuto.errors import InputError, listed
-from tenuto.models.interface import TrainingRequest
+from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.models.settings import choose_hardware, layered, review_changes
 from tenuto.models.xtts.networks.model import Unfilled, Xtts, new_discriminator
 from tenuto.models.xtts.sources import spec_of
@@ -22,7 +23,7 @@ from tenuto.models.xtts.training import presets, starting
 from tenuto.models.xtts.training.recipe import build_recipe
 from tenuto.models.xtts.training.rules import XttsRules
 from tenuto.models.xtts.training.settings import STAGES, XttsSettings
-from tenuto.models.xtts.training.validation import METRICS
+from tenuto.models.xtts.training.validation import METRICS, shown_of
 from tenuto.models.xtts.voice import XttsVoice
 from tenuto.text.lexicon import warn_if_edited
 from tenuto.validation import validated
@@ -32,7 +33,7 @@ logger = logging.getLogger(__name__)
 _DISCRIMINATOR_SIZES = ("discriminator_channels", "discriminator_periods")
 
 
-def plan_training(request: TrainingRequest) -> tuple[Recipe, XttsSettings]:
+def plan_training(request: TrainingRequest) -> Plan:
     given = _given(request)
     if request.checkpoint:
         model, settings, corpus = _resume(request, request.checkpoint, given)
@@ -51,7 +52,15 @@ def plan_training(request: TrainingRequest) -> tuple[Recipe, XttsSettings]:
         settings.batch_size,
         settings.grad_accum_steps,
     )
-    return build_recipe(model, settings, corpus, metadata), settings
+    return Plan(
+        build_recipe(model, settings, corpus, metadata),
+        settings,
+        corpus,
+        shown=shown_of(corpus.validation),
+        voice=None if settings.stages == ("dvae",) else partial(XttsVoice, model),
+        base_speaks=settings.base is not None,
+        main_loss=METRICS[settings.stages[-1]][0],
+    )
 
 
 def clip_rules(request: TrainingRequest) -> tuple[XttsRules, DataSettings]:
@@ -86,10 +95,7 @@ def _first_settings(base: Xtts | None, given: Mapping[str, Any]) -> XttsSettings
         raise InputError("lora_rank: adapters learn in the stage gpt. Add it, or leave this out.")
     if base:
         _check_sizes(base, settings)
-    decided: dict[str, Any] = {"extend_vocabulary": _extends_vocabulary(base, settings)}
-    if "best_metric" not in given:
-        decided["best_metric"] = METRICS[stages[-1]][0]
-    return settings.model_copy(update=decided)
+    return settings.model_copy(update={"extend_vocabulary": _extends_vocabulary(base, settings)})
 
 
 def _check_sizes(base: Xtts, settings: XttsSettings) -> None:

@@ -14,6 +14,7 @@ DEFAULT_PRESET = "v2"
 PRESETS: dict[str, Layer] = {
     "tiny": {
         "steps": 1000,
+        "quality": {"share": 0},
         "batch_size": 4,
         "learning_rate": 3e-3,
         "rates": {"decoder": 0.6, "discriminator": 0.3},

@@ -25,6 +25,11 @@ _DECODED_FRAMES = 280
 _SAMPLES = 2
 
 
+def shown_of(clips: Sequence[Clip]) -> list[Clip]:
+    """The shortest, since each code of their speech takes a pass of the GPT."""
+    return sorted(clips, key=lambda clip: clip.frames)[:_SAMPLES]
+
+
 class HeldOut:
     """All the clips as one batch, since the codebook's use is no mean over clips."""
 
@@ -53,9 +58,8 @@ class Validation:
 
     def of(self, clips: Sequence[Clip]) -> Evaluation:
         metrics = [name for stage in self._stages for name in METRICS[stage]]
-        shortest = sorted(clips, key=lambda clip: clip.frames)[:_SAMPLES]
         speaks = list(self._stages) != ["dvae"]
-        media = (lambda: self._show(shortest)) if speaks else None
+        media = (lambda: self._show(shown_of(clips))) if speaks else None
         return Evaluation(HeldOut(clips), self._measure, metrics, media)
 
     def _measure(self, context: Context) -> dict[str, Loss]:

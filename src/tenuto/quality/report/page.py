@@ -1,0 +1,118 @@
+"""Putting the page together."""
+
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Literal
+
+import jinja2
+from pydantic import BaseModel
+
+from tenuto.engine.progress_bar import clock_time
+from tenuto.engine.run_folder import best_step_of
+from tenuto.errors import InputError
+from tenuto.files import read_json_object, read_text, write_text
+from tenuto.quality.recordings import kept_recordings
+from tenuto.quality.report import charts
+from tenuto.quality.report.history import History, read_history
+from tenuto.quality.report.samples import Gallery
+from tenuto.quality.report.verdict import verdict_on
+from tenuto.quality.scores import LABELS, Scores, compare
+from tenuto.validation import validated
+from tenuto.yaml_text import parse_yaml
+
+DATA_CHECK = "data_check.json"
+
+
+class _Rollback(BaseModel):
+    from_step: int
+    to_step: int
+    reason: str
+    change: str
+
+
+class _Summary(BaseModel):
+    status: Literal["running", "finished", "interrupted", "failed"]
+    step: int
+    stop_reason: str | None
+    seconds: float
+    updates: dict[str, int]
+    never_updated: list[str]
+    skipped: int
+    recoveries: list[_Rollback]
+    set_aside: list[str]
+
+
+class _DataCheck(BaseModel):
+    clips: int
+    held_out: int
+    minutes: float
+    kinds: list[tuple[str, str, int]]
+    problems: list[dict[str, Any]]
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html")
+
+
+def write_report(run: Path) -> Path:
+    if not (path := run / "summary.json").is_file():
+        raise InputError(f"{run}: not a run, since it has no summary.json. Give train's --out.")
+    summary = validated(_Summary, read_json_object(path), path)
+    history = read_history(run / "metrics.jsonl")
+    # Between checkpoints the metrics are ahead of the summary.
+    history.last_step = summary.step = max(history.last_step, summary.step)
+    config_text = read_text(run / "config.yaml")
+    config = parse_yaml(config_text, run / "config.yaml")
+    config = config if isinstance(config, dict) else {}
+    best = best_step_of(run)
+    labels = {0: "The base" if config.get("base") else "Untrained"}
+    labels |= {best: f"Step {best:,} (best)"} if best else {}
+    gallery = Gallery(run, labels, history.last_step)
+    line = history.judged.get(summary.step if best is None else best)
+    judged = compare(*_scores_in(line)) if line else None
+    checked = run / DATA_CHECK
+    page = _template().render(
+        name=run.resolve().name,
+        summary=summary,
+        duration=clock_time(summary.seconds),
+        best=best,
+        verdict=verdict_on(run, summary.model_dump(), config.get("model"), judged),
+        columns=_columns(history, labels),
+        labels={name: label for name, (label, _) in LABELS.items()},
+        samples=gallery.samples(kept_recordings(run)),
+        pictures=gallery.pictures(),
+        sections=charts.charts_of(history),
+        history=history,
+        frame=charts,
+        across=partial(charts.across, last_step=history.last_step),
+        data=validated(_DataCheck, read_json_object(checked), checked)
+        if checked.is_file()
+        else None,
+        config=config_text,
+    )
+    # A file's name can hold bytes that are no text.
+    write_text(run / "report.html", page.encode("utf-8", "backslashreplace").decode())
+    return run / "report.html"
+
+
+def _scores_in(line: dict[str, Any]) -> tuple[Scores, Scores]:
+    return Scores.among(line, "validation/"), Scores.among(line, "validation/recordings/")
+
+
+def _columns(history: History, labels: dict[int, str]) -> dict[str, Scores]:
+    """The recordings, the base, the best and the last."""
+    if not history.judged:
+        return {}
+    last = max(history.judged)
+    steps = sorted({last, *labels.keys() & history.judged.keys()})
+    return {"Recordings": _scores_in(history.judged[last])[1]} | {
+        labels.get(step, f"Step {step:,}"): _scores_in(history.judged[step])[0] for step in steps
+    }
