@@ -31,8 +31,8 @@ _RECORDINGS_HEARD = 8
 class _Account:
     """`basis` names what the scores are made of. `stale` counts judgings since the best."""
 
+    cost: float
     spent: float = 0.0
-    cost: float = _FIRST_GUESS_SECONDS
     judged_at: float = 0.0
     basis: str = ""
     best: float | None = None
@@ -51,7 +51,8 @@ class Ranking:
         self._plan, self._settings = plan, plan.settings.quality
         own = [each for each in recordings if each.speaker == plan.corpus.clips[0].speaker]
         self._recordings = own[:_RECORDINGS_HEARD]
-        self._account = _Account()
+        self._can_speak = True
+        self._account = _Account(_FIRST_GUESS_SECONDS)
 
     def added_to(self, recipe: Recipe) -> Recipe:
         if recipe.evaluation is None:
@@ -69,14 +70,14 @@ class Ranking:
     def review(self, occasion: Occasion) -> Review:
         found, account, voice = Review(), self._account, self._plan.voice
         allowed = self._settings.share * occasion.expected_seconds - account.spent
-        if voice and self._settings.share and self._is_due(occasion, allowed):
+        if voice and self._can_speak and self._settings.share and self._is_due(occasion, allowed):
             began = time.monotonic()
             try:
                 found = self._judge_now(voice, occasion, allowed)
             except _TooSlowError:
                 logger.info("The voice speaks too slowly to be judged within quality.share")
             except InputError as error:
-                account.cost = 1e12
+                self._can_speak = False
                 logger.warning("The voice cannot be judged. %s", error)
             account.spent += time.monotonic() - began
             account.judged_at = occasion.progress.seconds
