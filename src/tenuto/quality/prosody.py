@@ -39,7 +39,7 @@ def speaking_frames(samples: Samples) -> NDArray[np.bool_]:
     levels = frame_levels(samples, HOP)
     speaking = np.zeros(len(levels), bool)
     if len(levels):
-        floor = max(np.percentile(levels, 95) - _RANGE_DECIBELS, _SILENT_DECIBELS)
+        floor = max(float(np.percentile(levels, 95)) - _RANGE_DECIBELS, _SILENT_DECIBELS)
         loud = np.flatnonzero(levels > floor)
         speaking[loud] = True
         gaps = np.diff(loud)

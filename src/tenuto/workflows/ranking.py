@@ -69,11 +69,12 @@ class Ranking:
 
     def review(self, occasion: Occasion) -> Review:
         found, account, voice = Review(), self._account, self._plan.voice
-        allowed = self._settings.share * occasion.expected_seconds - account.spent
-        if voice and self._can_speak and self._settings.share and self._is_due(occasion, allowed):
+        if voice is None or not self._settings.share or not self._can_speak:
+            return found
+        if self._is_due(occasion):
             began = time.monotonic()
             try:
-                found = self._judge_now(voice, occasion, allowed)
+                found = self._judge_now(voice, occasion)
             except _TooSlowError:
                 logger.info("The voice speaks too slowly to be judged within quality.share")
             except InputError as error:
@@ -81,26 +82,34 @@ class Ranking:
                 logger.warning("The voice cannot be judged. %s", error)
             account.spent += time.monotonic() - began
             account.judged_at = occasion.progress.seconds
-            allowed = self._settings.share * occasion.expected_seconds - account.spent
-        if occasion.ends_run and account.best is None and voice and self._settings.share:
+        if occasion.ends_run and account.best is None:
             logger.info(
                 "The voice was not judged, so the newest checkpoint counts. "
                 "`tenuto evaluate` judges it now."
             )
-        will_close = account.basis and (account.best is not None or account.cost <= allowed)
-        return replace(found, closing_seconds=account.cost if will_close else 0.0)
+        return replace(found, closing_seconds=account.cost * self._will_judge_the_end(occasion))
 
-    def _is_due(self, occasion: Occasion, allowed: float) -> bool:
+    def _seconds_left(self, occasion: Occasion) -> float:
+        return self._settings.share * occasion.expected_seconds - self._account.spent
+
+    def _will_judge_the_end(self, occasion: Occasion) -> bool:
+        """Once one checkpoint is ranked, the last must be, or the earlier would win unopposed."""
+        account = self._account
+        # The first judging also loads the models and hears the recordings.
+        needed = account.cost if account.basis else 2 * account.cost
+        return account.best is not None or needed <= self._seconds_left(occasion)
+
+    def _is_due(self, occasion: Occasion) -> bool:
         progress, account = occasion.progress, self._account
+        leaves_room_for_the_end = 2 * account.cost <= self._seconds_left(occasion)
         if progress.step == 0:
-            return self._plan.base_speaks and 2 * account.cost <= allowed
+            return self._plan.base_speaks and leaves_room_for_the_end
         if progress.stage != self._plan.recipe.stages[-1].name:
             return False
         if occasion.ends_run:
-            # Without this judging an earlier checkpoint would win unopposed.
-            return account.best is not None or (bool(account.basis) and account.cost <= allowed)
+            return self._will_judge_the_end(occasion)
         waited = progress.seconds - account.judged_at >= account.cost / self._settings.share
-        return waited and 2 * account.cost <= allowed
+        return waited and leaves_room_for_the_end
 
     @cached_property
     def _panel(self) -> tuple[Judge, Scores]:
@@ -116,7 +125,7 @@ class Ranking:
         logger.info("Checkpoints are ranked by %s", ", ".join(traits))
         return judge, scores
 
-    def _judge_now(self, speaking: Callable[[], Voice], occasion: Occasion, left: float) -> Review:
+    def _judge_now(self, speaking: Callable[[], Voice], occasion: Occasion) -> Review:
         (judge, target), account, settings = self._panel, self._account, self._plan.settings
         began, voice, speaker = time.monotonic(), speaking(), self._recordings[0].speaker
         voice.device = settings.device
@@ -127,7 +136,7 @@ class Ranking:
         ):
             speech.append(utterance)
             projected = (time.monotonic() - began) / len(speech) * len(texts)
-            if projected > left and account.best is None:
+            if projected > self._seconds_left(occasion) and account.best is None:
                 account.cost = projected
                 raise _TooSlowError
         scores = judge.score(speech)[0]

@@ -31,6 +31,10 @@ class UtilityModels(Voice):
         self.paths = paths
 
     @property
+    def language(self) -> str:
+        return "en-us"
+
+    @property
     def speakers(self) -> tuple[str, ...]:
         return ()
 

@@ -72,7 +72,7 @@ class Gallery:
     def _sample(self, name: str, recordings: Sequence[Recording]) -> Sample:
         kind, _, number = name.rpartition("-")
         real = next((each for each in recordings if str(each.shown) == number), None)
-        sample = Sample(name.replace("-", " "), real and real.text)
+        sample = Sample(name.replace("-", " "), real.text if real else None)
         if real:
             pictures = (f / f"spectrogram-{number}-recording.png" for f in self._folders.values())
             picture = next((_picture(path) for path in pictures if path.is_file()), None)

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -81,7 +81,7 @@ def plan_training(request: TrainingRequest) -> Plan:
     )
 
 
-def _live_voice(model: StyleTts2, taught: set[str]) -> StyleTts2Voice:
+def _live_voice(model: StyleTts2, taught: Iterable[str]) -> StyleTts2Voice:
     """The same networks, under a spec that counts what this run teaches."""
     view = copy.copy(model)
     view.spec = model.spec.having_learned(taught)
