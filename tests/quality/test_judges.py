@@ -75,5 +75,5 @@ def test_speaker_vectors_are_resemblyzers(ljspeech, peers):
     ours = encoder.embed([read_audio(path, 16000, 30) for path in paths])
     print((ours * theirs).sum(1))
     # Pauses are found and excerpts are cut a little differently.
-    np.testing.assert_array_less(0.97, (ours * theirs).sum(1))
+    np.testing.assert_array_less(0.99, (ours * theirs).sum(1))
     assert (ours @ theirs.T).argmax(1).tolist() == [0, 1, 2]

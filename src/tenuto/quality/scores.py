@@ -71,7 +71,7 @@ _TRAITS = {
     ),
     "voiced": _Trait(0.1, 0.25, "whispers or is hoarse", _NEARER_BASE),
     "pitch_hz": _Trait(1, 4, "is at the wrong pitch", _NEARER_BASE),
-    "pitch_range": _Trait(0.3, 0.25, "buzzes or drones on one note", _NEARER_BASE),
+    "pitch_range": _Trait(0.5, 0.15, "buzzes or drones on one note", _NEARER_BASE),
     "speaking_rate": _Trait(
         0.08, 0.4, "is at the wrong pace", "Train its durations, or change its speed in `say`."
     ),
