@@ -69,6 +69,35 @@ def test_a_bad_voice_is_not_given_up_and_other_sentences_begin_anew(dataset, tmp
     assert tenuto.train(dataset, run, steps=5, settings={"quality.sentences": 2}).best_step == 5
 
 
+@pytest.mark.usefixtures("free")
+def test_a_best_that_nothing_could_beat_any_more_is_dropped(dataset, tmp_path, monkeypatch, caplog):
+    # The script's end makes the judge raise.
+    script_the_judge(monkeypatch, [0.9])
+    broken = tenuto.train(dataset, tmp_path / "a", preset="tiny", steps=3, settings=QUICK | JUDGED)
+    assert (broken.step, broken.best_step) == (3, None)
+    assert caplog.text.count("The voice cannot be judged") == 1
+
+    script_the_judge(monkeypatch, [0.9, 0.8])
+    run = tmp_path / "b"
+    assert (
+        tenuto.train(dataset, run, preset="tiny", steps=2, settings=QUICK | JUDGED).best_step == 1
+    )
+    (run / "checkpoints/step-1/model.safetensors").write_bytes(b"damaged")
+    newest = tenuto.say(run / "checkpoints/step-2", "Hello.").samples
+    assert np.array_equal(tenuto.say(run, "Hello.").samples, newest)
+    assert tenuto.train(dataset, run, steps=3, settings={"quality.share": 0}).best_step is None
+
+
+@pytest.mark.usefixtures("free")
+def test_the_base_is_never_the_best(dataset, tiny_run, tmp_path, monkeypatch):
+    script_the_judge(monkeypatch, [1, 0.9, 0.8, 0.7])
+    by_likeness = {"best_metric": "likeness", "best_is": "highest", "quality.patience": 1}
+    settings = QUICK | JUDGED | by_likeness | {"stages": ["train"]}
+    progress = tenuto.train(dataset, tmp_path / "run", base=tiny_run, steps=3, settings=settings)
+    assert metrics(tmp_path / "run", "evaluation")[0]["validation/likeness"] == 1
+    assert (progress.step, progress.best_step) == (3, 1)
+
+
 def train_vits(data, run, settings):
     tenuto.train(data, run, preset="tiny", steps=2, settings=QUICK | settings)
 
@@ -118,10 +147,13 @@ def simulate(monkeypatch, total, cost, speaking=0.0):
         base_speaks=True,
     )
     ranker = ranking.Ranking(plan, [Recording("Hi.", None, True, hum(1), 22050)])
+    progress = Progress(stage="train")
     for step in range(10_000):
-        ends, began = clock.now >= total, clock.now
-        occasion = Occasion(Progress(step, seconds=began, stage="train"), {}, total, ends)
-        times += [began] * bool(ranker.review(occasion).values)
+        ends, progress.step, progress.seconds = clock.now >= total, step, clock.now
+        values = ranker.review(Occasion(progress, {}, total, ends)).values
+        times += [progress.seconds] * bool(values)
+        if "shortfall" in values:
+            progress.best_step, progress.best_value = step, values["shortfall"]
         if ends:
             return times, clock.spent
         clock.now += 10

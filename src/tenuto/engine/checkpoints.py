@@ -56,10 +56,7 @@ class Checkpoint:
         steps = sorted((step for step in saved if at_most is None or step <= at_most), reverse=True)
         for step in steps:
             try:
-                checkpoint = cls(saved[step])
-                for name in (_WEIGHTS, _TRAINING):
-                    checkpoint._verified(name)
-                return checkpoint
+                return cls(saved[step]).verified()
             except DamagedCheckpointError as error:
                 logger.warning("%s Falling back to the one before.", error)
         # Step 0 holds no training, so a run that had only that loses nothing by starting over.
@@ -68,6 +65,12 @@ class Checkpoint:
                 f"{run}: every checkpoint is damaged. Restore one, or train in a new folder."
             )
         return None
+
+    def verified(self) -> "Checkpoint":
+        """Itself, once every file has matched its checksum."""
+        for name in (_WEIGHTS, _TRAINING):
+            self._verified(name)
+        return self
 
     def weights(self) -> dict[str, Tensor]:
         return load_file(self._verified(_WEIGHTS))

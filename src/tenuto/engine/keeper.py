@@ -129,7 +129,11 @@ class Keeper:
             raise TrainingFailedError(f"{what}, and no intact checkpoint is left to go back to.")
         self._saved_metrics = state.restore(checkpoint, self._ranks)["metrics"]
         state.progress = replace(
-            state.progress, seconds=before.seconds, skipped=before.skipped, recovery=recovery
+            state.progress,
+            seconds=before.seconds,
+            skipped=before.skipped,
+            recovery=recovery,
+            early_stop=None,
         )
         self.begin(spare=first_choice)
         if recovery.tries > self._settings.max_rollbacks:

@@ -51,6 +51,8 @@ class Progress:
     recovery: Recovery = field(default_factory=Recovery)
 
     evaluated_step: int | None = None
+    # The time that the run's last review will need.
+    review_seconds: float = 0.0
     best_metric: list[str] | None = None
     best_step: int | None = None
     best_value: float | None = None

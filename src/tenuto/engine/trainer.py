@@ -72,6 +72,7 @@ class Trainer:
         self._most_items: Mapping[str, int | None] = {}
         self._seconds_per_step = self._saved_at = 0.0
         self._planned_end: float | None = None
+        self._reviewed_as_last = False
 
     @property
     def progress(self) -> Progress:
@@ -149,6 +150,7 @@ class Trainer:
             raise InputError(f"The weights to start from are not finite: {listed(spoiled)}.")
         progress, hardware = self.progress, state.hardware
         self._clock.add_earlier_seconds(progress.seconds)
+        self._clock.note_closing_cost("review", progress.review_seconds)
         self._budget.continue_from(progress)
         self._saved_at = progress.seconds
         if (until := self.recipe.stages[-1].until) and not until(progress):
@@ -241,6 +243,8 @@ class Trainer:
         ):
             self._run_epoch(stage, supervisor)
         self._log_training()
+        if not following and self._owes_a_last_review():
+            progress.evaluated_step = None
         self._evaluate_once()
         self._emit("on_stage_end")
         if stage.name not in progress.finished_stages:
@@ -252,6 +256,12 @@ class Trainer:
         else:
             progress.finished_budget = self._budget.limits
         self._save(essential=not following)
+
+    def _owes_a_last_review(self) -> bool:
+        """The time can run out during an evaluation, whose review then expected more steps."""
+        reviews = self.recipe.evaluation and self.recipe.evaluation.review
+        settled = self._reviewed_as_last or self.progress.early_stop
+        return bool(reviews and self._budget.seconds and not settled)
 
     def _measure_epoch(self, stage: Stage) -> None:
         progress, length = self.progress, len(self.recipe.data_of(stage))
@@ -359,6 +369,9 @@ class Trainer:
         began = self._clock.now()
         values: dict[str, float] = {}
         found = Review()
+        in_last_stage = progress.stage == recipe.stages[-1].name
+        if recipe.evaluation.review:
+            self._reviewed_as_last = in_last_stage and self._stage_is_over()
         if metrics := self._keeper.metrics:
             subject = recipe, recipe.evaluation, self._state.hardware
             values, media = evaluate(*subject, progress.step, settings.seed)
@@ -366,12 +379,12 @@ class Trainer:
             self._clock.note_closing_cost("evaluation", self._clock.now() - began)
             if recipe.evaluation.review:
                 found = review(*subject, self._occasion(values), settings.seed)
-                self._clock.note_closing_cost("review", found.closing_seconds)
             values = {**values, **found.values}
             self.log_evaluation(values)
-        shared = (values, found.stop, found.forget_best)
-        values, stop, forget_best = self._ranks.share("evaluation", shared)[0]
-        if stop and progress.stage == recipe.stages[-1].name:
+        own = (values, found.stop, found.forget_best, found.closing_seconds)
+        values, stop, forget_best, progress.review_seconds = self._ranks.share("evaluation", own)[0]
+        self._clock.note_closing_cost("review", progress.review_seconds)
+        if stop and in_last_stage:
             progress.early_stop = stop
         if forget_best:
             progress.best_step, progress.best_value = None, None
@@ -392,8 +405,7 @@ class Trainer:
         expected = progress.seconds + self.seconds_left()
         if not self._seconds_per_step and self._planned_end is not None:
             expected = self._planned_end
-        ends_run = progress.stage == self.recipe.stages[-1].name and self._stage_is_over()
-        return Occasion(progress, values, expected, ends_run)
+        return Occasion(progress, values, expected, self._reviewed_as_last)
 
     def _log_training(self) -> None:
         metrics = self._keeper.metrics

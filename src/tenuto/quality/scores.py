@@ -46,6 +46,7 @@ LABELS = {
 # What a voice is held to where there are no recordings: the low end of read speech.
 _USUAL = Scores(cer=0.01, voiced=0.55, pitch_range=2.5, naturalness=3.2)
 _A_FLAW_BELOW = 0.75
+USABLE_BELOW = 0.5
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,11 @@ class Comparison:
 
     def _failing(self) -> list[_Trait]:
         ranked = sorted(self.kept, key=self.kept.__getitem__)
-        return [_TRAITS[name] for name in ranked if self.kept[name] < _A_FLAW_BELOW]
+        failing = [name for name in ranked if self.kept[name] < _A_FLAW_BELOW]
+        # Several small gaps can add up to a poor voice.
+        if not failing and self.shortfall >= USABLE_BELOW:
+            failing = ranked[:1]
+        return [_TRAITS[name] for name in failing]
 
 
 def compare(voice: Scores, recordings: Scores | None) -> Comparison:

@@ -8,12 +8,12 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from tenuto.engine import Occasion, Recipe, Review
+from tenuto.engine import Occasion, Progress, Recipe, Review
 from tenuto.errors import InputError
 from tenuto.models.interface import Plan, Voice
 from tenuto.quality.judge import Judge
 from tenuto.quality.recordings import Recording
-from tenuto.quality.scores import LABELS, Scores, compare
+from tenuto.quality.scores import LABELS, USABLE_BELOW, Scores, compare
 from tenuto.workflows.listening import spoken, texts_to_judge
 
 logger = logging.getLogger(__name__)
@@ -22,8 +22,6 @@ METRICS = ("shortfall", *LABELS, *(f"recordings/{name}" for name in LABELS))
 
 # What one judging is taken to cost until it has been timed, with the loading of its models.
 _FIRST_GUESS_SECONDS = 20.0
-# A voice that is still this far off has not stopped improving: it has not begun to.
-_USABLE_BELOW = 0.5
 _RECORDINGS_HEARD = 8
 
 
@@ -68,18 +66,41 @@ class Ranking:
         self._account = _Account(**state)
 
     def review(self, occasion: Occasion) -> Review:
-        found, account, voice = Review(), self._account, self._plan.voice
-        if voice is None or not self._settings.share or not self._can_speak:
-            return found
+        progress, account, metric = (
+            occasion.progress,
+            self._account,
+            self._plan.settings.best_metric,
+        )
+        # The base, or a voice that lacks its last stage, must not win by any metric.
+        forget = progress.best_step is not None and not self._is_trained(progress)
+        if metric == "shortfall":
+            # A full disk or a rollback can take the best checkpoint away.
+            account.best, account.best_step = progress.best_value, progress.best_step or 0
+        voice, found = self._plan.voice, Review()
+        if voice and self._settings.share and self._can_speak:
+            found = self._review_in_time(voice, occasion)
+        if not self._settings.share or not self._can_speak:
+            # No later checkpoint could beat a best from when the voice was still judged.
+            account.best, forget = None, forget or metric in METRICS
+        return replace(found, forget_best=found.forget_best or forget)
+
+    def _is_trained(self, progress: Progress) -> bool:
+        """Whether the best checkpoint has had steps of the last stage."""
+        in_last_stage = progress.stage == self._plan.recipe.stages[-1].name
+        return in_last_stage and (progress.best_step or 0) > progress.stage_first_step
+
+    def _review_in_time(self, voice: Callable[[], Voice], occasion: Occasion) -> Review:
+        found, account = Review(), self._account
         if self._is_due(occasion):
             began = time.monotonic()
             try:
                 found = self._judge_now(voice, occasion)
             except _TooSlowError:
                 logger.info("The voice speaks too slowly to be judged within quality.share")
-            except InputError as error:
-                self._can_speak = False
-                logger.warning("The voice cannot be judged. %s", error)
+            except Exception as error:
+                # Training is worth more than its ranking.
+                self._can_speak, unexpected = False, not isinstance(error, InputError)
+                logger.warning("The voice cannot be judged. %s", error, exc_info=unexpected)
             account.spent += time.monotonic() - began
             account.judged_at = occasion.progress.seconds
         if occasion.ends_run and account.best is None:
@@ -157,9 +178,10 @@ class Ranking:
             loss = occasion.values.get(self._plan.main_loss, math.nan)
             shortfall = 1 - (1 - shortfall) / (1 + loss)
         stop = self._note(shortfall, occasion) if math.isfinite(shortfall) else None
+        may_stop = judge.whisper and settings.best_metric == "shortfall" and not occasion.ends_run
         return Review(
             {"shortfall": shortfall, **values},
-            stop=stop if judge.whisper and not occasion.ends_run else None,
+            stop=stop if may_stop else None,
             forget_best=changed and settings.best_metric in METRICS,
         )
 
@@ -172,7 +194,8 @@ class Ranking:
         account.stale += 1
         doubled = progress.step - account.best_step >= account.best_step - progress.stage_first_step
         patience = self._settings.patience or math.inf
-        if account.stale < patience or not doubled or account.best >= _USABLE_BELOW:
+        # A voice that is still far off has not stopped improving: it has not begun to.
+        if account.stale < patience or not doubled or account.best >= USABLE_BELOW:
             return None
         # A run that is given a larger budget gets its patience back.
         account.stale = 0

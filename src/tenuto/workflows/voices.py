@@ -11,7 +11,7 @@ from typing import Any
 from tenuto.audio.files import write_wav
 from tenuto.engine.checkpoints import MANIFEST, Checkpoint
 from tenuto.engine.run_folder import best_step_of
-from tenuto.errors import InputError, NonFiniteWeightsError
+from tenuto.errors import DamagedCheckpointError, InputError, NonFiniteWeightsError
 from tenuto.files import make_folder
 from tenuto.models import families, family
 from tenuto.models.interface import Family, Source, Speech, Voice
@@ -65,9 +65,10 @@ def _own_checkpoint(path: Path) -> Checkpoint | None:
     if (folder / MANIFEST).is_file():
         return Checkpoint(folder)
     if (path / "checkpoints").is_dir() and (best := best_step_of(path)) is not None:
-        if (path / f"checkpoints/step-{best}").is_dir():
-            return Checkpoint.latest(path, best)
-        logger.warning("%s: its best checkpoint, step-%d, is gone. Taking the newest.", path, best)
+        try:
+            return Checkpoint(path / f"checkpoints/step-{best}").verified()
+        except DamagedCheckpointError as error:
+            logger.warning("The best checkpoint is lost, so the newest counts. %s", error)
     return Checkpoint.latest(path)
 
 

@@ -1,0 +1,46 @@
+"""A review's time, on a clock where a step takes 1 second and a review 10."""
+
+from dataclasses import replace
+
+import pytest
+
+from tenuto.engine import Callback, Review
+from tests.engine.toys import fit, gan, sequences
+
+
+class Reviewer(Callback):
+    def __init__(self, closing_seconds):
+        self.now, self.closing_seconds, self.occasions = 0.0, closing_seconds, []
+
+    def monotonic(self):
+        return self.now
+
+    def on_step_start(self, trainer):
+        self.now += 1
+
+    def review(self, occasion):
+        self.now += 10
+        self.occasions.append((occasion.progress.step, occasion.ends_run))
+        return Review(closing_seconds=self.closing_seconds)
+
+
+def run(monkeypatch, out, closing_seconds, **settings):
+    monkeypatch.setattr("tenuto.engine.clock.time", reviewer := Reviewer(closing_seconds))
+    recipe = gan(sequences([2] * 4))
+    recipe = replace(recipe, evaluation=replace(recipe.evaluation, review=reviewer.review))
+    return fit(recipe, out, [reviewer], **settings).progress, reviewer.occasions
+
+
+@pytest.mark.parametrize("seconds", range(30, 44, 2))
+def test_the_last_weights_get_one_review_that_knows_it_is_the_last(monkeypatch, tmp_path, seconds):
+    progress, occasions = run(
+        monkeypatch, tmp_path, 0, minutes=seconds / 60, evaluate_every="epoch"
+    )
+    assert [step for step, ends_run in occasions if ends_run] == [progress.step]
+
+
+def test_a_resumed_run_keeps_time_for_its_last_review(monkeypatch, tmp_path):
+    run(monkeypatch, tmp_path, 10, minutes=1)
+    progress, occasions = run(monkeypatch, tmp_path, 10, minutes=2)
+    assert len(occasions) == 1
+    assert 100 < progress.seconds <= 120
