@@ -118,7 +118,8 @@ def train(
     model: Annotated[str | None, Option(help="vits, styletts2 or xtts.")] = None,
     preset: Annotated[str | None, Option(help="The model's sizes, such as tiny.")] = None,
     base: Annotated[
-        str | None, Option("--from", help=f"The voice to start from. {_SOURCES}")
+        str | None,
+        Option("--from", help=f"The voice to start from, or auto for the nearest. {_SOURCES}"),
     ] = None,
     language: Language = None,
     stages: Annotated[str | None, Option(help="The stages to run, with commas.")] = None,

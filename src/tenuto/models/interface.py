@@ -152,12 +152,21 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class PublishedBase:
+    """`source` is its name for `--from`. A voice of a low sample rate limits what it can learn."""
+
+    source: str
+    download_sample: Callable[[], Path]
+    has_low_rate: bool = False
+
+
+@dataclass(frozen=True)
 class Family:
     """`open_foreign` returns None for a source that is not of this model.
 
     `read_foreign_config` gives the settings that another tool's `--config` file stands for, or
     None for a file of another kind. `clip_rules` gives what `plan_training` would screen the same
-    request's data by, without building the model.
+    request's data by, without building the model. `published_bases` lists those of a language.
     """
 
     name: str
@@ -166,3 +175,4 @@ class Family:
     plan_training: Callable[[TrainingRequest], Plan]
     read_foreign_config: Callable[[Path], dict[str, Any] | None] = lambda path: None
     clip_rules: Callable[[TrainingRequest], tuple[ClipRules, DataSettings]] | None = None
+    published_bases: Callable[[str], list[PublishedBase]] | None = None

@@ -13,6 +13,7 @@ from tenuto.data.transcripts import find_suspects
 from tenuto.errors import InputError
 from tenuto.quality.whisper import Whisper
 from tenuto.text.lexicon import read_lexicon
+from tenuto.workflows.base_choice import AUTO, nearest_base
 from tenuto.workflows.configuration import nested
 from tenuto.workflows.requests import first_request, given_settings
 
@@ -38,6 +39,8 @@ def check(
         raise InputError("whisper: it is used only to compare texts. Add --transcripts.")
     named = {"model": model, "preset": preset, "base": base and str(base), "language": language}
     given = given_settings(named, nested(settings or {}), config)
+    if given.get("base") == AUTO:
+        given["base"] = nearest_base(Path(data), given)
     family, request = first_request(Path(data), given)
     if family.clip_rules is None:
         raise InputError(f"model: {family.name} states no rules for clips. Choose another.")

@@ -98,7 +98,7 @@ class Reporter(Callback):
         if (apart := semitones_apart(base.median_hz, data.median_hz)) > _FAR_SEMITONES:
             logger.warning(
                 "The base speaks at %.0f Hz and the recordings at %.0f Hz, %.0f semitones apart. "
-                "From so far a short run may end in a whisper. Prefer a nearer base.",
+                "From so far a short run may end in a whisper. Try --from auto.",
                 base.median_hz,
                 data.median_hz,
                 apart,

@@ -12,6 +12,7 @@ from tenuto.engine.run_folder import RunFolder
 from tenuto.errors import InputError
 from tenuto.models import family
 from tenuto.models.interface import Plan, TrainingRequest
+from tenuto.workflows.base_choice import AUTO, nearest_base
 from tenuto.workflows.configuration import nested, read_config
 from tenuto.workflows.launching import other_ranks
 from tenuto.workflows.ranking import Ranking
@@ -41,6 +42,7 @@ def train(
 ) -> Progress:
     """Train on `data` in the run folder `out`, or resume the run that is there.
 
+    `base="auto"` takes the nearest published voice.
     `settings` takes any setting by its dotted name, and overrides the `config` file.
     `started_at` is the `time.monotonic()` from which `minutes` counts, if not this call.
     """
@@ -66,6 +68,8 @@ def train(
         ranks = distributed.join()
         with ranks.together("open"):
             folder = stack.enter_context(RunFolder(out, ranks.is_first))
+        if given.get("base") == AUTO:
+            given["base"] = _agree_on_a_base(Path(data), given, folder, ranks)
         with ranks.together("set-up"):
             plan = _plan(Path(data), given, folder)
             recordings = recordings_of(plan)
@@ -81,6 +85,20 @@ def _check_devices(devices: int, given: Mapping[str, Any], callbacks: Sequence[C
         raise InputError("devices: callbacks cannot reach other processes. Start with torchrun.")
     if choose_device(str(given.get("device", "auto"))).type == "cuda":
         choose_device(f"cuda:{devices - 1}")
+
+
+def _agree_on_a_base(
+    data: Path, given: Mapping[str, Any], folder: RunFolder, ranks: distributed.Ranks
+) -> str:
+    """A run that has begun keeps its base, whatever has been published since."""
+    base = AUTO
+    with ranks.together("choosing a base"):
+        if ranks.is_first and folder.checkpoint_to_resume():
+            # A run from scratch has none, and is then refused for the changed setting.
+            base = read_config(folder.config_file).get("base") or AUTO
+        elif ranks.is_first:
+            base = nearest_base(data, given)
+    return ranks.share("base", base)[0]
 
 
 def _plan(data: Path, given: Mapping[str, Any], folder: RunFolder) -> Plan:

@@ -2,7 +2,16 @@
 
 from tenuto.models.interface import Family
 from tenuto.models.vits.convert.coqui_config import read_coqui_config
+from tenuto.models.vits.hub import published_bases
 from tenuto.models.vits.sources import open_checkpoint, open_foreign
 from tenuto.models.vits.training.plan import clip_rules, plan_training
 
-FAMILY = Family("vits", open_foreign, open_checkpoint, plan_training, read_coqui_config, clip_rules)
+FAMILY = Family(
+    "vits",
+    open_foreign,
+    open_checkpoint,
+    plan_training,
+    read_coqui_config,
+    clip_rules,
+    published_bases,
+)

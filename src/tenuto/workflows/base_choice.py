@@ -1,0 +1,139 @@
+"""`--from auto`: the published voice that is nearest to the speaker in likeness and pitch."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tenuto.audio.decoding import AudioError
+from tenuto.audio.files import Samples, read_audio
+from tenuto.data.manifest import read_listing
+from tenuto.data.settings import DataSettings
+from tenuto.errors import InputError
+from tenuto.models import DEFAULT_MODEL, family
+from tenuto.models.interface import PublishedBase
+from tenuto.models.settings import RunSettings
+from tenuto.quality import speaker
+from tenuto.quality.prosody import pitch_of, semitones_apart
+from tenuto.quality.whisper import SAMPLE_RATE
+from tenuto.terminal import with_progress
+from tenuto.validation import validated
+from tenuto.workflows.listening import spoken
+from tenuto.workflows.voices import load_voice
+
+logger = logging.getLogger(__name__)
+
+AUTO = "auto"
+
+_CLIPS_HEARD, _TEXTS_SPOKEN, _BASES_NAMED = 12, 3, 5
+_LONGEST_SAMPLE_SECONDS = 120
+# In units of likeness. An octave weighs about as much as being a stranger does.
+_COST_OF_A_SEMITONE = 0.03
+_COST_OF_A_LOW_RATE = 0.1
+
+
+@dataclass(frozen=True)
+class _Match:
+    base: PublishedBase
+    pitch_hz: float
+    semitones: float
+    likeness: float | None
+
+    @property
+    def distance(self) -> float:
+        costs = _COST_OF_A_SEMITONE * self.semitones + _COST_OF_A_LOW_RATE * self.base.has_low_rate
+        return costs - (self.likeness or 0)
+
+    def __str__(self) -> str:
+        likeness = "" if self.likeness is None else f", likeness {self.likeness:.2f}"
+        return f"{self.base.source}: {self.pitch_hz:.0f} Hz{likeness}"
+
+
+class _Speaker:
+    """The first speaker of the data, whom a trained voice also speaks as by default."""
+
+    def __init__(self, data: Path, settings: DataSettings, language: str) -> None:
+        self.texts, clips = _some_clips(data, settings, language)
+        if not (pitch_hz := pitch_of(clips).median_hz):
+            raise InputError(
+                f"{data}: no voiced speech to choose a base by. Run `tenuto check`, or name a base."
+            )
+        self.pitch_hz = pitch_hz
+        self._encoder = None
+        if weights := speaker.find_weights():
+            self._encoder = speaker.SpeakerEncoder(weights)
+            self._vectors = self._encoder.embed(clips)
+        else:
+            logger.warning("Choosing by pitch alone. For likeness too, run: %s", speaker.INSTALL)
+
+    def match(self, base: PublishedBase, clips: Sequence[Samples]) -> _Match:
+        pitch_hz = pitch_of(clips).median_hz or math.inf
+        encoder = self._encoder
+        likeness = speaker.likeness(encoder.embed(clips), self._vectors) if encoder else None
+        return _Match(base, pitch_hz, semitones_apart(pitch_hz, self.pitch_hz), likeness)
+
+
+def nearest_base(data: Path, given: Mapping[str, Any]) -> str:
+    """What `--from` would name. A base that cannot be had is passed over, with the reason."""
+    model = family(str(given.get("model", DEFAULT_MODEL)))
+    if model.published_bases is None:
+        raise InputError(f"--from auto: {model.name} has no catalogue of voices. Name a base.")
+    known = {key: given[key] for key in ("language", "data") if key in given}
+    settings = validated(RunSettings, known, "Settings")
+    bases = model.published_bases(settings.language)
+    target, matches = _Speaker(data, settings.data, settings.language), []
+    for base in with_progress(bases, len(bases), "Hearing bases"):
+        try:
+            matches.append(target.match(base, _speech_of(base, target.texts)))
+        except InputError as error:
+            logger.warning("Passed over %s. %s", base.source, error)
+    matches.sort(key=lambda match: match.distance)
+    nearest = "".join(f"\n  {match}" for match in matches[:_BASES_NAMED])
+    logger.info("The speaker is at %.0f Hz. The nearest bases:%s", target.pitch_hz, nearest)
+    for match in matches:
+        try:
+            load_voice(match.base.source)
+        except InputError as error:
+            logger.warning("Passed over %s. %s", match.base.source, error)
+        else:
+            logger.info("Starting from %s. Its model card has its licence.", match.base.source)
+            return match.base.source
+    raise InputError(
+        f"--from auto: no published voice of {settings.language} could be opened. "
+        "Check the connection, or give the path of a base."
+    )
+
+
+def _some_clips(
+    data: Path, settings: DataSettings, language: str
+) -> tuple[list[str], list[Samples]]:
+    entries = read_listing(data, settings, language).entries
+    own = [entry for entry in entries if entry.speaker == entries[0].speaker]
+    texts: list[str] = []
+    clips: list[Samples] = []
+    for index in np.random.default_rng(0).permutation(len(own)):
+        try:
+            clips.append(read_audio(own[index].audio, SAMPLE_RATE, settings.max_seconds))
+        except AudioError:
+            continue  # The screening that follows names it.
+        texts.append(own[index].spoken)
+        if len(clips) == _CLIPS_HEARD:
+            break
+    return texts, clips
+
+
+def _speech_of(base: PublishedBase, texts: Sequence[str]) -> list[Samples]:
+    """Its published sample, which is a thousandth of its size, or else its own speech."""
+    try:
+        return [read_audio(base.download_sample(), SAMPLE_RATE, _LONGEST_SAMPLE_SECONDS)]
+    except InputError:
+        logger.info("%s has no sample to be had, so the voice itself is heard", base.source)
+    voice = load_voice(base.source)
+    voice.device = "cpu"
+    speech = islice(spoken(voice, texts, speaker=None, seed=0), _TEXTS_SPOKEN)
+    return [utterance.samples for utterance in speech]

@@ -1,0 +1,116 @@
+"""`--from auto`, against a hub that is a folder, and against real voices."""
+
+import json
+import logging
+import shutil
+
+import pytest
+import soundfile
+import yaml
+
+import tenuto
+from tenuto.errors import InputError
+from tenuto.models.vits import hub as piper_hub
+from tenuto.workflows.base_choice import nearest_base
+from tests.support import QUICK, hum
+
+
+class Hub:
+    def __init__(self, root, voice):
+        self.root, self.voice, self.catalogue, self.asked = root, voice, {}, []
+
+    def publish(self, name, hertz=None, speakers=1, has_model=True):
+        locale, voice, quality = name.split("-")
+        folder = self.root / locale.partition("_")[0] / locale / voice / quality
+        (folder / "samples").mkdir(parents=True)
+        if hertz:
+            soundfile.write(folder / "samples/speaker_0.mp3", hum(2, hertz), 22050)
+        for suffix in ("", ".json") * has_model:
+            shutil.copy(f"{self.voice}{suffix}", folder / f"{name}.onnx{suffix}")
+        self.catalogue[name] = {"num_speakers": speakers}
+        (self.root / "voices.json").write_text(json.dumps(self.catalogue))
+
+    def download(self, repository, file, revision):
+        self.asked.append(file)
+        return (self.root / file).resolve(strict=True)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch, tiny_export, caplog):
+    caplog.set_level(logging.INFO)
+    made = Hub(tmp_path / "hub", tiny_export)
+    monkeypatch.setattr("tenuto.weights.hub.hf_hub_download", made.download)
+    # It was not trained on humming, so only pitch tells these voices apart.
+    monkeypatch.setattr("tenuto.quality.speaker.find_weights", lambda: None)
+    return made
+
+
+def test_a_run_takes_the_nearest_base_and_keeps_it_when_resumed(hub, dataset, tmp_path, caplog):
+    for name, hertz in {"en_US-bass": 90, "en_GB-alto": 180, "de_DE-twin": 160}.items():
+        hub.publish(f"{name}-medium", hertz)
+    run = tmp_path / "run"
+    tenuto.train(dataset, run, base="auto", steps=4, settings=QUICK)
+    assert {file.split("/")[2] for file in hub.asked if ".onnx" in file} == {"alto"}
+    assert "by pitch alone" in caplog.text
+
+    hub.publish("en_US-twin-medium", 160)
+    assert nearest_base(dataset, {}) == "piper:en_US-twin-medium"
+    assert tenuto.train(dataset, run, base="auto", steps=5).step == 5
+    assert yaml.safe_load((run / "config.yaml").read_text())["base"] == "piper:en_GB-alto-medium"
+
+
+def test_a_base_that_cannot_be_had_is_named_and_the_next_is_taken(hub, dataset, caplog):
+    hub.publish("en_US-gone-medium", has_model=False)
+    hub.publish("en_US-twin-medium", 160, has_model=False)
+    with pytest.raises(InputError, match="no published voice of en-us could be opened"):
+        nearest_base(dataset, {})
+    hub.publish("en_US-bass-medium", 90)
+    assert nearest_base(dataset, {}) == "piper:en_US-bass-medium"
+    assert all(f"Passed over piper:en_US-{name}-medium" in caplog.text for name in ("gone", "twin"))
+    assert tenuto.check(dataset, base="auto").trainable
+
+
+def test_a_low_sample_rate_must_be_clearly_nearer(hub, dataset):
+    hub.publish("en_US-twin-low", 160)
+    hub.publish("en_US-bass-medium", 90)
+    assert nearest_base(dataset, {}) == "piper:en_US-twin-low"
+    hub.publish("en_US-alto-medium", 180)
+    assert nearest_base(dataset, {}) == "piper:en_US-alto-medium"
+
+
+def test_each_voice_counts_once_and_a_crowd_only_where_there_is_no_other(hub):
+    for name in ("de_DE-ida-low", "de_DE-ida-high", "de_DE-ida-medium", "zh_CN-li-x_low"):
+        hub.publish(name)
+    for name in ("de_DE-crowd-medium", "ja_JP-crowd-medium"):
+        hub.publish(name, speakers=9)
+    expected = {"de": "de_DE-ida-medium", "cmn": "zh_CN-li-x_low", "ja": "ja_JP-crowd-medium"}
+    for language, name in expected.items():
+        assert [base.source for base in piper_hub.published_bases(language)] == [f"piper:{name}"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"language": "fi"}, "no voice of fi"), ({"model": "xtts"}, "xtts has no catalogue")],
+)
+def test_where_there_is_nothing_to_choose_from(hub, dataset, tmp_path, options, message):
+    hub.publish("en_US-alto-medium", 180)
+    with pytest.raises(InputError, match=message):
+        tenuto.train(dataset, tmp_path / "run", base="auto", **options)
+
+
+def test_a_run_from_scratch_does_not_resume_from_a_base(hub, dataset, tiny_run, tmp_path):
+    with pytest.raises(InputError, match="cannot change base"):
+        tenuto.train(dataset, shutil.copytree(tiny_run, tmp_path / "run"), base="auto")
+    assert hub.asked == []
+
+
+@pytest.mark.full
+def test_real_recordings_choose_the_voice_that_was_made_from_them(ljspeech, monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    read = piper_hub.read_json_object
+    assert "piper:en_US-john-medium" in [base.source for base in piper_hub.published_bases("en")]
+    few = ("en_US-john-medium", "en_GB-cori-high", "en_US-ljspeech-medium")
+    monkeypatch.setattr(piper_hub, "read_json_object", lambda p: {n: read(p)[n] for n in few})
+    assert nearest_base(ljspeech, {}) == "piper:en_US-ljspeech-medium"
+    assert "Passed over" not in caplog.text
+    print(*(line for line in caplog.messages if "nearest" in line))
