@@ -24,10 +24,11 @@ def test_a_run_is_set_beside_the_recordings_that_it_kept(tiny_run, dataset):
 
 
 def test_only_the_chosen_speakers_recordings_count(two_speaker_run, tmp_path):
-    data = write_dataset(tmp_path, TEXTS[:3], ["Ana", "Zoë B"])
-    assert tenuto.evaluate(two_speaker_run, data, sentences=ONE).recordings_used == 2
+    data = write_dataset(tmp_path, TEXTS[:5], ["Ana", "Zoë B"])
+    assert tenuto.evaluate(two_speaker_run, data, sentences=ONE).recordings_used == 3
     second = tenuto.evaluate(two_speaker_run, data, speaker="Zoë B", sentences=ONE)
-    assert second.recordings.pitch_hz == pytest.approx(135, rel=0.01)
+    # Her two clips are at 135 and 165 Hz, and the second is longer.
+    assert second.recordings.pitch_hz == pytest.approx(165, rel=0.01)
     with pytest.raises(InputError, match=r"has no 'Cy'\. Choose from: Ana, Zoë B"):
         tenuto.evaluate(two_speaker_run, data, speaker="Cy")
 
