@@ -1,4 +1,7 @@
+import ctypes
+import gc
 import os
+import platform
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -30,6 +33,15 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENUTO_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _memory_returned(request):
+    """After a full-size model glibc keeps gigabytes, which the other worker may need."""
+    yield
+    if request.node.get_closest_marker("full") and platform.libc_ver()[0] == "glibc":
+        gc.collect()
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 @pytest.fixture(scope="session")

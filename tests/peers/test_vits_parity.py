@@ -50,7 +50,8 @@ def compared(request, ljspeech, tmp_path_factory):
     shared = {name: getattr(batch, name) for name in ("tokens", "token_counts", "speaker_ids")}
     torch.save(shared | {"clips": waveforms}, folder / "batch.pt")
     run_peer(COQUI, "step", folder, request.param)
-    yield tenuto.load_voice(folder / "model.pth").model, batch, torch.load(folder / "result.pt")
+    theirs = torch.load(folder / "result.pt", mmap=True)
+    yield tenuto.load_voice(folder / "model.pth").model, batch, theirs
     shutil.rmtree(folder)
 
 
@@ -121,10 +122,13 @@ def test_losses_and_gradients(compared, shared_pass):
         total = sum(loss.weight * loss.value for loss in losses.values())
         gradients = torch.autograd.grad(total, list(owned.values()), retain_graph=True)
         for name, gradient in zip(owned, gradients, strict=True):
-            pair = torch.stack([gradient, theirs["gradients"][renaming.to_theirs(name)]]).flatten(1)
-            by_part.setdefault(name.split(".")[0], []).append(pair)
+            expected = theirs["gradients"][renaming.to_theirs(name)]
+            norms = [float((gradient - expected).norm()), float(expected.norm())]
+            by_part.setdefault(name.split(".")[0], []).append(norms)
     assert sum(map(len, by_part.values())) == len(theirs["gradients"])
-    errors = {part: relative_error(*torch.cat(pairs, 1)) for part, pairs in by_part.items()}
+    errors = {
+        part: float(np.divide(*np.linalg.norm(norms, axis=0))) for part, norms in by_part.items()
+    }
     print("gradients:", errors)
     assert max(errors.values()) < TOLERANCE, errors
 

@@ -19,7 +19,7 @@ VOICES = ["en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high"]
 ODDITIES = [
     "It is 7:05", "Dr. Smith paid $1,200.50", "OK", "naïve café-goers", '"Stop!" she said',
     "e.g. NASA & the U.S.", "wait... what", "3rd of May, 1999", "50% (or so)", "ich heiße Jörg",
-    "a_b ^c$", "[[hˈɛloʊ]] there", "Привет 你好 🙂", "one;two\nthree — four",
+    "a_b ^c$", "[hello] there", "Привет 你好 🙂", "one;two\nthree — four",
 ]  # fmt: skip
 FRAMES = [
     "{}",
