@@ -1,12 +1,13 @@
 """Time and memory of fine-tuning the full-size `libritts` model, from random weights.
 
-    python -m benchmarks.styletts2_steps DATA SCRATCH [plain|recomputing]
+    python -m benchmarks.styletts2_steps DATA SCRATCH [--case plain|recomputing] [--crop FRAMES]
 
-Each case is a real run in a process of its own. It needs 14 GB of memory and 15 GB of disk.
+Each case is a real run in a process of its own. It needs 15 GB of disk, and 10 GB of memory;
+`plain` needs far more at the default crop.
 """
 
+import argparse
 import shutil
-import sys
 import weakref
 from collections import Counter
 from pathlib import Path
@@ -34,7 +35,6 @@ SETTINGS = {
     "diff_epoch": 1,
     "joint_epoch": 2,
     "slm.discriminator_every": 1,
-    "data.validation_clips": 1,
     "keep_checkpoints": 1,
 }
 # Long enough for the speech-model step's longest crop.
@@ -88,11 +88,16 @@ def make_base(data, scratch):
     rows = (data / "styletts2_list.txt").read_text(encoding="utf-8").splitlines()
     rows = [f"{data.absolute()}/wavs/{row}" for row in rows]
     long = [row for row in rows if soundfile.info(row.split("|")[0]).duration > SHORTEST_SECONDS]
-    (scratch / "list.txt").write_text("\n".join(long[:3]), encoding="utf-8")
+    shortest = min(rows, key=lambda row: soundfile.info(row.split("|")[0]).duration)
+    (scratch / "held-out.txt").write_text(shortest, encoding="utf-8")
+    (scratch / "list.txt").write_text("\n".join(long[:2]), encoding="utf-8")
 
 
-def measure(scratch, case):
+def measure(scratch, case, crop):
     meter, settings = ActivationMeter(), {"activation_checkpointing": case == "recomputing"}
+    settings["data.validation"] = scratch / "held-out.txt"
+    if crop:
+        settings |= dict.fromkeys(("crop_frames", "slm.shortest_crop", "slm.longest_crop"), crop)
     options = {"base": scratch / "base", "settings": SETTINGS | settings, "callbacks": [meter]}
     print(tenuto.train(scratch / "list.txt", scratch / case, **options).updates)
     shutil.rmtree(scratch / case)
@@ -100,12 +105,18 @@ def measure(scratch, case):
     print({stage: f"{size / 1e9:.2f} GB" for stage, size in meter.activations.items()})
 
 
-def main(data, scratch, *cases):
-    if not (Path(scratch) / "list.txt").exists():
-        in_own_process(make_base, Path(data), Path(scratch))
-    for case in cases or ("plain", "recomputing"):
-        in_own_process(measure, Path(scratch), case)
+def main():
+    parser, cases = argparse.ArgumentParser(), ("plain", "recomputing")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--case", choices=cases, help="default: both")
+    parser.add_argument("--crop", type=int, help="in mel frames, for every crop")
+    options = parser.parse_args()
+    if not (options.scratch / "list.txt").exists():
+        in_own_process(make_base, options.data, options.scratch)
+    for case in [options.case] if options.case else cases:
+        in_own_process(measure, options.scratch, case, options.crop)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
