@@ -74,7 +74,7 @@ _TRAITS = {
     "pitch_hz": _Trait(1, 4, "is at the wrong pitch", _NEARER_BASE),
     "pitch_range": _Trait(0.5, 0.15, "buzzes or drones on one note", _NEARER_BASE),
     "speaking_rate": _Trait(
-        0.08, 0.4, "is at the wrong pace", "Train its durations, or change its speed in `say`."
+        0.08, 0.4, "is at the wrong pace", "Change its speed with a setting of `tenuto say`."
     ),
     "naturalness": _Trait(0, 1.5, "sounds rough or noisy", "Train for longer."),
 }

@@ -38,7 +38,7 @@ def demo(
     began, folder = time.monotonic(), make_folder(Path(out))
     logger.info("1/3: %s speaks a small corpus", target)
     teacher = load_voice(target)
-    _speak_corpus(teacher, stock_sentences()[:_CORPUS_SENTENCES], folder / "corpus")
+    speak_corpus(teacher, stock_sentences()[:_CORPUS_SENTENCES], folder / "corpus")
     speech = teacher.say(SAMPLE_TEXT)
     write_wav(folder / "target.wav", speech.samples, speech.sample_rate)
     say(base, SAMPLE_TEXT, folder / "before.wav")
@@ -53,7 +53,7 @@ def demo(
     return folder
 
 
-def _speak_corpus(voice: Voice, sentences: Sequence[str], folder: Path) -> None:
+def speak_corpus(voice: Voice, sentences: Sequence[str], folder: Path) -> None:
     rows = []
     for number, text in with_progress(enumerate(sentences, 1), len(sentences), "Speaking"):
         path = folder / "wavs" / f"{number:03}.wav"

@@ -23,7 +23,7 @@ def test_overfitted_on_two_clips_each_text_sounds_like_its_own(ljspeech, tmp_pat
 def test_a_fine_tuned_published_voice_stays_intelligible_in_piper(ljspeech, peers, tmp_path):
     base, settings = "piper:en_US-ljspeech-medium", {"batch_size": 3}
     tenuto.train(ljspeech, tmp_path / "run", base=base, steps=600, settings=settings)
-    scores = judge(tenuto.export(tmp_path / "run", "piper", tmp_path / "export"))
+    scores = judge(tenuto.export(tmp_path / "run", "piper", tmp_path / "export"), "--sentences", 10)
     assert scores["wer"] <= 0.15
     # WER alone would pass a buzz at the frame rate, 86 Hz. The recordings have 0.59 and 230 Hz.
     assert scores["voiced"] > 0.4

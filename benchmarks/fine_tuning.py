@@ -1,0 +1,77 @@
+"""Fine-tune a published voice, and score it with `judge.py`. Prints JSON objects.
+
+    python -m benchmarks.fine_tuning near SCRATCH [--seed 1] [--curve]
+    python -m benchmarks.fine_tuning textbook SCRATCH --curve
+    python -m benchmarks.fine_tuning far SCRATCH --data LJSPEECH
+
+`--curve` also scores the likeness of a checkpoint from about every minute.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import tenuto
+from tenuto.engine import Checkpoint
+from tenuto.models.vits.hub import download_piper_voice
+from tenuto.text.sentences import stock_sentences
+from tenuto.workflows.demonstration import speak_corpus
+from tests.support import run_peer, run_python
+
+TEACHER = "en_GB-cori-high"
+# The base, the minutes, the steps between checkpoints on a curve, and the settings.
+CASES = {
+    "near": ("en_US-ljspeech-medium", 15, 50, []),
+    "textbook": ("en_US-ljspeech-medium", 30, 20, ["recipe=full", "batch_size=4"]),
+    "far": ("en_US-john-medium", 30, 50, []),
+}
+
+
+def judged(voice, folder, *options):
+    export = tenuto.export(voice, "piper", folder / "export")
+    return json.loads(run_peer("benchmarks/judge.py", export, *options).splitlines()[-1])
+
+
+def curve(run, target):
+    steps = sorted(int(path.name.removeprefix("step-")) for path in run.glob("checkpoints/step-*"))
+    for step in steps:
+        checkpoint = Checkpoint(run / f"checkpoints/step-{step}")
+        progress = checkpoint.training_state()["progress"]
+        if progress["stage"] == "train":
+            scores = judged(checkpoint.path, run, "--target", target, "--no-wer", "--sentences", 10)
+            yield {"step": step, "minutes": round(progress["seconds"] / 60, 1), **scores}
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("scratch", type=lambda path: Path(path).resolve())
+    parser.add_argument("--data", type=lambda path: Path(path).resolve())
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--minutes", type=float)
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--curve", action="store_true")
+    options = parser.parse_args()
+    if (options.case == "far") != bool(options.data):
+        parser.error("--data goes with far, and far needs it")
+    base, minutes, spacing, settings = CASES[options.case]
+    data, pace = options.data, []
+    if not data:
+        data, pace = options.scratch / "corpus", ["--pace-of", download_piper_voice(TEACHER)]
+        speak_corpus(tenuto.load_voice(f"piper:{TEACHER}"), stock_sentences(), data)
+
+    minutes = options.minutes or minutes
+    run = options.scratch / f"{options.case}-{minutes:g}-{options.seed}"
+    kept = [f"checkpoint_every={spacing}", "keep_checkpoints=99"] * options.curve
+    assignments = [f"--set={each}" for each in [*settings, *kept, *options.set]]
+    budget = ["--minutes", minutes, "--seed", options.seed]
+    run_python(
+        "-m", "tenuto", "train", data, "--out", run, f"--from=piper:{base}", *budget, *assignments
+    )
+    print(json.dumps(judged(run, run, "--target", data / "wavs", *pace)), flush=True)
+    for point in curve(run, data / "wavs") if options.curve else ():
+        print(json.dumps(point), flush=True)
+
+
+if __name__ == "__main__":
+    main()
