@@ -11,11 +11,15 @@ import argparse
 import json
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
+from piper import PiperVoice
+
 import tenuto
+from tenuto.audio.files import write_wav
 from tenuto.engine import Checkpoint
 from tenuto.models.vits.hub import download_piper_voice
 from tenuto.text.sentences import stock_sentences
-from tenuto.workflows.demonstration import speak_corpus
 from tests.support import run_peer, run_python
 
 TEACHER = "en_GB-cori-high"
@@ -25,6 +29,21 @@ CASES = {
     "textbook": ("en_US-ljspeech-medium", 30, 20, ["recipe=full", "batch_size=4"]),
     "far": ("en_US-john-medium", 30, 50, []),
 }
+
+
+def speak_corpus(folder):
+    """In Piper's runtime, which sets each sentence's level as it will for the judged speech."""
+    if (folder / "metadata.csv").exists():
+        return
+    (folder / "wavs").mkdir(parents=True, exist_ok=True)
+    onnxruntime.set_seed(0)
+    teacher, rows = PiperVoice.load(download_piper_voice(TEACHER)), []
+    more = Path(__file__).with_name("corpus_sentences.txt").read_text().splitlines()
+    for number, text in enumerate([*stock_sentences(), *more]):
+        samples = np.concatenate([chunk.audio_float_array for chunk in teacher.synthesize(text)])
+        write_wav(folder / f"wavs/{number:03}.wav", samples, teacher.config.sample_rate)
+        rows.append(f"{number:03}|{text}\n")
+    (folder / "metadata.csv").write_text("".join(rows))
 
 
 def judged(voice, folder, *options):
@@ -58,7 +77,7 @@ def main():
     data, pace = options.data, []
     if not data:
         data, pace = options.scratch / "corpus", ["--pace-of", download_piper_voice(TEACHER)]
-        speak_corpus(tenuto.load_voice(f"piper:{TEACHER}"), stock_sentences(), data)
+        speak_corpus(data)
 
     minutes = options.minutes or minutes
     run = options.scratch / f"{options.case}-{minutes:g}-{options.seed}"

@@ -15,6 +15,8 @@ from tenuto.quality.whisper import SAMPLE_RATE
 from tenuto.text.pronunciation import to_ipa
 
 HOP = SAMPLE_RATE // 100
+# From further than this, a base does not soon learn a speaker's pitch.
+FAR_SEMITONES = 5
 
 _RANGE_DECIBELS = 30
 _SILENT_DECIBELS = -70

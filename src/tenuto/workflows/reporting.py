@@ -14,7 +14,7 @@ from tenuto.engine import Callback, PhaseResult, Trainer
 from tenuto.errors import InputError
 from tenuto.files import write_json
 from tenuto.models.interface import Plan
-from tenuto.quality.prosody import pitch_of, semitones_apart
+from tenuto.quality.prosody import FAR_SEMITONES, pitch_of, semitones_apart
 from tenuto.quality.recordings import Recording, keep_recordings
 from tenuto.quality.report.page import DATA_CHECK, write_report
 from tenuto.quality.whisper import SAMPLE_RATE
@@ -25,7 +25,6 @@ _RECORDINGS_KEPT = 12
 _PROBLEMS_KEPT = 200
 _SECONDS_BETWEEN_REPORTS = 60
 _REPORTS_SHARE = 0.01
-_FAR_SEMITONES = 5
 _LONGEST_SAMPLE_SECONDS = 600
 
 
@@ -95,10 +94,10 @@ class Reporter(Callback):
         data = pitch_of([each.utterance().samples for each in self._recordings if each.shown])
         if not base.median_hz or not data.median_hz:
             return
-        if (apart := semitones_apart(base.median_hz, data.median_hz)) > _FAR_SEMITONES:
+        if (apart := semitones_apart(base.median_hz, data.median_hz)) > FAR_SEMITONES:
             logger.warning(
                 "The base speaks at %.0f Hz and the recordings at %.0f Hz, %.0f semitones apart. "
-                "From so far a short run may end in a whisper. Try --from auto.",
+                "A nearer base gives a better voice sooner. Try --from auto.",
                 base.median_hz,
                 data.median_hz,
                 apart,

@@ -18,6 +18,8 @@ from tests.models.vits.test_convert import LETTERS
 from tests.support import QUICK, TEXTS, assert_same_tensors, metrics, summary, write_dataset
 
 FULL = {"recipe": "full", "architecture.discriminator_channels": 32}
+# An untrained base buzzes an octave below the clips, which would get it a harmonic source.
+PLAIN = QUICK | {"architecture.harmonics": 0}
 
 
 def config(run):
@@ -103,11 +105,11 @@ def test_a_failed_alignment_skips_the_update_by_name(dataset, tmp_path, monkeypa
 def test_each_stage_from_onnx_trains_its_own_parts(
     dataset, tiny_export, tmp_path, settings, rebuilt, text
 ):
-    settings = QUICK | settings | {"keep_checkpoints": 9}
+    settings = PLAIN | settings | {"keep_checkpoints": 9}
     tenuto.train(dataset, tmp_path, base=tiny_export, steps=3, settings=settings)
     assert config(tmp_path)["stages"] == ["rebuild", "warm_up", "train"]
     assert changed_parts(tmp_path, 0, 1) == {"posterior", *rebuilt}
-    assert changed_parts(tmp_path, 1, 2) == {"discriminator"}
+    assert changed_parts(tmp_path, 1, 2) == {"discriminator"} | ({"durations"} - text)
     trained = {"posterior", "flow", "decoder", "discriminator"}
     assert changed_parts(tmp_path, 2, 3) == trained | rebuilt | text
     ready = [tenuto.load_voice(tmp_path / f"checkpoints/step-{n}").model for n in range(3)]
@@ -118,7 +120,7 @@ def test_each_stage_from_onnx_trains_its_own_parts(
     ("recipe", "stages"), [("full", ["train"]), ("light", ["warm_up", "train"])]
 )
 def test_a_run_as_base_rebuilds_only_what_it_lacks(dataset, tiny_run, tmp_path, recipe, stages):
-    tenuto.train(dataset, tmp_path, base=tiny_run, steps=0, settings=QUICK | {"recipe": recipe})
+    tenuto.train(dataset, tmp_path, base=tiny_run, steps=0, settings=PLAIN | {"recipe": recipe})
     assert config(tmp_path)["stages"] == stages
     base, start = (tenuto.load_voice(run).model for run in (tiny_run, tmp_path))
     assert_same_tensors(start.posterior.state_dict(), base.posterior.state_dict())
@@ -141,7 +143,7 @@ def test_new_speakers_extend_a_base_without_changing_its_voice(tiny_run, two_spe
     data = write_dataset(tmp_path / "data", speakers=["Cy", "Ana"])
     for base, speakers in [(tiny_run, ("Ana", "Cy")), (two_speaker_run, ("Ana", "Zoë B", "Cy"))]:
         run = tmp_path / str(len(speakers))
-        tenuto.train(data, run, base=base, steps=0, settings=QUICK)
+        tenuto.train(data, run, base=base, steps=0, settings=PLAIN)
         before, after = tenuto.load_voice(base), tenuto.load_voice(run)
         assert after.speakers == speakers
         torch.testing.assert_close(*(quiet_speech(v.model, speaker=1) for v in (before, after)))

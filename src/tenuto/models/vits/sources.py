@@ -55,4 +55,8 @@ def open_checkpoint(checkpoint: Checkpoint) -> VitsVoice:
     }
     weights = checkpoint.weights()
     tensors = {name: weights[name] for name in weights if name.partition(".")[0] not in unready}
-    return VitsVoice(assemble(spec_of(checkpoint), tensors, checkpoint.path))
+    spec = spec_of(checkpoint)
+    if "harmonics" in unready:
+        sizes = spec.architecture.model_copy(update={"harmonics": 0})
+        spec = spec.model_copy(update={"architecture": sizes})
+    return VitsVoice(assemble(spec, tensors, checkpoint.path))

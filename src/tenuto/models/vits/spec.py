@@ -60,6 +60,8 @@ class Architecture(_Frozen):
     residual_kernels: tuple[Kernel, ...] = (3, 5, 7)
     residual_dilations: tuple[tuple[Small, ...], ...] = ((1, 2), (2, 6), (3, 12))
     residual_pairs: bool = False
+    # How many sines are added to the decoder's waveform. Piper's and Coqui's voices have none.
+    harmonics: Annotated[int, Field(ge=0, le=128)] = 0
 
     posterior_input: Literal["linear", "mel"] = "linear"
     posterior_layers: Small = 16

@@ -68,6 +68,7 @@ def _refuse_what_coqui_lacks(spec: VoiceSpec) -> None:
     else:
         decomposes = any(unicodedata.combining(symbol[0]) for symbol in front_end.symbols)
     obstacles = {
+        "has a harmonic source": sizes.harmonics > 0,
         f"has compound symbols ({describe_symbols(compound[:5])})": bool(compound),
         "frames its symbols in a way of its own": (
             max(map(len, marks)) > 1 or len(front_end.start) != len(front_end.end)

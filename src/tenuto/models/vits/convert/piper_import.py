@@ -55,9 +55,11 @@ def read_onnx(path: Path) -> Vits:
             "sample_rate": config["audio"]["sample_rate"],
             "hop_size": config.get("hop_length", 256),
         }
+        own = next((p.value for p in network.metadata_props if p.key == SPEC_KEY), None)
+        original = VoiceSpec.model_validate_json(own) if own else None
+        sizes["harmonics"] = original.architecture.harmonics if original else 0
         spec = _spec(config, audio, sizes, tensors)
-        if own := next((p.value for p in network.metadata_props if p.key == SPEC_KEY), None):
-            original = VoiceSpec.model_validate_json(own)
+        if original:
             front_end = spec.front_end.model_copy(update={"lexicon": original.front_end.lexicon})
             spec = spec.model_copy(update={"audio": original.audio, "front_end": front_end})
             if original.front_end.dialect != "piper":
@@ -74,7 +76,7 @@ def _read_graph(graph: onnx.GraphProto) -> tuple[dict[str, Tensor], dict[str, on
     for node in graph.node:
         if node.op_type == "Identity" and node.input[0] in values:
             values[node.output[0]] = values[node.input[0]]
-    modules = ("enc_p.", "dp.", "flow.", "dec.", "emb_g.")
+    modules = ("enc_p.", "dp.", "flow.", "dec.", "emb_g.", "harmonics.")
     tensors = {name: value for name, value in values.items() if name.startswith(modules)}
     convolutions, centred = {}, None
     for node in graph.node:

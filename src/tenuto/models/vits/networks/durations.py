@@ -109,6 +109,11 @@ class DurationPredictor(nn.Module):
         self.affine = Affine()
         self.splines = nn.ModuleList(SplineCoupling(channels) for _ in range(SPLINES - 1))
 
+    @torch.no_grad()
+    def stretch(self, factor: float) -> None:
+        """Multiply every duration that it will predict."""
+        self.affine.shift[0] -= math.log(factor) * self.affine.log_scale[0].exp()
+
     def condition(self, text: Tensor, token_mask: Tensor, speaker: Tensor | None) -> Tensor:
         """Durations learn from the text encoder and the speaker table, but never train them."""
         offset = None

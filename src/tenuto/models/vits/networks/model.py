@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tenuto.audio.spectrogram import Spectrogram
 from tenuto.models.vits.networks.durations import DurationPosterior, DurationPredictor
 from tenuto.models.vits.networks.flow import Flow
+from tenuto.models.vits.networks.harmonics import HarmonicSource
 from tenuto.models.vits.networks.posterior import PosteriorEncoder
 from tenuto.models.vits.networks.text_encoder import TextEncoder
 from tenuto.models.vits.spec import Architecture, Sampling, VoiceSpec
@@ -58,6 +59,8 @@ class Vits(nn.Module):
             sizes.residual_pairs,
             speaker_channels,
         )
+        if sizes.harmonics:
+            self.harmonics = HarmonicSource(spec)
         if spec.speakers:
             self.speakers = nn.Embedding(len(spec.speakers), speaker_channels)
         if "posterior" in training_parts:
@@ -98,10 +101,7 @@ class Vits(nn.Module):
         speaker = self.speaker_vectors(speaker_ids)
         token_mask = length_mask(token_counts, tokens.shape[1])
         text = self.text_encoder(tokens, token_mask)
-        noise = torch.randn_like(text.hidden[:, :2]) * scales[2]
-        lengths = self.durations(text.hidden, token_mask, speaker, noise).exp()
-        # Written as a choice, so that NaN also gets the limit.
-        lengths = torch.where(lengths < _MOST_FRAMES_PER_TOKEN, lengths, _MOST_FRAMES_PER_TOKEN)
+        lengths = self.token_lengths(text.hidden, token_mask, speaker, scales[2])
         durations = (lengths * token_mask[:, 0] * scales[1]).ceil().long()
 
         frame_counts = durations.sum(1).clamp(1, most_frames)
@@ -111,7 +111,19 @@ class Vits(nn.Module):
         mean, log_scale = take(text.mean, owners), take(text.log_scale, owners)
         prior_sample = mean + torch.randn_like(mean) * log_scale.exp() * scales[0]
         latent = self.flow.inverse(prior_sample, frame_mask, speaker) * frame_mask
-        return Synthesis(self.decoder(latent, speaker), latent, durations)
+        waveform = self.decoder(latent, speaker)
+        if self.spec.architecture.harmonics:
+            waveform = (waveform + self.harmonics(latent, frame_mask, speaker)).clamp(-1, 1)
+        return Synthesis(waveform, latent, durations)
+
+    def token_lengths(
+        self, hidden: Tensor, token_mask: Tensor, speaker: Tensor | None, noise: Tensor | float
+    ) -> Tensor:
+        """Encoded text [batch, channels, tokens] to a draw of unrounded frames [batch, tokens]."""
+        drawn = torch.randn_like(hidden[:, :2]) * noise
+        lengths = self.durations(hidden, token_mask, speaker, drawn).exp()
+        # Written as a choice, so that NaN also gets the limit.
+        return torch.where(lengths < _MOST_FRAMES_PER_TOKEN, lengths, _MOST_FRAMES_PER_TOKEN)
 
     @torch.no_grad()
     def speak(

@@ -10,7 +10,7 @@ from torch import Tensor
 from tenuto.data.corpus import Clip
 from tenuto.engine.tensors import map_tensors
 from tenuto.models.vits.spec import VoiceSpec
-from tenuto.models.vits.training.extension import UNNAMED_SPEAKER
+from tenuto.models.vits.training.extension import speaker_id
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,10 @@ class Collator:
     ) -> None:
         self._clips = clips
         self._indices = {clip: index for index, clip in enumerate(clips)}
-        self._speaker_ids = {name: row for row, name in enumerate(spec.speakers)}
+        self._spec = spec
         self._audio = spec.audio
         self._fewest_frames = fewest_frames
         self._device = device
-
-    def speaker_id(self, clip: Clip) -> int:
-        return self._speaker_ids[clip.speaker or UNNAMED_SPEAKER] if self._speaker_ids else 0
 
     def clips_in(self, batch: object) -> list[Clip]:
         """Empty for a batch of another kind, such as the base's own speech."""
@@ -72,7 +69,7 @@ class Collator:
             *padded([torch.from_numpy(clip.tokens).long() for clip in clips]),
             torch.from_numpy(waveform),
             torch.tensor(frame_counts),
-            torch.tensor([self.speaker_id(clip) for clip in clips]),
+            torch.tensor([speaker_id(self._spec, clip) for clip in clips]),
             tuple(self._indices[clip] for clip in clips),
         )
         if self._device.type == "cuda":

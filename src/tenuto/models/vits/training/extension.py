@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
+from tenuto.data.corpus import Clip
 from tenuto.errors import InputError, listed
 from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
+from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.weights.loading import load_strictly
 
@@ -30,6 +32,10 @@ def extended_speakers(known: Sequence[str], in_data: Collection[str | None]) -> 
     return (*known, *new)
 
 
+def speaker_id(spec: VoiceSpec, clip: Clip) -> int:
+    return spec.speakers.index(clip.speaker or UNNAMED_SPEAKER) if spec.speakers else 0
+
+
 def usable_training_parts(base: Vits, settings: VitsSettings) -> list[str]:
     """The base's training parts that fit these settings. Its other sizes cannot change."""
     old = base.spec.architecture.model_dump()
@@ -37,6 +43,8 @@ def usable_training_parts(base: Vits, settings: VitsSettings) -> list[str]:
     fixed = [key for key in changed if not key.startswith((*TRAINING_PARTS, *_FREE_TO_CHANGE))]
     if not base.spec.speakers:
         fixed = [key for key in fixed if "speaker" not in key]
+    if not old["harmonics"]:
+        fixed = [key for key in fixed if key != "harmonics"]
     names = [f"architecture.{key}" for key in fixed]
     names += [
         f"audio.{key}" for key, value in settings.audio if value != getattr(base.spec.audio, key)
@@ -62,6 +70,8 @@ def inherit(model: Vits, base: Vits, training_parts: Collection[str]) -> None:
             tensors[name] = fresh
         elif name in inherited:
             tensors[name] = inherited[name]
+        elif part == "harmonics" and not base.spec.architecture.harmonics:
+            tensors[name] = fresh
         elif part == "speakers" or name.endswith("from_speaker.bias"):
             # A first speaker table starts at zero, so the layers that read it add nothing.
             tensors[name] = torch.zeros_like(fresh)

@@ -21,8 +21,9 @@ from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.nn.sequences import crop, random_starts, take, token_of_each_frame
 
 _CROP_FRAMES = 64
-# Searching one clip costs about as much as training on two crops.
-_USES_OF_AN_ALIGNMENT = 40
+# Searching one clip costs about as much as training on two crops. Alignments move most while the
+# voice is new to the speaker, so the first searches come sooner.
+_FIRST_SEARCHES, _USES_OF_AN_ALIGNMENT = (0, 3, 9, 20), 40
 _ENCODED_TEXTS_KEPT = 1000
 
 
@@ -31,7 +32,7 @@ def crop_frames(settings: VitsSettings) -> int:
 
 
 class KeptAlignments:
-    """Each clip's durations and how often they were used. Saved, so that a resume is exact."""
+    """Each clip's durations and how often it was used. Saved, so that a resume is exact."""
 
     def __init__(self) -> None:
         self.durations: dict[int, Tensor] = {}
@@ -98,12 +99,13 @@ class LightObjectives(Objectives):
 
     def _durations(self, context: Context, text: EncodedText, row: int) -> Tensor:
         kept, index = self.alignments, context.batch.indices[row]
-        if kept.uses.get(index, _USES_OF_AN_ALIGNMENT) >= _USES_OF_AN_ALIGNMENT:
+        uses = kept.uses.get(index, 0)
+        if uses in _FIRST_SEARCHES or uses % _USES_OF_AN_ALIGNMENT == 0:
             durations = self._search(context, text, row)
             if not durations.any():
                 return durations
-            kept.durations[index], kept.uses[index] = durations, 0
-        kept.uses[index] += 1
+            kept.durations[index] = durations
+        kept.uses[index] = uses + 1
         return kept.durations[index]
 
     @torch.no_grad()

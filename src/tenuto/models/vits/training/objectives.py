@@ -9,7 +9,7 @@ from torch.nn.utils import parametrize
 from tenuto.engine import Context, Loss
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.text_encoder import EncodedText
-from tenuto.models.vits.training import passes
+from tenuto.models.vits.training import harmonics, passes
 from tenuto.models.vits.training.batch import ClipBatch
 from tenuto.models.vits.training.passes import EncodedAudio, Segments
 from tenuto.models.vits.training.settings import VitsSettings
@@ -86,9 +86,22 @@ class Objectives:
         return {
             "mel": Loss(passes.mel_loss(self.model, reconstruction.segments), weights.mel),
             **self.prior_losses(context, reconstruction),
+            **self._source_losses(reconstruction),
             "adversarial": Loss(adversarial_loss(generated), weights.adversarial),
             "features": Loss(feature_loss(real, generated), weights.features),
         }
+
+    def _source_losses(self, reconstruction: Reconstruction) -> dict[str, Loss]:
+        if reconstruction.segments.source is None:
+            return {}
+        source, frame_mask = self.model.harmonics, reconstruction.encoded.frame_mask
+        return harmonics.source_losses(
+            source,
+            *reconstruction.segments.source,
+            source.usual_hz,
+            frame_mask,
+            self.settings.losses,
+        )
 
     def prior_losses(self, context: Context, reconstruction: Reconstruction) -> dict[str, Loss]:
         batch: ClipBatch = context.batch

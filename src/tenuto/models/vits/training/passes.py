@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tenuto.models.vits.networks.harmonics import Contour
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.text_encoder import EncodedText
+from tenuto.models.vits.training import harmonics
 from tenuto.nn.alignment import Alignment, search_alignment
 from tenuto.nn.layers import in_fp32
 from tenuto.nn.sequences import crop, length_mask, random_starts
@@ -26,11 +28,15 @@ class EncodedAudio:
 
 @dataclass(frozen=True)
 class Segments:
-    """A stretch of each clip, `real` and `generated` [batch, samples], and the real log-mels."""
+    """A stretch of each clip, `real` and `generated` [batch, samples], and the real log-mels.
+
+    For a voice with harmonics, `source` has what it read from all of the latent, and the truth.
+    """
 
     real: Tensor
     generated: Tensor
     real_mel: Tensor
+    source: tuple[Contour, harmonics.Harmonics] | None = None
 
 
 def encode_audio(
@@ -51,11 +57,18 @@ def decode_segments(
     audio = model.spec.audio
     starts = random_starts(frame_counts, frames)
     real = crop(waveform[:, None], starts * audio.hop_size + audio.margin, frames * audio.hop_size)
-    return Segments(
-        real=real[:, 0],
-        generated=model.decoder(crop(encoded.latent, starts, frames), encoded.speaker),
-        real_mel=model.spectrogram.to_log_mel(crop(encoded.magnitudes, starts, frames)),
-    )
+    generated = model.decoder(crop(encoded.latent, starts, frames), encoded.speaker)
+    real_mel = model.spectrogram.to_log_mel(crop(encoded.magnitudes, starts, frames))
+    if not model.spec.architecture.harmonics:
+        return Segments(real[:, 0], generated, real_mel)
+    contour = model.harmonics.read(encoded.latent, encoded.frame_mask, encoded.speaker)
+    measured = harmonics.measure(model, waveform, encoded.magnitudes)
+    # The true pitch drives the sines: a spectral loss cannot pull a wrong one into place.
+    voiced = harmonics.voiced_frames(measured, model.harmonics.usual_hz)
+    drive = torch.stack([harmonics.driving_pitch(measured, voiced), voiced], 1)
+    hertz, voiced = crop(drive, starts, frames).unbind(1)
+    sines = model.harmonics.sines(hertz, voiced, crop(contour.envelope, starts, frames))
+    return Segments(real[:, 0], generated + sines, real_mel, (contour, measured))
 
 
 def mel_loss(model: Vits, segments: Segments) -> Tensor:

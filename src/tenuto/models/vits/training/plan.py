@@ -16,13 +16,14 @@ from tenuto.models.settings import choose_hardware, layered, review_changes
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.sources import spec_of
 from tenuto.models.vits.spec import VoiceSpec
-from tenuto.models.vits.training import extension
+from tenuto.models.vits.training import extension, matching
 from tenuto.models.vits.training.presets import fine_tuning_defaults, scratch_defaults
 from tenuto.models.vits.training.recipe import STAGE_THAT_TRAINS, build_recipe
 from tenuto.models.vits.training.rules import VitsRules
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.training.validation import SAMPLES
 from tenuto.models.vits.voice import VitsVoice
+from tenuto.quality.prosody import FAR_SEMITONES, semitones_apart
 from tenuto.text.front_end import FrontEnd, describe_symbols
 from tenuto.text.lexicon import read_lexicon, warn_if_edited
 from tenuto.validation import validated
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 # Piper's table, which leaves room for symbols that a later fine-tune adds.
 _EMBEDDING_ROWS = 256
 _FEWEST_STEPS, _FEWEST_MINUTES = 600, 6
+_HARMONICS = 40
 _STAGES = ("rebuild", "warm_up", "train")
 
 
@@ -131,11 +133,16 @@ def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Start:
     spec = _spec(base.spec if base else None, settings, corpus, rules.front_end)
     if base:
         settings = _decide_on_text(settings, base.spec, spec, "train_text" in given)
+        if "harmonics" not in given.get("architecture", {}):
+            settings = _decide_on_harmonics(settings, base, spec, corpus)
+            spec = spec.model_copy(update={"architecture": settings.architecture})
 
     parts = _training_parts(settings)
     ready_after = {
         part: STAGE_THAT_TRAINS[part] for part in parts if base and part not in inherited
     }
+    if base and settings.architecture.harmonics and not base.spec.architecture.harmonics:
+        ready_after["harmonics"] = "rebuild"
     settings = _decide_on_stages(settings, ready_after)
     if "warm_up" not in settings.stages and "discriminator" in ready_after:
         ready_after["discriminator"] = "train"
@@ -191,6 +198,28 @@ def _decide_on_text(
         return settings
     languages = {voice.front_end.language.partition("-")[0] for voice in (base, spec)}
     return settings.model_copy(update={"train_text": has_new_symbols or len(languages) > 1})
+
+
+def _decide_on_harmonics(
+    settings: VitsSettings, base: Vits, spec: VoiceSpec, corpus: Corpus
+) -> VitsSettings:
+    """The light recipe has no time to teach a decoder a far pitch, so it adds sines for that."""
+    if settings.recipe != "light" or settings.architecture.harmonics:
+        return settings
+    start = Vits(spec).eval()
+    extension.inherit(start, base, ())
+    own = [clip for clip in corpus.training if clip.speaker == corpus.training[0].speaker]
+    spoken = matching.spoken_pitch(start, own)
+    recorded = matching.recorded_pitch(start, own)
+    if not spoken or not recorded or semitones_apart(spoken, recorded) <= FAR_SEMITONES:
+        return settings
+    logger.info(
+        "The base is far from the speaker in pitch, so the voice gets %d harmonics of its own. "
+        "It will export to Piper but not to Coqui; architecture.harmonics=0 turns this off.",
+        _HARMONICS,
+    )
+    sizes = settings.architecture.model_copy(update={"harmonics": _HARMONICS})
+    return settings.model_copy(update={"architecture": sizes})
 
 
 def _decide_on_stages(settings: VitsSettings, ready_after: Mapping[str, str]) -> VitsSettings:

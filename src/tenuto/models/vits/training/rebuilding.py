@@ -2,6 +2,7 @@
 
 The voice speaks, which shows the latents and durations behind its audio. The posterior encoder
 then learns to find those latents again, and the duration posterior to explain those durations.
+A new harmonic source learns to read pitch from the latents.
 """
 
 import math
@@ -16,7 +17,9 @@ from torch import Tensor
 from tenuto.engine import Context, Loss, Portion, randomness
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.spec import Sampling
+from tenuto.models.vits.training import harmonics
 from tenuto.models.vits.training.batch import padded
+from tenuto.models.vits.training.settings import LossWeights
 from tenuto.nn.sequences import length_mask
 
 _CROP_FRAMES = 64
@@ -26,6 +29,7 @@ _STEPS_PER_EPOCH = 1000
 _USES_OF_A_FRAME = 16
 _FIRST_FRAMES, _MOST_FRAMES = 500, 300_000
 _MOST_FRAMES_PER_SENTENCE = 2000
+_FRAMES_FOR_PITCH = 5000
 # The prior at its full width: the posterior must explain every latent that it can give.
 _SAMPLING = Sampling(noise=1.0, duration_noise=0.8)
 
@@ -36,6 +40,7 @@ class _Sentence:
     durations: Tensor
     features: Tensor
     latent: Tensor
+    harmonics: Tensor
     speaker: int
 
 
@@ -44,10 +49,14 @@ class SpokenBatch:
     """Crops, as `features` and `latent` [crops, channels, frames] with `crop_speakers` [crops].
 
     Whole sentences, as `tokens` and `durations` [sentences, tokens] with counts and speakers.
+    For a voice with them, `harmonics` [crops, 1 + harmonics, frames] holds the crops' pitch and
+    log amplitudes, and `usual_hz` is the median pitch of the speech so far.
     """
 
     features: Tensor
     latent: Tensor
+    harmonics: Tensor
+    usual_hz: float
     crop_speakers: Tensor
     tokens: Tensor
     token_counts: Tensor
@@ -100,6 +109,8 @@ class OwnSpeech:
         return SpokenBatch(
             features=torch.stack([sentence.features[:, span] for sentence, span in crops]),
             latent=torch.stack([sentence.latent[:, span] for sentence, span in crops]),
+            harmonics=torch.stack([sentence.harmonics[:, span] for sentence, span in crops]),
+            usual_hz=self._usual_hz(wanted),
             crop_speakers=torch.tensor([sentence.speaker for sentence in chosen]),
             tokens=tokens,
             token_counts=token_counts,
@@ -112,30 +123,48 @@ class OwnSpeech:
             },
         )
 
+    def _usual_hz(self, frames: int) -> float:
+        first = self._spoken[: np.searchsorted(self._frame_totals, min(frames, _FRAMES_FOR_PITCH))]
+        hertz = torch.cat([sentence.harmonics[:1].flatten() for sentence in first])
+        return float(hertz[hertz > 0].median()) if hertz.any() else 0.0
+
     def _speak(self, index: int) -> _Sentence:
         model, tokens = self._model, self._texts[index % len(self._texts)]
         generator = np.random.default_rng([self._seed, index, 1])
         speaker = int(generator.integers(max(len(model.spec.speakers), 1)))
         with randomness.isolated(model.device, int(generator.integers(2**32))):
             spoken = model.speak(tokens, speaker, _SAMPLING, _MOST_FRAMES_PER_SENTENCE)
-        magnitudes = model.spectrogram.magnitudes(model.spectrogram.add_margins(spoken.waveform))
+        with_margins = model.spectrogram.add_margins(spoken.waveform)
+        magnitudes = model.spectrogram.magnitudes(with_margins)
+        measured = magnitudes[0, :0]
+        if model.spec.architecture.harmonics:
+            hertz, log_amplitudes = harmonics.measure(model, with_margins, magnitudes)
+            measured = torch.cat([hertz, log_amplitudes[0]])
         return _Sentence(
             torch.tensor(tokens),
             spoken.durations[0].cpu(),
             model.posterior_features(magnitudes)[0].cpu(),
             spoken.latent[0].cpu(),
+            measured.cpu(),
             speaker,
         )
 
 
-def rebuilding_losses(model: Vits, parts: Sequence[str], context: Context) -> dict[str, Loss]:
+def rebuilding_losses(
+    model: Vits, parts: Sequence[str], weights: LossWeights, context: Context
+) -> dict[str, Loss]:
     batch: SpokenBatch = context.batch
-    losses = {}
-    if "posterior" in parts:
-        speaker = model.speaker_vectors(batch.crop_speakers)
-        mean, log_scale = model.posterior(
-            batch.features, torch.ones_like(batch.latent[:, :1]), speaker
+    speaker = model.speaker_vectors(batch.crop_speakers)
+    frame_mask = torch.ones_like(batch.latent[:, :1])
+    losses: dict[str, Loss] = {}
+    if "harmonics" in parts:
+        contour = model.harmonics.read(batch.latent, frame_mask, speaker)
+        measured = harmonics.Harmonics(batch.harmonics[:, 0], batch.harmonics[:, 1:])
+        losses |= harmonics.source_losses(
+            model.harmonics, contour, measured, batch.usual_hz, frame_mask, weights
         )
+    if "posterior" in parts:
+        mean, log_scale = model.posterior(batch.features, frame_mask, speaker)
         surprise = F.mse_loss(mean, batch.latent, reduction="none") * (-2 * log_scale).exp() / 2
         per_frame = (surprise + log_scale + math.log(2 * math.pi) / 2).sum(1).mean()
         losses["latent"] = Loss(per_frame, per="frames")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from tenuto.engine.precision import choose_device
 from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.training import matching
 from tenuto.models.vits.training.batch import Collator
 from tenuto.models.vits.training.light import LightObjectives, crop_frames
 from tenuto.models.vits.training.objectives import Objectives
@@ -31,9 +32,11 @@ STAGE_THAT_TRAINS = {
     "discriminator": "warm_up",
 }
 
+_RECONSTRUCTING = ("posterior", "decoder", "harmonics", "speakers")
+
 # Each early stage's share of the budget, and its most steps. `train` has the rest.
 _EARLY_STAGES = {
-    "light": {"rebuild": (0.25, 1500), "warm_up": (0.03, 60)},
+    "light": {"rebuild": (0.25, 1000), "warm_up": (0.03, 60)},
     "full": {"rebuild": (0.15, 3000), "warm_up": (0.08, 1000)},
 }
 # A step of `rebuild` is several times cheaper than one of `train`, so of steps it gets more.
@@ -78,7 +81,7 @@ def build_recipe(
     )
     rebuilt = [part for part, stage in metadata["ready_after"].items() if stage == "rebuild"]
     stages = _stages(objectives, list(parts), rebuilt, training)
-    reconstructing = [part for part in ("posterior", "decoder", "speakers") if part in parts]
+    reconstructing = [part for part in _RECONSTRUCTING if part in parts]
     return Recipe(
         parts={"spectrogram": model.spectrogram, **parts},
         optimizers=_optimizers(settings, [part for part in parts if part != "discriminator"]),
@@ -138,8 +141,10 @@ def _optimizers(settings: VitsSettings, generator_parts: Sequence[str]) -> dict[
         return Optimizer(parts, build, settings.clip_norm, scheduler, schedule_per="epoch")
 
     generator = adam(generator_parts, 1.0, settings.betas, settings.epoch_decay)
+    faster = [part for part in ("posterior", "harmonics") if part in generator_parts]
+    factors = dict.fromkeys(faster, settings.posterior_rate)
     return {
-        "generator": replace(generator, rate_factors={"posterior": settings.posterior_rate}),
+        "generator": replace(generator, rate_factors=factors),
         "discriminator": adam(
             ["discriminator"],
             settings.discriminator_rate,
@@ -183,10 +188,23 @@ def _stages(
     phases[-1] = replace(phases[-1], watch=_WATCHED)
     fixed_text = [] if settings.train_text else ["text_encoder", "durations"]
     rate: Callable[[float], float] | None = ramp if settings.schedule == "ramp" else None
+    rebuilding = partial(rebuilding_losses, model, rebuilt, settings.losses)
+
+    # The rehearsal enters the stage too, with the same voice.
+    stretch = cache(partial(matching.stretch_to_the_speakers_pace, model, clips))
+
+    def match_the_speaker() -> None:
+        own_speech.release()
+        if settings.match_pace and not settings.train_text:
+            model.durations.stretch(stretch())
+        if settings.architecture.harmonics:
+            # For a speaker who only whispers, the source stays silent.
+            model.harmonics.usual_hz.fill_(matching.recorded_pitch(model, clips) or 0)
+
     return [
         Stage(
             "rebuild",
-            [Phase("rebuild", partial(rebuilding_losses, model, rebuilt), ["generator"])],
+            [Phase("rebuild", rebuilding, ["generator"])],
             *lengths["rebuild"],
             frozen=speaking,
             eval_mode=speaking,
@@ -198,7 +216,8 @@ def _stages(
             [replace(judging, name="warm_up")],
             *lengths["warm_up"],
             frozen=[part for part in parts if part != "discriminator"],
-            on_enter=own_speech.release,
+            eval_mode=fixed_text,
+            on_enter=match_the_speaker,
         ),
         Stage(
             "train",
@@ -208,7 +227,7 @@ def _stages(
             frozen=fixed_text,
             eval_mode=fixed_text,
             rate=rate,
-            on_enter=own_speech.release,
+            on_enter=None if "warm_up" in settings.stages else match_the_speaker,
         ),
     ]
 

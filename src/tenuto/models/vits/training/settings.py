@@ -24,6 +24,10 @@ class LossWeights(BaseModel):
     duration: NonNegativeFloat = 1.0
     adversarial: NonNegativeFloat = 1.0
     features: NonNegativeFloat = 1.0
+    # Of a voice with harmonics.
+    pitch: PositiveFloat = 60.0
+    voicing: PositiveFloat = 10.0
+    envelope: PositiveFloat = 15.0
 
 
 def _known_cleaner(name: str) -> str:
@@ -74,6 +78,8 @@ class VitsSettings(RunSettings):
     order: Literal["alternating", "simultaneous"] = "simultaneous"
     # Whether the text encoder and the durations learn.
     train_text: bool = True
+    # Whether durations that do not learn are stretched to the speaker's pace.
+    match_pace: bool = True
     segment_frames: Frames = 32
     losses: LossWeights = LossWeights()
 

@@ -10,6 +10,7 @@ from tenuto.engine import Audio, Context, Evaluation, Image, Loss
 from tenuto.engine.tensors import to_device
 from tenuto.models.vits.training import passes
 from tenuto.models.vits.training.batch import ClipBatch, Collator
+from tenuto.models.vits.training.extension import speaker_id
 from tenuto.models.vits.training.objectives import Objectives, Reconstruction
 from tenuto.nn.sequences import token_of_each_frame
 
@@ -52,7 +53,7 @@ def validation(objectives: Objectives, clips: Sequence[Clip], collate: Collator)
             encoded = passes.encode_audio(model, batch.waveform, counts, batch.speaker_ids)
             flowed = model.flow(encoded.latent, encoded.frame_mask, encoded.speaker)
             found = passes.align(flowed, objectives.encode_text(batch), batch.token_counts, counts)
-            speaker, sampling = collate.speaker_id(clip), model.spec.sampling
+            speaker, sampling = speaker_id(model.spec, clip), model.spec.sampling
             spoken = model.speak(clip.tokens.tolist(), speaker, sampling, 3 * clip.frames).waveform
             shown |= {
                 f"speech/{number}": Audio(spoken[0], model.spec.audio.sample_rate),
