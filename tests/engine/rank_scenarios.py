@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import tenuto
-from tenuto.engine import Callback
+from tenuto.engine import Callback, distributed
 from tenuto.errors import TenutoError
 from tests.engine import toys
 from tests.engine.test_guard import Fault, with_batch_norm
@@ -49,7 +49,25 @@ def vits_gradients(data, run, batch_size):
     return gradients
 
 
-def scenarios(folder, data, rank):
+def gradient_sends(folder):
+    """For each step, whether each bucket left during a backward pass."""
+    steps, begin = [], distributed.Ranks.begin_adding
+
+    class Count(Callback):
+        def on_step_start(self, trainer):
+            steps.append([])
+
+    def noted(ranks, bucket):
+        steps[-1].append(torch._C._current_graph_task_id() != -1)
+        return begin(ranks, bucket)
+
+    with patch.object(distributed.Ranks, "begin_adding", noted):
+        fit(gan(sequences([2] * 12)), folder, [Count()], steps=3, grad_accum_steps=2)
+    return steps
+
+
+def scenarios(folder, rank):
+    yield "sends", gradient_sends(folder / "sends")
     for order in ("alternating", "simultaneous"):
         fit(recipe := gan(sequences(UNEVEN), order), folder / order, epochs=2, rehearse=True)
         yield order, weights(recipe)
@@ -91,9 +109,11 @@ def scenarios(folder, data, rank):
     fit(recipe := two_stages([]), folder / "resumed", steps=10)
     yield "resumed", weights(recipe)
 
-    yield "vits", vits_gradients(data, folder / "vits", batch_size=3)
-
 
 if __name__ == "__main__":
     folder, data, rank = Path(sys.argv[1]), Path(sys.argv[2]), int(os.environ["RANK"])
-    torch.save(dict(scenarios(folder, data, rank)), folder / f"rank-{rank}.pt")
+    # The toys get several buckets a phase, as real models do.
+    with patch.object(distributed, "_BUCKET_BYTES", 64):
+        seen = dict(scenarios(folder, rank))
+    seen["vits"] = vits_gradients(data, folder / "vits", batch_size=3)
+    torch.save(seen, folder / f"rank-{rank}.pt")

@@ -43,6 +43,13 @@ def test_the_joint_stage_with_a_phase_that_one_rank_skips(ranks):
     torch.testing.assert_close(ranks[0]["joint"], expected, rtol=0, atol=1e-6)
 
 
+def test_after_a_first_step_gradients_leave_during_backward_and_only_once(ranks):
+    first, *later = ranks[1]["sends"]
+    assert len(first) > 4
+    assert not any(first)
+    assert later == [[True] * len(first)] * 2
+
+
 def test_shards_are_disjoint_and_cover_the_data(ranks):
     assert [rank["shards"] for rank in ranks] == [[0, 2, 4, 6], [1, 3, 5]]
 

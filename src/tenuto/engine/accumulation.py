@@ -7,13 +7,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tenuto.engine.backward import Backward
 from tenuto.engine.context import Flags, MicroBatch, counted, merge_flags
 from tenuto.engine.distributed import Ranks
 from tenuto.engine.precision import Hardware
 from tenuto.engine.recipe import Phase
+from tenuto.engine.reduction import Reduction
 from tenuto.engine.replay import BufferSlot, Moment
 from tenuto.errors import RecipeError
 
@@ -40,6 +41,17 @@ class Window:
     backward: Backward
 
 
+@dataclass(frozen=True)
+class _Report:
+    """What a rank tells the others. `reached` is in the order that its gradients became ready."""
+
+    counts: Mapping[str, float]
+    assumed_totals: dict[str, float]
+    flags: list[str]
+    reached: list[int]
+    is_stale: bool
+
+
 class Accumulator:
     """Sums the gradients of one phase, apart from those of every other.
 
@@ -49,23 +61,32 @@ class Accumulator:
     by one factor where that is exact, else by replaying the window.
     """
 
-    def __init__(
-        self, phase: Phase, parameters: Sequence[nn.Parameter], window: Window, scale: float
-    ) -> None:
+    def __init__(self, phase: Phase, reduction: Reduction, window: Window, scale: float) -> None:
         self.phase = phase
-        self.parameters = parameters
+        self.parameters = reduction.parameters
+        # The order by which the next step can send its gradients early, if this one could have.
+        self.plan: list[int] = []
+        self._reduction = reduction
+        reduction.begin_again()
         self.scale = scale
         self.flags: Flags = {}
         self.means: dict[str, Tensor] = {}
         self._window = window
-        self._gradients: list[Tensor | None] = [None] * len(parameters)
+        self._gradients: list[Tensor | None] = [None] * len(self.parameters)
         self._sums: dict[str, Tensor] = {}
         self._counts: dict[str, float] = {}
         self._assumed_totals: dict[str, float] = {}
         self._moments: list[Moment] = []
 
     def add(self, micro_batch: MicroBatch, *, keep_graph: bool) -> None:
-        self._forward_and_backward(micro_batch, keep_graph, replay_of=None)
+        is_last = micro_batch is self._window.micro_batches[-1]
+        with self._reduction.during_the_last_backward() if is_last else nullcontext():
+            self._forward_and_backward(micro_batch, keep_graph, replay_of=None)
+        if is_last:
+            self.send_the_rest()
+
+    def send_the_rest(self) -> None:
+        self._reduction.flush(self._gradients)
 
     def settle(self) -> None:
         """Turn the sums into the step's true, unscaled gradient, means and flags on every rank.
@@ -73,19 +94,27 @@ class Accumulator:
         Every rank calls it after its last `add`, and before any optimizer steps.
         """
         ranks = self._window.ranks
-        report = (self._counts, list(self.flags), [g is not None for g in self._gradients])
-        counts, flag_names, reached = zip(*ranks.share(self.phase.name, report), strict=True)
-        totals = added(counts)
+        reached = [index for index, each in enumerate(self._gradients) if each is not None]
+        own = _Report(
+            self._counts,
+            self._assumed_totals,
+            list(self.flags),
+            sorted(reached, key=lambda index: self._reduction.ready.get(index, math.inf)),
+            self._reduction.is_stale,
+        )
+        reports = ranks.share(self.phase.name, own)
+        totals = added(report.counts for report in reports)
         factors = [assumed / totals[name] for name, assumed in self._assumed_totals.items()]
         if not all(math.isclose(factor, factors[0], rel_tol=1e-9) for factor in factors):
             self._replay_with(totals)
             factors = []
-        present = [gradient for gradient in self._gradients if gradient is not None]
-        if present and (factor := next(iter(factors), 1.0) / self.scale) != 1.0:
-            torch._foreach_mul_(present, factor)
+        correction = next(iter(factors), 1.0)
         if ranks.size > 1:
-            reached_anywhere = list(map(any, zip(*reached, strict=True)))
-            self._reduce(list(totals), sorted(set().union(*flag_names)), reached_anywhere)
+            # Ranks differ in their corrections, but not in their loss scale.
+            self._multiply(correction)
+            self._reduce(reports, totals)
+            correction = 1.0
+        self._multiply(correction / self.scale)
         self.means = {name: self._sums[name] / total for name, total in totals.items()}
 
     def install_gradients(self) -> None:
@@ -93,19 +122,25 @@ class Accumulator:
             weight.grad = gradient
         self._gradients = []
 
-    def _reduce(self, losses: list[str], flags: list[str], reached: list[bool]) -> None:
+    def _multiply(self, factor: float) -> None:
+        present = [gradient for gradient in self._gradients if gradient is not None]
+        if present and factor != 1.0:
+            torch._foreach_mul_(present, factor)
+
+    def _reduce(self, reports: Sequence[_Report], totals: Mapping[str, float]) -> None:
         """A rank adds zeros for whatever it skipped, so that all join the same reductions."""
-        self._gradients = [
-            torch.zeros_like(weight) if gradient is None and anywhere else gradient
-            for weight, gradient, anywhere in zip(
-                self.parameters, self._gradients, reached, strict=True
-            )
-        ]
+        order = list(dict.fromkeys(index for report in reports for index in report.reached))
+        stale = any(
+            report.is_stale or not report.assumed_totals.items() <= totals.items()
+            for report in reports
+        )
+        self._reduction.finish(self._gradients, order, stale)
+        self.plan = [] if stale else order
         zero = torch.zeros((), device=self._window.hardware.device)
-        self._sums = {name: zero + self._sums.get(name, 0) for name in losses}
+        flags = sorted({name for report in reports for name in report.flags})
+        self._sums = {name: zero + self._sums.get(name, 0) for name in totals}
         self.flags = {name: zero + self.flags.get(name, 0) for name in flags}
-        gradients = [gradient for gradient in self._gradients if gradient is not None]
-        self._window.ranks.add_up([*gradients, *self._sums.values(), *self.flags.values()])
+        self._window.ranks.add_up([*self._sums.values(), *self.flags.values()])
 
     def _replay_with(self, totals: Mapping[str, float]) -> None:
         self._assumed_totals = {name: totals[name] for name in self._assumed_totals}

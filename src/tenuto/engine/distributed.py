@@ -30,11 +30,11 @@ def ranks_on_this_machine() -> int:
 
 
 class Ranks:
-    """Small values travel between hosts over Gloo, so sharing them never waits for a GPU."""
+    """Small values travel over a Gloo group of their own, so they never wait for tensors."""
 
     def __init__(self, host_group: Any = None) -> None:
         self._host_group = host_group
-        self._cuda_group: Any = None
+        self._tensor_groups: dict[str, Any] = {}
         self.size: int = 1 if host_group is None else dist.get_world_size()
         self.rank: int = 0 if host_group is None else dist.get_rank()
 
@@ -74,6 +74,20 @@ class Ranks:
         """Replace each tensor by its sum over the ranks."""
         self._in_buckets(tensors, lambda flat, group: dist.all_reduce(flat, group=group))
 
+    @torch.no_grad()
+    def begin_adding(self, bucket: Sequence[Tensor]) -> Callable[[], list[Tensor]]:
+        """Send a copy. The function returned waits for the sums, and gives them."""
+        flat, shapes = _flat(bucket), [tensor.shape for tensor in bucket]
+        with self._reporting_loss():
+            work = dist.all_reduce(flat, group=self._group_for(flat), async_op=True)
+
+        def receive() -> list[Tensor]:
+            with self._reporting_loss():
+                work.wait()
+            return _pieces(flat, shapes)
+
+        return receive
+
     def copy_from_first(self, tensors: Sequence[Tensor]) -> None:
         self._in_buckets(tensors, lambda flat, group: dist.broadcast(flat, 0, group))
 
@@ -81,16 +95,17 @@ class Ranks:
     def _in_buckets(self, tensors: Sequence[Tensor], send: Callable[[Tensor, Any], object]) -> None:
         if self.size == 1:
             return
-        for bucket in _buckets(tensors):
-            flat = torch.cat([tensor.reshape(-1) for tensor in bucket])
+        for bucket in buckets(tensors):
+            flat = _flat(bucket)
             with self._reporting_loss():
-                if flat.is_cuda and self._cuda_group is None:
-                    self._cuda_group = dist.new_group(backend="nccl")
-                send(flat, self._cuda_group if flat.is_cuda else self._host_group)
-            pieces = flat.split([tensor.numel() for tensor in bucket])
-            torch._foreach_copy_(
-                bucket, [p.view_as(t) for p, t in zip(pieces, bucket, strict=True)]
-            )
+                send(flat, self._group_for(flat))
+            torch._foreach_copy_(bucket, _pieces(flat, [tensor.shape for tensor in bucket]))
+
+    def _group_for(self, tensor: Tensor) -> Any:
+        backend, patience = ("nccl", None) if tensor.is_cuda else ("gloo", _PATIENCE)
+        if backend not in self._tensor_groups:
+            self._tensor_groups[backend] = dist.new_group(None, patience, backend)
+        return self._tensor_groups[backend]
 
     @contextmanager
     def _reporting_loss(self) -> Iterator[None]:
@@ -103,7 +118,16 @@ class Ranks:
             ) from error
 
 
-def _buckets(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+def _flat(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def _pieces(flat: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
+    pieces = flat.split([shape.numel() for shape in shapes])
+    return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+
+def buckets(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
     bucket: list[Tensor] = []
     size = 0
     for tensor in tensors:

@@ -14,6 +14,7 @@ from tenuto.engine.distributed import ALONE, Ranks
 from tenuto.engine.optimizers import RunningOptimizer
 from tenuto.engine.precision import Hardware
 from tenuto.engine.recipe import Phase, Recipe, Stage
+from tenuto.engine.reduction import Reduction
 from tenuto.engine.replay import Moment, in_training, saved_buffers
 from tenuto.engine.self_stepping import WatchedUpdate
 from tenuto.engine.stepping import PhaseResult, apply
@@ -57,6 +58,7 @@ class StageUpdater:
         self._buffers = self._saved_buffers
         self._backward = Backward(recipe.parts.values())
         self._verified_values: set[str] = set()
+        self._plans: dict[str, tuple[list[int], list[int]]] = {}
 
     def step(
         self,
@@ -76,6 +78,8 @@ class StageUpdater:
         results: list[PhaseResult] = []
         if waiting and waiting[0].steps_itself:
             results.append(self._watch(waiting.pop(), batches, step, rate_factor, ranks))
+        # They outlast a pass that is repeated, so that no rank sends a bucket twice.
+        reductions = {phase.name: self._reduction(phase, ranks) for phase in waiting}
         while waiting:
             now = waiting if self._stage.order == "simultaneous" else waiting[:1]
             before = Moment(self._buffers, self._hardware.device) if results else start
@@ -84,7 +88,7 @@ class StageUpdater:
                     pieces = memory.split(self.recipe, batches, most_items)
                     window = self._window(pieces, waiting, step, totals, ranks)
                 accumulators = self._accumulate(
-                    now, waiting[len(now) :], window, rate_factor, results
+                    now, waiting[len(now) :], window, reductions, rate_factor, results
                 )
             except Exception as error:
                 if not memory.is_out_of_memory(error):
@@ -121,8 +125,20 @@ class StageUpdater:
         self, accumulators: list[Accumulator], rate_factor: float | None
     ) -> list[PhaseResult]:
         for accumulator in accumulators:
+            accumulator.send_the_rest()
+        for accumulator in accumulators:
             accumulator.settle()
+            weights = list(map(id, accumulator.parameters))
+            self._plans[accumulator.phase.name] = weights, accumulator.plan
         return [apply(each, self._optimizers, self._hardware, rate_factor) for each in accumulators]
+
+    def _reduction(self, phase: Phase, ranks: Ranks) -> Reduction:
+        owners = [self._optimizers[name] for name in phase.optimizers]
+        weights = [w for owner in owners for w in owner.parameters if w.requires_grad]
+        # A callback may have frozen or added weights since the plan was made.
+        planned_for, plan = self._plans.get(phase.name, ([], []))
+        is_valid = ranks.size > 1 and planned_for == list(map(id, weights))
+        return Reduction(ranks, weights, plan if is_valid else [])
 
     def _window(
         self,
@@ -168,6 +184,7 @@ class StageUpdater:
         phases: Sequence[Phase],
         later: Sequence[Phase],
         window: Window,
+        reductions: Mapping[str, Reduction],
         rate_factor: float | None,
         done: Sequence[PhaseResult],
     ) -> list[Accumulator]:
@@ -175,9 +192,8 @@ class StageUpdater:
         accumulators = []
         for phase in phases:
             optimizers = [self._optimizers[name] for name in phase.optimizers]
-            weights = [w for owner in optimizers for w in owner.parameters if w.requires_grad]
             scale = min(owner.scale.value for owner in optimizers) if scales_loss else 1.0
-            accumulators.append(Accumulator(phase, weights, window, scale))
+            accumulators.append(Accumulator(phase, reductions[phase.name], window, scale))
         # One micro-batch's graph can wait for a later phase. Several would not fit.
         later = later if len(window.micro_batches) == 1 else []
         for micro_batch in window.micro_batches:
