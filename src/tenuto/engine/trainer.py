@@ -15,13 +15,13 @@ from tenuto.engine.budget import Budget
 from tenuto.engine.callbacks import Callback
 from tenuto.engine.clock import Clock
 from tenuto.engine.contract import check_recipe
-from tenuto.engine.evaluation import evaluate, review
+from tenuto.engine.examiner import Examiner, describe, log_validation
 from tenuto.engine.guard import Trouble
 from tenuto.engine.keeper import Keeper
 from tenuto.engine.precision import Hardware
 from tenuto.engine.progress import Progress
 from tenuto.engine.progress_bar import ProgressBar, clock_time
-from tenuto.engine.recipe import Occasion, Recipe, Review, Stage
+from tenuto.engine.recipe import Occasion, Recipe, Stage
 from tenuto.engine.rehearsal import Rehearsal
 from tenuto.engine.run_folder import RunFolder
 from tenuto.engine.settings import TrainerSettings
@@ -66,6 +66,7 @@ class Trainer:
         self._state = TrainingState(recipe, hardware, settings.seed)
         self._folder = out if isinstance(out, RunFolder) else RunFolder(out, ranks.is_first)
         self._keeper = Keeper(self._folder, settings, self._state, ranks)
+        self._examiner = Examiner(recipe, settings, self._state, ranks, self._clock)
         bars = [ProgressBar()] if ranks.is_first and self._budget.is_limited else []
         self._callbacks = [*bars, *callbacks]
         self._already_loaded = already_loaded
@@ -131,8 +132,7 @@ class Trainer:
     def log_evaluation(self, values: Mapping[str, float]) -> None:
         """Add to the run's metrics what a callback measured by itself."""
         if metrics := self._keeper.metrics:
-            named = {f"validation/{name}": value for name, value in values.items()}
-            metrics.write("evaluation", self.progress, named)
+            log_validation(metrics, self.progress, values)
 
     def _require_open(self) -> None:
         if self.status == "ready":
@@ -157,9 +157,7 @@ class Trainer:
             progress.finished_budget = None
         # NCCL takes its memory at first use, which must come before batches are sized.
         ranks.add_up([torch.zeros(1, device=hardware.device)])
-        ranking = [settings.best_metric, settings.best_is] if settings.best_metric else None
-        if progress.best_metric != ranking:
-            progress.best_metric, progress.best_step, progress.best_value = ranking, None, None
+        self._examiner.forget_a_best_by_another_metric()
         logger.info(
             "Training on %d x %s in %s", ranks.size, hardware.device.type, hardware.precision
         )
@@ -361,42 +359,14 @@ class Trainer:
         return self.progress.best_step == self.progress.step
 
     def _evaluate(self) -> dict[str, float]:
-        """The first rank measures, so the result is the same on any number of devices."""
-        recipe, progress, settings = self.recipe, self.progress, self.settings
+        recipe, progress = self.recipe, self.progress
         if recipe.evaluation is None:
             return {}
         self._emit("on_evaluation_start")
-        began = self._clock.now()
-        values: dict[str, float] = {}
-        found = Review()
-        in_last_stage = progress.stage == recipe.stages[-1].name
         if recipe.evaluation.review:
+            in_last_stage = progress.stage == recipe.stages[-1].name
             self._reviewed_as_last = in_last_stage and self._stage_is_over()
-        if metrics := self._keeper.metrics:
-            subject = recipe, recipe.evaluation, self._state.hardware
-            values, media = evaluate(*subject, progress.step, settings.seed)
-            metrics.write_media(progress.step, media)
-            self._clock.note_closing_cost("evaluation", self._clock.now() - began)
-            if recipe.evaluation.review:
-                found = review(*subject, self._occasion(values), settings.seed)
-            values = {**values, **found.values}
-            self.log_evaluation(values)
-        own = (values, found.stop, found.forget_best, found.closing_seconds)
-        values, stop, forget_best, progress.review_seconds = self._ranks.share("evaluation", own)[0]
-        self._clock.note_closing_cost("review", progress.review_seconds)
-        if stop and in_last_stage:
-            progress.early_stop = stop
-        if forget_best:
-            progress.best_step, progress.best_value = None, None
-        logger.info("Step %d, validation: %s", progress.step, _describe(values))
-        progress.evaluated_step = progress.step
-        value = values.get(settings.best_metric or "", math.nan)
-        sign = 1 if settings.best_is == "lowest" else -1
-        if math.isfinite(value) and (
-            progress.best_value is None or sign * value < sign * progress.best_value
-        ):
-            progress.best_step, progress.best_value = progress.step, value
-        self._clock.agree(progress)
+        values = self._examiner.examine(recipe.evaluation, self._keeper.metrics, self._occasion)
         self._emit("on_evaluation_end", values)
         return values
 
@@ -412,7 +382,7 @@ class Trainer:
         if metrics and (means := metrics.write_training(self.progress)) is not None:
             losses = {name: value for name, value in means.items() if name.count("/") == 1}
             left = f", {clock_time(self.seconds_left())} left" if self._budget.is_limited else ""
-            logger.info("Step %d%s: %s", self.progress.step, left, _describe(losses))
+            logger.info("Step %d%s: %s", self.progress.step, left, describe(losses))
 
     def _stage_is_over(self) -> bool:
         return self._budget.stage_is_over(self.progress, self._seconds_per_step)
@@ -428,7 +398,3 @@ class Trainer:
     def _emit(self, event: str, *arguments: object) -> None:
         for callback in self._callbacks:
             getattr(callback, event)(self, *arguments)
-
-
-def _describe(values: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in values.items()) or "no values"
