@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tenuto.quality.scores import Scores
     from tenuto.workflows.checking import check
     from tenuto.workflows.demonstration import demo
+    from tenuto.workflows.diagnosis import Finding, doctor
     from tenuto.workflows.evaluation import evaluate
     from tenuto.workflows.preparation import prepare
     from tenuto.workflows.reporting import report
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Assessment",
     "DataReport",
+    "Finding",
     "Prepared",
     "Problem",
     "Scores",
@@ -31,6 +33,7 @@ __all__ = [
     "Voice",
     "check",
     "demo",
+    "doctor",
     "evaluate",
     "export",
     "load_voice",
@@ -44,6 +47,7 @@ __all__ = [
 _HOMES = {
     "Assessment": "tenuto.quality.assessment",
     "DataReport": "tenuto.data.report",
+    "Finding": "tenuto.workflows.diagnosis",
     "Prepared": "tenuto.data.preparing.dataset",
     "Problem": "tenuto.data.problems",
     "Scores": "tenuto.quality.scores",
@@ -51,6 +55,7 @@ _HOMES = {
     "Voice": "tenuto.models.interface",
     "check": "tenuto.workflows.checking",
     "demo": "tenuto.workflows.demonstration",
+    "doctor": "tenuto.workflows.diagnosis",
     "evaluate": "tenuto.workflows.evaluation",
     "export": "tenuto.workflows.voices",
     "load_voice": "tenuto.workflows.voices",

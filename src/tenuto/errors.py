@@ -59,6 +59,11 @@ class TrainingInterruptedError(TenutoError):
         self.exit_code = 128 + signal_number
 
 
+def install_command(extra: str) -> str:
+    """pip takes the extra from the Tenuto that is installed, wherever that came from."""
+    return f'pip install "tenuto[{extra}]"'
+
+
 def listed(items: Sequence[str], most: int = 10, separator: str = ", ") -> str:
     """Join the first `most` items for a message, and count the rest."""
     rest = [f"and {len(items) - most} more"] if len(items) > most else []

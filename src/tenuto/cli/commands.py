@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -230,6 +231,21 @@ def evaluate(
 def report(run: Annotated[Path, Argument(help="A run folder.")]) -> None:
     """Write the run's report.html again."""
     print(tenuto.report(run))
+
+
+@app.command()
+def doctor(
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Try the device, audio, phonemes and a tiny run. Exits 1 if one of them fails."""
+    findings = tenuto.doctor(device=device)
+    lines = [
+        f"{each.status:8}{each.check:10}{each.detail}" + f"\n{'':18}{each.fix}" * bool(each.fix)
+        for each in findings
+    ]
+    _print_lines([json.dumps({"findings": list(map(asdict, findings))})] if as_json else lines)
+    raise typer.Exit(any(each.status == "failed" for each in findings))
 
 
 @app.command()

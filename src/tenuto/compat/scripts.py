@@ -11,11 +11,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tenuto.compat.launching import MAX_DEVICES, end_with_launcher, run_ranks
-from tenuto.errors import InputError
+from tenuto.errors import InputError, install_command
 
 API_VARIABLE = "TENUTO_COQUI_API"
 APIS = ("0.0.36", "0.4")
-NEEDS_COQPIT = "Coqui scripts need coqpit-config. Install Tenuto with its `coqui` extra."
+NEEDS_COQPIT = f"Coqui scripts need coqpit-config. Run: {install_command('coqui')}"
 
 _ALIAS_FOLDER = Path(__file__).with_name("alias")
 

@@ -11,13 +11,13 @@ from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from tenuto.audio.files import Samples
-from tenuto.errors import InputError
+from tenuto.errors import InputError, install_command
 from tenuto.quality import naturalness, prosody, speaker
 from tenuto.quality.scores import Scores
 from tenuto.quality.texts import SHORT_PHRASES
 from tenuto.quality.whisper import SAMPLE_RATE, Whisper
 
-_INSTALL_EXTRA = 'In Tenuto\'s folder, run: pip install -e ".[evaluation]"'
+_INSTALL_EXTRA = f"Run: {install_command('evaluation')}"
 # A voice that goes on for longer is babbling, and its first half minute shows that.
 _LONGEST_SECONDS = 30
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from tenuto.audio.files import Samples
 from tenuto.engine.precision import choose_device
-from tenuto.errors import InputError
+from tenuto.errors import InputError, install_command
 
 logger = logging.getLogger(__name__)
 
@@ -66,8 +66,7 @@ class Whisper:
     ) -> None:
         if find_spec("transformers") is None:
             raise InputError(
-                "Whisper needs the transformers package. In Tenuto's folder, run: "
-                'pip install -e ".[speech-models]"'
+                f"Whisper needs the transformers package. Run: {install_command('speech-models')}"
             )
         self.device = choose_device(device)
         name = name or _DEFAULTS[self.device.type]

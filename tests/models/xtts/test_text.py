@@ -71,7 +71,7 @@ def test_there_are_17_languages_by_their_usual_codes():
 )
 def test_a_missing_package_names_its_extra(language, package, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(InputError, match=rf"pip install \".\[{extra}\]\""):
+    with pytest.raises(InputError, match=rf"pip install \"tenuto\[{extra}\]\""):
         normalise("12", language)
 
 

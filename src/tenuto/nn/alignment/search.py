@@ -38,6 +38,15 @@ def _cpu_kernel() -> Kernel:
 
 @cache
 def _cuda_kernel(device: torch.device) -> Kernel:
+    if obstacle := triton_obstacle(device):
+        logger.warning("Triton cannot run here, so alignment search uses the CPU: %s", obstacle)
+        return _cpu_kernel()
+    from tenuto.nn.alignment.cuda import search_with_triton
+
+    return search_with_triton
+
+
+def triton_obstacle(device: torch.device) -> str | None:
     # Triton has no Windows wheel, needs a C compiler at run time and refuses old cards. Each
     # shows as another exception, and none is a reason to lose the run.
     try:
@@ -46,6 +55,5 @@ def _cuda_kernel(device: torch.device) -> Kernel:
         counts = torch.ones(1, dtype=torch.int64, device=device)
         search_with_triton(torch.zeros(1, 2, 2, device=device), counts, counts).durations()
     except Exception as error:
-        logger.warning("Triton cannot run here, so alignment search uses the CPU: %s", error)
-        return _cpu_kernel()
-    return search_with_triton
+        return f"{type(error).__name__}: {error}"
+    return None

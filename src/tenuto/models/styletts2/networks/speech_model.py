@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tenuto.errors import InputError
+from tenuto.errors import InputError, install_command
 from tenuto.models.styletts2.architecture import SAMPLE_RATE
 from tenuto.models.styletts2.networks.features import LogMel
 from tenuto.nn.layers import in_fp32, same_conv
@@ -107,8 +107,7 @@ def _download(name: str) -> Any:
         from transformers import AutoModel
     except ImportError as error:
         raise InputError(
-            f"slm.model: {name} needs transformers. In Tenuto's folder, run: "
-            'pip install -e ".[speech-models]"'
+            f"slm.model: {name} needs transformers. Run: {install_command('speech-models')}"
         ) from error
     fix = "Give a hub name or a folder of a model like WavLM, such as facebook/wav2vec2-base-960h."
     try:

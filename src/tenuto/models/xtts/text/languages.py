@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
 
-from tenuto.errors import InputError
+from tenuto.errors import InputError, install_command
 
 _SYMBOLS = "&@%#$£€°"
 
@@ -165,8 +165,7 @@ def package_for(language: str, name: str) -> ModuleType:
     except ImportError as error:
         extra = language.partition("-")[0]
         raise MissingExtraError(
-            f"XTTS needs {name} for the language {language}. "
-            f'Install the extra `{extra}`: pip install ".[{extra}]" in Tenuto\'s folder.'
+            f"XTTS needs {name} for the language {language}. Run: {install_command(extra)}"
         ) from error
 
 
