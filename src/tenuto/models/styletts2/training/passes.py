@@ -28,7 +28,9 @@ class Window:
 
     @classmethod
     def at_random(cls, lengths: Sequence[int], frames: int, device: torch.device) -> "Window":
-        starts = torch.tensor([random.randrange(length - frames) for length in lengths])
+        starts = torch.tensor(
+            [random.randrange(length - frames) for length in lengths], device="cpu"
+        )
         return cls(starts.to(device, non_blocking=True), frames)
 
     def of(self, sequences: Tensor, per_frame: int = 1) -> Tensor:

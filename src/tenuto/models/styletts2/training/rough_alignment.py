@@ -31,10 +31,10 @@ _STRAY, _STRAY_TOKENS = 0.06, 3
 
 def class_levels(symbols: Mapping[str, int], rows: int) -> Tensor:
     """[rows, 2]. What is in no class counts as a vowel, as marks of stress and length do."""
-    levels = torch.tensor(_VOWEL).repeat(rows, 1)
+    levels = torch.tensor(_VOWEL, device="cpu").repeat(rows, 1)
     for members, level in _CLASSES.items():
-        levels[[symbols[each] for each in members if each in symbols]] = torch.tensor(level)
-    levels[BOUNDARY] = torch.tensor(_SILENCE)
+        levels[[symbols[each] for each in members if each in symbols]] = levels.new_tensor(level)
+    levels[BOUNDARY] = levels.new_tensor(_SILENCE)
     return levels
 
 

@@ -98,7 +98,7 @@ class _Work:
         drawn = [self.clips.draw(speaker, samples) for speaker in batch.speakers]
         device = batch.waveform.device
         waveform = pad_sequence(drawn, batch_first=True).to(device, non_blocking=True)
-        frames = torch.tensor([len(each) // FRAME_SAMPLES for each in drawn])
+        frames = torch.tensor([len(each) // FRAME_SAMPLES for each in drawn], device="cpu")
         frames = frames.to(device, non_blocking=True)
         return self.model.style_of(passes.mel_of(self.model, waveform, frames), 2 * frames)
 

@@ -97,7 +97,7 @@ class SlmStep:
         if not (usable := usable[: math.ceil(slm.batch_share * len(tokens))]):
             return None
 
-        rows = torch.tensor(usable).to(device, non_blocking=True)
+        rows = torch.tensor(usable, device="cpu").to(device, non_blocking=True)
         window = Window.at_random([predicted[row] for row in usable], frames, device)
         alignment = soft_alignment(logits[rows], counts[rows], window, slm.sigma)
         with torch.no_grad():

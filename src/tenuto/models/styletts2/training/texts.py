@@ -32,8 +32,9 @@ class OtherTexts:
     def draw(self, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
         """Tokens [count, tokens], and their counts [count]."""
         texts = [self._texts[random.randrange(len(self._texts))] for _ in range(count)]
-        rows = [torch.tensor(self._spec.encode(text)) for text in texts]
-        tokens, lengths = pad_sequence(rows, batch_first=True), torch.tensor([*map(len, rows)])
+        rows = [torch.tensor(self._spec.encode(text), device="cpu") for text in texts]
+        tokens = pad_sequence(rows, batch_first=True)
+        lengths = torch.tensor([*map(len, rows)], device="cpu")
         return tokens.to(device, non_blocking=True), lengths.to(device, non_blocking=True)
 
 

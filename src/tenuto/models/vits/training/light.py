@@ -61,11 +61,12 @@ class LightObjectives(Objectives):
 
     def prior_losses(self, context: Context, reconstruction: Reconstruction) -> dict[str, Loss]:
         batch: ClipBatch = context.batch
-        encoded, frames = reconstruction.encoded, crop_frames(self.settings)
+        encoded, audio = reconstruction.encoded, self.model.spec.audio
+        frames = crop_frames(self.settings)
         text = self.encode_text(batch)
         rows = [self._durations(context, text, row) for row in range(len(batch.indices))]
         durations = padded(rows)[0].to(batch.tokens.device)
-        owners = token_of_each_frame(durations, batch.frame_counts.max().clamp(min=frames))
+        owners = token_of_each_frame(durations, batch.waveform.shape[1] // audio.hop_size)
         owners = crop(owners[:, None], reconstruction.first_frames, frames)[:, 0]
         flowed = self.model.flow(encoded.latent, encoded.frame_mask, encoded.speaker)
         kl = passes.kl_loss(flowed, encoded, take(text.mean, owners), take(text.log_scale, owners))
