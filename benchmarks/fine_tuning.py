@@ -4,7 +4,7 @@
     python -m benchmarks.fine_tuning textbook SCRATCH --curve
     python -m benchmarks.fine_tuning far SCRATCH --data LJSPEECH
 
-`--curve` also scores the likeness of a checkpoint from about every minute.
+`--curve` keeps checkpoints often, and scores their likeness in turn until one reaches 0.90.
 """
 
 import argparse
@@ -23,10 +23,11 @@ from tenuto.text.sentences import stock_sentences
 from tests.support import run_peer, run_python
 
 TEACHER = "en_GB-cori-high"
+ALIKE = 0.90
 # The base, the minutes, the steps between checkpoints on a curve, and the settings.
 CASES = {
-    "near": ("en_US-ljspeech-medium", 15, 50, []),
-    "textbook": ("en_US-ljspeech-medium", 30, 20, ["recipe=full", "batch_size=4"]),
+    "near": ("en_US-ljspeech-medium", 15, 25, []),
+    "textbook": ("en_US-ljspeech-medium", 30, 15, ["recipe=full", "batch_size=4"]),
     "far": ("en_US-john-medium", 30, 50, []),
 }
 
@@ -56,9 +57,11 @@ def curve(run, target):
     for step in steps:
         checkpoint = Checkpoint(run / f"checkpoints/step-{step}")
         progress = checkpoint.training_state()["progress"]
-        if progress["stage"] == "train":
-            scores = judged(checkpoint.path, run, "--target", target, "--no-wer", "--sentences", 10)
+        if progress["stage"] == "train" and progress["stage_entered"]:
+            scores = judged(checkpoint.path, run, "--target", target, "--no-wer", "--no-pitch")
             yield {"step": step, "minutes": round(progress["seconds"] / 60, 1), **scores}
+            if scores["likeness"] >= ALIKE:
+                return
 
 
 def main():

@@ -78,6 +78,7 @@ def main():
     parser.add_argument("--pace-of", type=Path, help="a Piper voice")
     parser.add_argument("--sentences", type=int, help="how many to judge; default: all")
     parser.add_argument("--no-wer", action="store_true")
+    parser.add_argument("--no-pitch", action="store_true")
     arguments = parser.parse_args()
     sentences = Path(__file__).with_name("unseen_sentences.txt").read_text().splitlines()
     sentences = sentences[: arguments.sentences]
@@ -85,13 +86,16 @@ def main():
         clips = recordings(arguments.voice, len(sentences))
     else:
         clips = list(speak(arguments.voice, sentences))
-    scores = dict(zip(("voiced", "pitch_hz"), pitch(clips), strict=True))
+    scores = {}
+    if not arguments.no_pitch:
+        scores["voiced"], scores["pitch_hz"] = pitch(clips)
     if not arguments.no_wer:
         scores["wer"] = word_error_rate(clips, sentences[: len(clips)])
     if arguments.target:
         target = recordings(arguments.target, MOST_TARGET_CLIPS)
         scores["likeness"] = likeness(clips, target)
-        scores["target_voiced"], scores["target_pitch_hz"] = pitch(target)
+        if not arguments.no_pitch:
+            scores["target_voiced"], scores["target_pitch_hz"] = pitch(target)
     if arguments.pace_of:
         other = speak(arguments.pace_of, sentences[: len(clips)])
         scores["pace"] = float(speaking_samples(other) / speaking_samples(clips))
