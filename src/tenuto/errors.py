@@ -1,5 +1,6 @@
 """The errors that Tenuto raises on purpose. Anything else is a bug."""
 
+import sys
 from collections.abc import Sequence
 
 
@@ -60,8 +61,16 @@ class TrainingInterruptedError(TenutoError):
 
 
 def install_command(extra: str) -> str:
-    """pip takes the extra from the Tenuto that is installed, wherever that came from."""
-    return f'pip install "tenuto[{extra}]"'
+    """For this very Python, whose pip takes the extra from the Tenuto that it has installed.
+
+    Any other pip would look for that name in a registry, where it is not ours.
+    """
+    from importlib.metadata import distributions
+
+    if not any(distributions(name="tenuto")):
+        return f'pip install ".[{extra}]" (in a clone of Tenuto)'
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    return f'{python} -m pip install "tenuto[{extra}]"'
 
 
 def listed(items: Sequence[str], most: int = 10, separator: str = ", ") -> str:
