@@ -1,14 +1,20 @@
-"""Turning pydantic's findings into one message for the user."""
+"""Checked values, and turning pydantic's findings into one message for the user."""
 
 import difflib
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tenuto.errors import InputError, listed
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+class Frozen(BaseModel):
+    """Values that cannot change. An unknown key, NaN or infinity is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def validated(model: type[Model], values: Mapping[str, Any], source: object) -> Model:

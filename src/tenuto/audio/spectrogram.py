@@ -5,8 +5,10 @@ from typing import Literal, Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
+
+from tenuto.validation import Frozen
 
 _POWER_FLOOR = 1e-6
 _MEL_FLOOR = 1e-5
@@ -19,9 +21,7 @@ _LOG_HZ_PER_MEL = math.log(6.4) / 27
 _HTK_BREAK_HZ = 700.0
 
 
-class AudioFormat(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class AudioFormat(Frozen):
     sample_rate: PositiveInt = 22050
     fft_size: PositiveInt = 1024
     window_size: PositiveInt = 1024

@@ -5,13 +5,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeInt,
     model_validator,
 )
+
+from tenuto.validation import Frozen
 
 Column = Literal["audio", "speaker", "text", "phonemes", "ids", "unused"]
 PathText = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path | int) else v)]
@@ -25,9 +25,7 @@ def _known_encoding(name: str) -> str:
     return name
 
 
-class DataSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class DataSettings(Frozen):
     columns: tuple[Column, ...] | None = None
     separator: Annotated[str, Field(pattern=r'^[^"\n]{1,5}$')] | None = None
     quotes: Literal["csv", "text"] | None = None

@@ -2,15 +2,15 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from tenuto.validation import Frozen
 
 PrecisionName = Literal["auto", "fp32", "bf16", "fp16"]
 
 
-class TrainerSettings(BaseModel):
+class TrainerSettings(Frozen):
     """How long, where and how exactly to train. A step is one accumulation window."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     # The budget: at least one of the three. The run ends at the first that is used up.
     steps: NonNegativeInt | None = None

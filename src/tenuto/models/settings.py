@@ -4,23 +4,21 @@ import logging
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from tenuto.data.settings import DataSettings
 from tenuto.engine import TrainerSettings
 from tenuto.engine.precision import choose_device, choose_precision
 from tenuto.errors import InputError, listed
-from tenuto.validation import validated
+from tenuto.validation import Frozen, validated
 
 logger = logging.getLogger(__name__)
 
 _BUDGET = ("steps", "epochs", "minutes")
 
 
-class QualitySettings(BaseModel):
+class QualitySettings(Frozen):
     """How a run judges its voice. `share` is the most of its time that this may take."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     share: Annotated[float, Field(ge=0, le=1)] = 0.1
     sentences: Annotated[int, Field(ge=1, le=30)] = 8

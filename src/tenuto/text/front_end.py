@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
 from piper.phoneme_ids import DEFAULT_PHONEME_ID_MAP
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from tenuto.errors import InputError, listed
 from tenuto.text.cleaners import CLEANERS
@@ -15,6 +15,7 @@ from tenuto.text.espeak import Clusters, phonemise
 from tenuto.text.ipa import INLINE, sparing_phonemes
 from tenuto.text.lexicon import Lexicon, apply_lexicon
 from tenuto.text.pronunciation import to_ipa
+from tenuto.validation import Frozen
 
 logger = logging.getLogger(__name__)
 
@@ -25,21 +26,19 @@ PIPER_BLANK, PIPER_START, PIPER_END = "_", "^", "$"
 _SENTENCE_END = re.compile(r"(?:(?<=[.!?…])|(?<=[.!?…][\"”»]))\s+")
 
 
-class FrontEnd(BaseModel):
+class FrontEnd(Frozen):
     """The sequence is `start`, `blank`, then each symbol's ids followed by `blank`, then `end`.
 
     In Piper's dialect symbols are decomposed code points and only clause-ending punctuation
     stays. In Coqui's they are composed, text passes a cleaner first, and quotes and dashes stay.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
     dialect: Literal["piper", "coqui"] = "piper"
     units: Literal["phonemes", "characters"] = "phonemes"
     language: str
     cleaner: str | None = None
     vowel_clusters: Clusters = ()
-    lexicon: dict[str, str] = {}
+    lexicon: dict[str, str] = Field(default_factory=dict)
     symbols: dict[str, Ids]
     blank: Ids
     start: Ids

@@ -2,14 +2,13 @@
 
 from typing import Annotated, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import Field, PositiveInt
 
 from tenuto.data.settings import PathText
+from tenuto.validation import Frozen
 
 
-class PrepareSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class PrepareSettings(Frozen):
     language: str | None = None
     whisper: PathText | None = None
     device: str = "auto"

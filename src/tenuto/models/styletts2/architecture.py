@@ -3,7 +3,9 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from tenuto.validation import Frozen
 
 SAMPLE_RATE = 24000
 MEL_BINS = 80
@@ -15,9 +17,7 @@ Count = Annotated[int, Field(ge=1, le=64)]
 Counts = Annotated[tuple[Count, ...], Field(min_length=1, max_length=8)]
 
 
-class Architecture(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class Architecture(Frozen):
     # Whether style diffusion is steered by the style of a reference clip.
     multispeaker: bool = False
     symbol_rows: Annotated[int, Field(ge=4, le=8192)] = 178

@@ -3,26 +3,25 @@
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.speech_model import WAVLM
 from tenuto.models.styletts2.symbols import BOUNDARY, REFERENCE_SYMBOLS, Spelling
+from tenuto.validation import Frozen
 
 Skill = Literal["acoustic", "prosody", "diffusion"]
 SKILLS: tuple[Skill, ...] = ("acoustic", "prosody", "diffusion")
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class VoiceSpec(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class VoiceSpec(Frozen):
     version: Literal[1] = 1
     architecture: Architecture = Architecture()
     symbols: dict[str, NonNegativeInt] = REFERENCE_SYMBOLS
     spelling: Spelling = "espeak"
     language: str = "en-us"
-    lexicon: dict[str, str] = {}
+    lexicon: dict[str, str] = Field(default_factory=dict)
     # Each has a stored reference clip.
     speakers: tuple[str, ...] = ()
     learned: tuple[Skill, ...] = SKILLS
@@ -51,10 +50,8 @@ class VoiceSpec(BaseModel):
         return [BOUNDARY, *(self.symbols[symbol] for symbol in symbols), BOUNDARY]
 
 
-class SpeechSettings(BaseModel):
+class SpeechSettings(Frozen):
     """What `say` takes with `--set`."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
     noise: Annotated[float, Field(ge=0, le=4)] = 1.0

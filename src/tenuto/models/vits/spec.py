@@ -5,8 +5,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -15,6 +13,7 @@ from pydantic import (
 
 from tenuto.audio.spectrogram import AudioFormat
 from tenuto.text.front_end import FrontEnd
+from tenuto.validation import Frozen
 
 
 def _odd(size: int) -> int:
@@ -29,11 +28,7 @@ Kernel = Annotated[Small, AfterValidator(_odd)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Architecture(_Frozen):
+class Architecture(Frozen):
     """The networks' sizes. The defaults are Piper's medium quality."""
 
     hidden_channels: Width = 192
@@ -102,7 +97,7 @@ class Architecture(_Frozen):
         return self
 
 
-class Sampling(_Frozen):
+class Sampling(Frozen):
     """How speech is drawn: the noise on the sound and on the durations, and the slowness."""
 
     noise: NonNegativeFloat = 0.667
@@ -110,7 +105,7 @@ class Sampling(_Frozen):
     length_scale: Annotated[PositiveFloat, Field(le=10)] = 1.0
 
 
-class VoiceSpec(_Frozen):
+class VoiceSpec(Frozen):
     """`speakers` names the rows of the speaker table; a voice without that table has none."""
 
     audio: AudioFormat

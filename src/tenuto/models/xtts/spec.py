@@ -3,9 +3,10 @@
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from tenuto.models.xtts.text.vocabulary import Vocabulary
+from tenuto.validation import Frozen
 
 INPUT_RATE = 22050
 OUTPUT_RATE = 24000
@@ -19,11 +20,7 @@ SPEAKER_SIZE = 512
 Seconds = Annotated[int, Field(ge=1, le=120)]
 
 
-class Group(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Architecture(Group):
+class Architecture(Frozen):
     """The defaults are those of XTTS v2."""
 
     layers: Annotated[int, Field(ge=1, le=128)] = 30
@@ -57,7 +54,7 @@ class Architecture(Group):
         return self.code_positions - 6
 
 
-class Sampling(Group):
+class Sampling(Frozen):
     """The defaults are those of the published model."""
 
     # 0 always takes the likeliest code.
@@ -79,7 +76,7 @@ class Sampling(Group):
     normalise_reference: bool = False
 
 
-class VoiceSpec(Group):
+class VoiceSpec(Frozen):
     """`tokenizer` is the text of a `vocab.json`.
 
     A speaker is either fixed, as the vectors that a speakers file held, or recorded, with so
@@ -90,10 +87,10 @@ class VoiceSpec(Group):
     architecture: Architecture
     tokenizer: str
     language: str = "en"
-    lexicon: dict[str, str] = {}
+    lexicon: dict[str, str] = Field(default_factory=dict)
     sampling: Sampling = Sampling()
     fixed_speakers: tuple[str, ...] = ()
-    recorded_speakers: dict[str, PositiveInt] = {}
+    recorded_speakers: dict[str, PositiveInt] = Field(default_factory=dict)
     default_speaker: str | None = None
     trained_with_text_stop: bool = False
     licence: str | None = None

@@ -3,8 +3,6 @@
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -18,15 +16,12 @@ from tenuto.models.settings import RunSettings
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.speech_model import WAVLM
 from tenuto.models.styletts2.networks.style_encoder import FEWEST_MEL_FRAMES
+from tenuto.validation import Frozen
 
 _MOST_MEL_FRAMES = 4800
 
 
-class _Group(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class LossWeights(_Group):
+class LossWeights(Frozen):
     mel: PositiveFloat = 5.0
     adversarial: NonNegativeFloat = 1.0
     slm: NonNegativeFloat = 1.0
@@ -40,7 +35,7 @@ class LossWeights(_Group):
     diffusion: NonNegativeFloat = 1.0
 
 
-class SlmSettings(_Group):
+class SlmSettings(Frozen):
     """The speech model, and the adversarial step through it. Crops are in mel frames."""
 
     model: PathText = WAVLM
@@ -62,7 +57,7 @@ class SlmSettings(_Group):
         return self
 
 
-class DiffusionSettings(_Group):
+class DiffusionSettings(Frozen):
     text_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     sigma_data: PositiveFloat = 0.2
     estimate_sigma_data: bool = True
@@ -70,7 +65,7 @@ class DiffusionSettings(_Group):
     log_sigma_std: Annotated[float, Field(ge=0, le=5)] = 1.0
 
 
-class Pretrained(_Group):
+class Pretrained(Frozen):
     """Files or folders of the utility models, for the parts that no base provides."""
 
     bert: PathText | None = None

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
 from tenuto.audio.spectrogram import AudioFormat
 from tenuto.errors import InputError, listed
@@ -10,15 +10,14 @@ from tenuto.models.settings import RunSettings
 from tenuto.models.vits.spec import Architecture, Sampling
 from tenuto.text.cleaners import CLEANERS
 from tenuto.text.front_end import FrontEnd
+from tenuto.validation import Frozen
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 Decay = Annotated[float, Field(gt=0, le=1)]
 Frames = Annotated[int, Field(ge=8, le=1024)]
 
 
-class LossWeights(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class LossWeights(Frozen):
     mel: PositiveFloat = 45.0
     kl: NonNegativeFloat = 1.0
     duration: NonNegativeFloat = 1.0
@@ -36,10 +35,8 @@ def _known_cleaner(name: str) -> str:
     return name
 
 
-class TextSettings(BaseModel):
+class TextSettings(Frozen):
     """How a voice reads. `symbols` is its first table, to which the data adds what it needs."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     dialect: Literal["piper", "coqui"] = "piper"
     units: Literal["phonemes", "characters"] = "phonemes"

@@ -5,14 +5,15 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from tenuto.models.settings import RunSettings
-from tenuto.models.xtts.spec import Architecture, Group
+from tenuto.models.xtts.spec import Architecture
+from tenuto.validation import Frozen
 
 STAGES = ("dvae", "gpt", "decoder")
 
 PromptSeconds = Annotated[float, Field(ge=0.25, le=30)]
 
 
-class Shares(Group):
+class Shares(Frozen):
     """Each stage's part of the budget, relative to the others that run."""
 
     dvae: PositiveFloat = 1.0
@@ -20,7 +21,7 @@ class Shares(Group):
     decoder: PositiveFloat = 2.0
 
 
-class Rates(Group):
+class Rates(Frozen):
     """Factors on `learning_rate`. With adapters, `lora` takes the place of `gpt`."""
 
     dvae: PositiveFloat = 1.0
@@ -30,7 +31,7 @@ class Rates(Group):
     discriminator: PositiveFloat = 1.0
 
 
-class LossWeights(Group):
+class LossWeights(Frozen):
     commitment: NonNegativeFloat = 0.25
     text: NonNegativeFloat = 0.01
     mel: PositiveFloat = 45.0
@@ -39,7 +40,7 @@ class LossWeights(Group):
     speaker: NonNegativeFloat = 0.0
 
 
-class Prompts(Group):
+class Prompts(Frozen):
     """`other_clips` is the share that is cut from another clip of the same speaker."""
 
     shortest_seconds: PromptSeconds = 3.0
