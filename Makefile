@@ -4,7 +4,9 @@ PEERS := .venv-peers/bin
 # The tests' models are small, so two processes of one thread beat one process of two.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo lint test test-full peers
+DATA ?= ../shared/data/ljspeech-mini
+
+.PHONY: bench demo gpu-check lint peers test test-full
 
 demo: .venv/.installed
 	$(BIN)/tenuto demo
@@ -20,6 +22,15 @@ test: lint
 
 test-full: lint peers
 	$(PYTEST) $(PYTEST_OPTIONS)
+
+bench: .venv/.installed .venv-peers/.installed-bench
+	$(BIN)/python -m benchmarks.speed $(DATA) $(BENCH_OPTIONS)
+
+# The doctor fails without a card, where the tests would only skip.
+gpu-check: .venv/.installed-dev
+	$(BIN)/tenuto doctor --device cuda
+	$(BIN)/pytest -m gpu tests/gpu tests/nn
+	$(BIN)/python -m benchmarks.gpu
 
 peers: .venv-peers/.installed
 
@@ -41,4 +52,8 @@ $(BIN)/python:
 	$(PEERS)/pip install --quiet -r tests/peers/requirements.txt
 	$(PEERS)/pip install --quiet --no-deps -r tests/peers/requirements-no-deps.txt
 	find .venv-peers -path '*/torchaudio/lib/*' -name '*.so' -delete
+	touch $@
+
+.venv-peers/.installed-bench: benchmarks/speed/requirements.txt .venv-peers/.installed
+	$(PEERS)/pip install --quiet -c tests/peers/requirements.txt -r $<
 	touch $@

@@ -4,10 +4,11 @@ import os
 import platform
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 import tenuto
-from tests.support import LJSPEECH, PEERS_PYTHON, QUICK, write_dataset
+from tests.support import CARD, LJSPEECH, PEERS_PYTHON, QUICK, write_dataset
 
 settings.register_profile(
     "seeded",
@@ -26,6 +27,11 @@ _FIRST = ("vits/test_learning", "styletts2_parity", "peers/", "test_learning", "
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: [*(part in item.nodeid for part in _FIRST), True].index(True))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and CARD == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(scope="session", autouse=True)

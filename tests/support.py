@@ -15,6 +15,8 @@ ROOT = Path(__file__).parents[1]
 LJSPEECH = ROOT.parent / "shared/data/ljspeech-mini"
 PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
 
+# With `cpu`, the GPU tests themselves can be tried without a card.
+CARD = os.environ.get("TENUTO_TEST_DEVICE", "cuda")
 LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "OMP_NUM_THREADS": "1",
@@ -76,8 +78,8 @@ def run_python(*arguments, python=sys.executable, **environment):
     return done.stdout
 
 
-def run_peer(*arguments):
-    return run_python(*arguments, python=PEERS_PYTHON, TRAINER_TELEMETRY="0")
+def run_peer(*arguments, **environment):
+    return run_python(*arguments, python=PEERS_PYTHON, TRAINER_TELEMETRY="0", **environment)
 
 
 def judge(voice, *options):

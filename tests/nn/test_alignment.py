@@ -6,9 +6,7 @@ import torch
 
 from tenuto.nn.alignment import NonFiniteScoresError, search_alignment
 from tests.nn.alignment_cases import check_failures, check_random_batches, reference
-from tests.support import run_python
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+from tests.support import CARD, run_python
 
 
 def test_the_reference_finds_the_best_of_all_paths():
@@ -18,7 +16,7 @@ def test_the_reference_finds_the_best_of_all_paths():
     assert reference(scores) == best.tolist()
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param(CARD, marks=pytest.mark.gpu)])
 def test_the_devices_kernel_equals_the_reference_and_names_its_failures(device):
     def search(scores, tokens, frames):
         return search_alignment(scores.to(device), tokens, frames)

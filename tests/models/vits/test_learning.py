@@ -21,12 +21,16 @@ def test_overfitted_on_two_clips_each_text_sounds_like_its_own(ljspeech, tmp_pat
 
 
 def test_a_fine_tuned_published_voice_stays_intelligible_in_piper(ljspeech, peers, tmp_path):
-    base, settings = "piper:en_US-ljspeech-medium", {"batch_size": 3}
-    tenuto.train(ljspeech, tmp_path / "run", base=base, steps=600, settings=settings)
+    # The rebuild gets the steps that it has in a run of 600, and the costlier rest gets fewer.
+    base, rebuilt = "piper:en_US-ljspeech-medium", tmp_path / "rebuilt"
+    settings = {"batch_size": 3, "quality.share": 0, "rehearse": False, "evaluate_every": 1000}
+    tenuto.train(ljspeech, rebuilt, base=base, stages=["rebuild"], steps=360, settings=settings)
+    tenuto.train(ljspeech, tmp_path / "run", base=rebuilt, steps=80, settings=settings)
     scores = judge(tenuto.export(tmp_path / "run", "piper", tmp_path / "export"), "--sentences", 10)
     assert scores["wer"] <= 0.15
     # WER alone would pass a buzz at the frame rate, 86 Hz. The recordings have 0.59 and 230 Hz.
     assert scores["voiced"] > 0.4
     assert 180 < scores["pitch_hz"] < 260
-    losses = [line["validation/mel"] for line in metrics(tmp_path / "run", "evaluation")]
-    assert losses[-1] < losses[1] < losses[0]
+    lines = [*metrics(rebuilt, "evaluation"), metrics(tmp_path / "run", "evaluation")[-1]]
+    untrained, after_rebuild, trained = (line["validation/mel"] for line in lines)
+    assert trained < after_rebuild < untrained

@@ -66,14 +66,9 @@ def test_every_weight_learns_with_accumulation(tmp_path, order):
     assert [name for name in before if torch.equal(before[name], after[name])] == []
 
 
-@pytest.mark.parametrize(
-    ("device", "precision"),
-    [("cpu", "bf16"), ("cpu", "fp16"), ("cuda", "fp32"), ("cuda", "auto"), ("cuda", "fp16")],
-)
-def test_every_precision_trains(dataset, tmp_path, device, precision):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-    settings = {"device": device, "precision": precision, "batch_size": 1, "segment_frames": 8}
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_trains(dataset, tmp_path, precision):
+    settings = {"device": "cpu", "precision": precision, "batch_size": 1, "segment_frames": 8}
     progress = tenuto.train(dataset, tmp_path, preset="tiny", steps=12, settings=settings)
     assert min(progress.updates.values()) >= (3 if precision == "fp16" else 12)
     first, last = (line["validation/kl"] for line in metrics(tmp_path, "evaluation"))

@@ -1,0 +1,40 @@
+"""What each contender reports, as one JSON line. It runs in either environment."""
+
+import json
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+
+import soundfile
+from torch.utils.flop_counter import FlopCounterMode
+
+BATCH = 4
+
+
+def seconds_of(data):
+    return sum(soundfile.info(path).duration for path in Path(data).glob("wavs/*.wav"))
+
+
+class Stopwatch:
+    """With `COUNT_FLOPS` set it counts products instead, which slows the work."""
+
+    def start(self):
+        self._counter = FlopCounterMode(display=False) if os.environ.get("COUNT_FLOPS") else None
+        if self._counter:
+            self._counter.__enter__()
+        self._began = time.perf_counter()
+
+    def stop(self, audio_seconds):
+        """Ends the process, since what follows an epoch is not measured."""
+        seconds = time.perf_counter() - self._began
+        unit = 1 if sys.platform == "darwin" else 1024
+        report = {
+            "seconds": seconds,
+            "audio_seconds": audio_seconds,
+            "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit,
+            "flops": self._counter.get_total_flops() if self._counter else None,
+        }
+        print(f"\n{json.dumps(report)}", flush=True)
+        os._exit(0)
