@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-re
 
 DATA ?= ../shared/data/ljspeech-mini
 
-.PHONY: bench demo gpu-check lint peers test test-full
+.PHONY: bench demo gpu-check install-check lint peers test test-full
 
 demo: .venv/.installed
 	$(BIN)/tenuto demo
@@ -31,6 +31,9 @@ gpu-check: .venv/.installed-dev
 	$(BIN)/tenuto doctor --device cuda
 	$(BIN)/pytest -m gpu tests/gpu tests/nn
 	$(BIN)/python -m benchmarks.gpu
+
+install-check: .venv/.installed
+	$(BIN)/python -m tests.installing
 
 peers: .venv-peers/.installed
 

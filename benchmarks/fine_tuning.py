@@ -5,6 +5,7 @@
     python -m benchmarks.fine_tuning far SCRATCH --data LJSPEECH
 
 `--curve` keeps checkpoints often, and scores their likeness in turn until one reaches 0.90.
+`--references` scores the case's base and its target instead of training.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from tenuto.audio.files import write_wav
 from tenuto.engine import Checkpoint
 from tenuto.models.vits.hub import download_piper_voice
 from tenuto.text.sentences import stock_sentences
-from tests.support import run_peer, run_python
+from tests.support import judge, run_python
 
 TEACHER = "en_GB-cori-high"
 ALIKE = 0.90
@@ -48,8 +49,14 @@ def speak_corpus(folder):
 
 
 def judged(voice, folder, *options):
-    export = tenuto.export(voice, "piper", folder / "export")
-    return json.loads(run_peer("benchmarks/judge.py", export, *options).splitlines()[-1])
+    return judge(tenuto.export(voice, "piper", folder / "export"), *options)
+
+
+def references(base, data, has_teacher):
+    yield {"base": judge(download_piper_voice(base), "--target", data / "wavs")}
+    yield {"recordings": judge(data / "wavs", "--sentences", 20, "--no-wer")}
+    if has_teacher:
+        yield {"teacher": judge(download_piper_voice(TEACHER), "--no-wer", "--no-pitch")}
 
 
 def curve(run, target):
@@ -73,14 +80,16 @@ def main():
     parser.add_argument("--minutes", type=float)
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--curve", action="store_true")
+    parser.add_argument("--references", action="store_true")
     options = parser.parse_args()
     if (options.case == "far") != bool(options.data):
         parser.error("--data goes with far, and far needs it")
     base, minutes, spacing, settings = CASES[options.case]
-    data, pace = options.data, []
-    if not data:
-        data, pace = options.scratch / "corpus", ["--pace-of", download_piper_voice(TEACHER)]
-        speak_corpus(data)
+    if not (data := options.data):
+        speak_corpus(data := options.scratch / "corpus")
+    if options.references:
+        print(*map(json.dumps, references(base, data, not options.data)), sep="\n")
+        return
 
     minutes = options.minutes or minutes
     run = options.scratch / f"{options.case}-{minutes:g}-{options.seed}"
@@ -90,7 +99,7 @@ def main():
     run_python(
         "-m", "tenuto", "train", data, "--out", run, f"--from=piper:{base}", *budget, *assignments
     )
-    print(json.dumps(judged(run, run, "--target", data / "wavs", *pace)), flush=True)
+    print(json.dumps(judged(run, run, "--target", data / "wavs")), flush=True)
     for point in curve(run, data / "wavs") if options.curve else ():
         print(json.dumps(point), flush=True)
 

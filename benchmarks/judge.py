@@ -2,12 +2,12 @@
 
 It runs in the peers' environment (`make peers`) and does not import Tenuto:
 
-    .venv-peers/bin/python benchmarks/judge.py VOICE.onnx [--target WAVS] [--pace-of ONNX]
+    .venv-peers/bin/python benchmarks/judge.py VOICE.onnx [--target WAVS]
 
 Piper's runtime speaks the sentences of `unseen_sentences.txt`. For a voice of another kind, give a
 folder of WAV files that say the first of them, in order. whisper-base gives the word error rate,
 pYIN the voiced share and median pitch, and Resemblyzer the likeness to the target's clips.
-`pace` is the speaking rate over that of another voice on the same sentences, pauses aside.
+`speaking_seconds` leaves out the pauses.
 """
 
 import argparse
@@ -67,15 +67,14 @@ def likeness(clips, others):
     return float(first @ second)
 
 
-def speaking_samples(clips):
-    return sum(np.diff(librosa.effects.split(clip, top_db=30)).sum() for clip in clips)
+def speaking_seconds(clips):
+    return sum(np.diff(librosa.effects.split(clip, top_db=30)).sum() for clip in clips) / RATE
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("voice", type=Path)
     parser.add_argument("--target", type=Path, help="a folder of the target speaker's WAV files")
-    parser.add_argument("--pace-of", type=Path, help="a Piper voice")
     parser.add_argument("--sentences", type=int, help="how many to judge; default: all")
     parser.add_argument("--no-wer", action="store_true")
     parser.add_argument("--no-pitch", action="store_true")
@@ -86,19 +85,13 @@ def main():
         clips = recordings(arguments.voice, len(sentences))
     else:
         clips = list(speak(arguments.voice, sentences))
-    scores = {}
+    scores = {"speaking_seconds": speaking_seconds(clips)}
     if not arguments.no_pitch:
         scores["voiced"], scores["pitch_hz"] = pitch(clips)
     if not arguments.no_wer:
         scores["wer"] = word_error_rate(clips, sentences[: len(clips)])
     if arguments.target:
-        target = recordings(arguments.target, MOST_TARGET_CLIPS)
-        scores["likeness"] = likeness(clips, target)
-        if not arguments.no_pitch:
-            scores["target_voiced"], scores["target_pitch_hz"] = pitch(target)
-    if arguments.pace_of:
-        other = speak(arguments.pace_of, sentences[: len(clips)])
-        scores["pace"] = float(speaking_samples(other) / speaking_samples(clips))
+        scores["likeness"] = likeness(clips, recordings(arguments.target, MOST_TARGET_CLIPS))
     print(json.dumps(scores))
 
 

@@ -1,11 +1,10 @@
 """Tenuto against its peers, in turns: `python -m benchmarks.speed DATA [--rows A,B]`.
 
-Each turn is a process of its own. A first turn counts the products and fills the caches.
+Each side is a process of its own. A first round counts the products and fills the caches.
 """
 
 import argparse
-import json
-import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,17 +12,21 @@ from statistics import median
 
 import torch
 
-import tenuto
-from tenuto.models.vits.hub import download_piper_voice
-from tests.support import run_peer, run_python
+from benchmarks.speed.turns import in_slices
+from tests.support import PEERS_PYTHON, run_python
 
-PUBLISHED = "en_US-ljspeech-medium"
 PEERS = {
     "vits_ljspeech": "coqui-tts",
     "vits_medium": "Piper",
+    "xtts_gpt": "coqui-tts",
+    "styletts2_joint": "styletts2",
     "alignment": "monotonic-alignment-search",
     "speech": "the published file",
 }
+PREPARED = ("xtts_gpt", "styletts2_joint", "speech")
+# The two sides of these would not fit in memory together.
+ONE_AFTER_THE_OTHER = ("xtts_gpt", "styletts2_joint")
+SLICE_SECONDS = 2
 
 
 def product_rate():
@@ -36,35 +39,32 @@ def product_rate():
     return 2 * 2048**3 / min(times)
 
 
-def prepare_voices(scratch):
-    published = download_piper_voice(PUBLISHED)
-    for suffix in ("", ".json"):
-        shutil.copyfile(f"{published}{suffix}", scratch / f"published.onnx{suffix}")
-    tenuto.export(published, "piper", scratch / "export")
-
-
-def turn(side, row, data, scratch, counting=False):
-    run = run_python if side == "ours" else run_peer
-    counts = {"COUNT_FLOPS": "1"} if counting else {}
-    printed = run("-m", f"benchmarks.speed.{side}", row, data, scratch, **counts)
-    return json.loads(printed.splitlines()[-1])
+def one_round(row, data, scratch, slices, **environment):
+    commands = [
+        [python, "-m", f"benchmarks.speed.{side}", row, data, scratch]
+        for python, side in ((sys.executable, "ours"), (PEERS_PYTHON, "peers"))
+    ]
+    if row in ONE_AFTER_THE_OTHER:
+        return [in_slices([command], [None], environment)[0] for command in commands]
+    return in_slices(commands, slices, environment)
 
 
 def compare(row, data, scratch, rounds):
-    sides = {"ours": "Tenuto", "peers": PEERS[row]}
-    flops = {side: turn(side, row, data, scratch, counting=True)["flops"] for side in sides}
-    turns = [{side: turn(side, row, data, scratch) for side in sides} for _ in range(rounds)]
-    rate, speeds = product_rate(), {}
-    for side, name in sides.items():
-        own = [each[side] for each in turns]
-        speeds[side] = [each["audio_seconds"] / each["seconds"] for each in own]
-        share = flops[side] / median(each["seconds"] for each in own) / rate
-        products = f", {flops[side] / 1e12:.2f} TFLOP at {share:.0%} of {rate / 1e9:.0f} GFLOP/s"
+    counted = one_round(row, data, scratch, [SLICE_SECONDS] * 2, COUNT_FLOPS="1")
+    # In proportion to their work, so that both end at about the same time.
+    slices = [SLICE_SECONDS * each["seconds"] / counted[0]["seconds"] for each in counted]
+    timed = [one_round(row, data, scratch, slices) for _ in range(rounds)]
+    rate, speeds = product_rate(), []
+    for side, name in enumerate(("Tenuto", PEERS[row])):
+        own, flops = [each[side] for each in timed], counted[side]["flops"]
+        speeds.append([each["audio_seconds"] / each["seconds"] for each in own])
+        share = flops / median(each["seconds"] for each in own) / rate
+        products = f", {flops / 1e12:.2f} TFLOP at {share:.0%} of {rate / 1e9:.0f} GFLOP/s"
         print(
-            f"{row}, {name}: {median(speeds[side]):.2f} audio s/s, "
+            f"{row}, {name}: {median(speeds[side]):.3g} audio s/s, "
             f"{max(each['peak_bytes'] for each in own) / 1e9:.2f} GB{products * bool(share)}"
         )
-    ratios = [ours / theirs for ours, theirs in zip(*speeds.values(), strict=True)]
+    ratios = [ours / theirs for ours, theirs in zip(*speeds, strict=True)]
     print(f"{row}: {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})", flush=True)
 
 
@@ -76,10 +76,10 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.rows) - set(PEERS):
         parser.error(f"no row {', '.join(unknown)}; choose from {', '.join(PEERS)}")
-    with tempfile.TemporaryDirectory() as scratch:
-        if "speech" in options.rows:
-            prepare_voices(Path(scratch))
-        for row in options.rows:
+    for row in options.rows:
+        with tempfile.TemporaryDirectory() as scratch:
+            if row in PREPARED:
+                run_python("-m", "benchmarks.speed.preparing", row, options.data, scratch)
             compare(row, options.data, Path(scratch), options.rounds)
 
 

@@ -83,6 +83,48 @@ def vits_medium(data, scratch, watch):
     trainer.fit(VitsModel(batch_size=BATCH, mos_metric=None), batches)
 
 
+def xtts_gpt(data, scratch, watch):
+    """The settings of Coqui's fine-tuning recipe, but for the batch and its accumulation."""
+    import torchaudio
+    from trainer import Trainer, TrainerArgs
+    from TTS.config import load_config
+    from TTS.config.shared_configs import BaseDatasetConfig
+    from TTS.tts.configs.xtts_config import XttsAudioConfig
+    from TTS.tts.datasets import load_tts_samples
+    from TTS.tts.layers.xtts.trainer.gpt_trainer import GPTArgs, GPTTrainer, GPTTrainerConfig
+
+    torchaudio.load, base, clips = read, scratch / "base", str(scratch / "clips")
+    files = {"tokenizer_file": "vocab.json", "xtts_checkpoint": "model.pth"}
+    files |= {"mel_norm_file": "mel_stats.pth", "dvae_checkpoint": "dvae.pth"}
+    sizes = load_config(base / "config.json").model_args.to_dict()
+    config = GPTTrainerConfig(
+        datasets=[BaseDatasetConfig("ljspeech", "lj", clips, "metadata.csv", language="en")],
+        model_args=GPTArgs(**sizes | {key: str(base / name) for key, name in files.items()}),
+        audio=XttsAudioConfig(),
+        batch_size=work.GPT_BATCH,
+        epochs=work.GPT_EPOCHS,
+        num_loader_workers=0,
+        run_eval=False,
+        optimizer="AdamW",
+        optimizer_wd_only_on_weights=True,
+        optimizer_params={"betas": [0.9, 0.96], "eps": 1e-8, "weight_decay": 1e-2},
+    )
+    samples = load_tts_samples(config, eval_split=False)[0]
+    steps = work.AfterTheFirstStep(scratch / "clips", watch)
+    parts = {"model": GPTTrainer(config), "train_samples": samples}
+    callbacks = {"on_train_step_end": lambda _: steps.note_one()}
+    trainer = Trainer(TrainerArgs(), config, scratch / "coqui", callbacks=callbacks, **parts)
+    # It would save a best model after each epoch.
+    trainer.save_best_model = lambda: None
+    trainer.fit()
+
+
+def styletts2_joint(data, scratch, watch):
+    from benchmarks.speed.styletts2_peer import joint_steps
+
+    joint_steps(scratch, watch)
+
+
 def alignment(data, scratch, watch):
     scores = work.scores()
     mask = torch.ones_like(scores)

@@ -4,13 +4,34 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.speed.stopwatch import seconds_of
+
 SEARCHES, SHAPE = 50, (32, 200, 800)
 SEARCHED_SECONDS = SEARCHES * SHAPE[0] * SHAPE[2] * 256 / 22050
+# Of StyleTTS 2: every crop, and where in its range each random choice falls on both sides.
+CROP_FRAMES, CHOICES = 100, 0.3
+GPT_BATCH, GPT_EPOCHS = 2, 2
 
 
 def scores():
     """[clips, tokens, frames]"""
     return torch.randn(SHAPE, generator=torch.Generator().manual_seed(0))
+
+
+class AfterTheFirstStep:
+    """Times the GPT's steps but the first, which also makes the optimizer's state."""
+
+    def __init__(self, clips, watch):
+        self._watch, self._done = watch, 0
+        batches = len(list(clips.glob("wavs/*.wav"))) // GPT_BATCH
+        self._steps, self._seconds_a_step = GPT_EPOCHS * batches, seconds_of(clips) / batches
+
+    def note_one(self):
+        self._done += 1
+        if self._done == 1:
+            self._watch.start()
+        if self._done == self._steps:
+            self._watch.stop((self._steps - 1) * self._seconds_a_step)
 
 
 def speak(path, watch):

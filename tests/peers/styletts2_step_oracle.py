@@ -39,25 +39,28 @@ def small_config():
     return config
 
 
-def gradients(loss, nets, names):
-    weights = {f"{n}.{key}": w for n in names for key, w in nets[n].named_parameters()}
-    found = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
-    return {key: each for key, each in zip(weights, found, strict=True) if each is not None}
+def shorten_durations(nets):
+    """To about four frames a token. The package's memory grows with the square of the frames."""
+    nets.predictor.duration_proj.linear_layer.bias.data -= 2.5
+    return nets
 
 
 class Step:
     def __init__(self, nets, given):
         self.nets, self.given = nets, given
         self.hear = losses.WavLMLoss(SPEECH_MODEL, nets.wd, 24000)
-        self.hear.double().wavlm.requires_grad_(False)
+        self.hear.to(torch.get_default_dtype()).wavlm.requires_grad_(False)
         # Filters that were made in fp32 would leave an error of 1e-8, which gradients magnify.
-        self.hear.resample = Resample(24000, 16000, dtype=torch.float64)
+        self.hear.resample = Resample(24000, 16000, dtype=torch.get_default_dtype())
         importlib.reload(meldataset)
-        mels = [meldataset.preprocess(wave.numpy())[0, :, :-1] for wave in given.waves]
+        self.mels = mels = [meldataset.preprocess(wave.numpy())[0, :, :-1] for wave in given.waves]
         self.mel = torch.nn.utils.rnn.pad_sequence([mel.T for mel in mels]).permute(1, 2, 0)
         self.frames = torch.tensor([mel.shape[1] // 2 for mel in mels])
-        self.styles = torch.cat([self.style_of(mel[None]) for mel in mels])
-        nets.diffusion.diffusion.sigma_data = self.styles.std(dim=1).mean().item()
+
+    def gradients(self, loss, names):
+        weights = {f"{n}.{key}": w for n in names for key, w in self.nets[n].named_parameters()}
+        found = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
+        return {key: each for key, each in zip(weights, found, strict=True) if each is not None}
 
     def style_of(self, mel):
         encoders = (self.nets.style_encoder, self.nets.predictor_encoder)
@@ -71,12 +74,16 @@ class Step:
 
     def hear_the_batch(self, case):
         nets, given, fraction = self.nets, self.given, case.fraction
+        self.styles = torch.cat([self.style_of(mel[None]) for mel in self.mels])
+        nets.diffusion.diffusion.sigma_data = self.styles.std(dim=1).mean().item()
         self.padding = peer.padding_of(given.token_counts)
         silence = peer.padding_of(self.frames)
         _, self.token_logits, attention = nets.text_aligner(self.mel, silence, given.tokens)
         inside = ~self.padding[..., None] & ~silence[:, None]
         self.attention = attention[:, 1:] * inside
-        self.path = maximum_path(self.attention.detach().contiguous(), inside.double().contiguous())
+        self.path = maximum_path(
+            self.attention.detach().contiguous(), inside.to(attention).contiguous()
+        )
         text = nets.text_encoder(given.tokens, given.token_counts, self.padding)
         self.text = self.cut(text @ (self.attention if fraction < 0.5 else self.path), fraction, 1)
         mel = self.cut(self.mel, fraction, 2)
@@ -107,6 +114,8 @@ class Step:
         def each_clip(loss):
             return torch.stack([loss(row, n) for row, n in enumerate(counts.tolist())]).mean()
 
+        judged = losses.DiscriminatorLoss(nets.mpd, nets.msd)(self.recording, speech.detach())
+        of_judges = self.gradients(judged, ["mpd", "msd"])
         values = {
             "mel": losses.MultiResolutionSTFTLoss()(speech, self.recording),
             "adversarial": losses.GeneratorLoss(nets.mpd, nets.msd)(self.recording, speech),
@@ -126,16 +135,15 @@ class Step:
             ),
             "duration_logits": each_clip(
                 lambda row, n: F.binary_cross_entropy_with_logits(
-                    logits[row, :n], (torch.arange(50) < durations[row, :n, None]).double()
+                    logits[row, :n], (torch.arange(50) < durations[row, :n, None]).to(logits)
                 )
             ),
         }
         total = sum(values.values()) + 4 * values["mel"] + 19 * values["duration_logits"]
         learners = nets.keys() - {"mpd", "msd", "wd", "pitch_extractor"}
-        judged = losses.DiscriminatorLoss(nets.mpd, nets.msd)(self.recording, speech.detach())
         return {
-            "discriminator": ({"discriminator": judged}, gradients(judged, nets, ["mpd", "msd"])),
-            "generator": (values, gradients(total, nets, learners)),
+            "discriminator": ({"discriminator": judged}, of_judges),
+            "generator": (values, self.gradients(total, learners)),
         }
 
     def slm(self, case):
@@ -154,24 +162,22 @@ class Step:
             2 * self.frames,
         )
         judged, fooling, _ = step(0, *audio, *texts, own, self.styles.detach(), self.reference)
-        found = gradients(fooling, nets, ["bert", "bert_encoder", "predictor", "diffusion"])
-        norm = torch.stack(
-            [g.norm() for key, g in found.items() if key.startswith("predictor")]
-        ).norm()
+        found = self.gradients(fooling, ["bert", "bert_encoder", "predictor", "diffusion"])
+        norm = (
+            sum(g.square().sum() for key, g in found.items() if key.startswith("predictor")) ** 0.5
+        )
         for key in found:
             volatile = key.startswith(("predictor.lstm", "predictor.duration_proj", "diffusion"))
             found[key] = found[key] * (0.01 if volatile else 1) / (norm if norm > case.limit else 1)
         return {
             "slm_generator": ({"slm_adversarial": fooling}, found),
-            "slm_discriminator": ({"slm_discriminator": judged}, gradients(judged, nets, ["wd"])),
+            "slm_discriminator": ({"slm_discriminator": judged}, self.gradients(judged, ["wd"])),
         }
 
 
 def run(job, folder):
     config = small_config()
-    nets = peer.build(config, BERT)
-    # About four frames a token. The package's memory grows with the square of a text's frames.
-    nets.predictor.duration_proj.linear_layer.bias.data -= 2.5
+    nets = shorten_durations(peer.build(config, BERT))
     if job == "save":
         return peer.save(nets, config, BERT, folder, "module.")
     torch.set_default_dtype(torch.float64)

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -140,12 +141,17 @@ class CheckpointStore:
         draft, final = self._scratch / "new", self._folder / f"step-{description['step']}"
         try:
             draft.mkdir(parents=True)
-            save_tensors(draft / _WEIGHTS, weights, {})
-            save_state(draft / _TRAINING, training_state)
-            checksums = {name: _sha256(draft / name) for name in (_WEIGHTS, _TRAINING)}
+            # Hashing a file and flushing it take longer than writing it, and can overlap.
+            with ThreadPoolExecutor() as pool:
+                save_state(draft / _TRAINING, training_state)
+                jobs = [pool.submit(job, draft / _TRAINING) for job in (_sha256, _flush)]
+                save_tensors(draft / _WEIGHTS, weights, {})
+                jobs += [pool.submit(job, draft / _WEIGHTS) for job in (_sha256, _flush)]
+            of_training, _, of_weights, _ = (job.result() for job in jobs)
+            checksums = {_WEIGHTS: of_weights, _TRAINING: of_training}
             manifest = {"format_version": FORMAT_VERSION, "sha256": checksums, **description}
             write_json(draft / MANIFEST, manifest | {"own_sha256": _sha256_of_json(manifest)})
-            for path in [*draft.iterdir(), draft]:
+            for path in (draft / MANIFEST, draft):
                 _flush(path)
             if final.exists():
                 (self._scratch / "replaced").mkdir()

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tenuto.engine import distributed, plan
+from tenuto.engine.allocator import reusing_freed_memory
 from tenuto.engine.batches import Portion, windows
 from tenuto.engine.budget import Budget
 from tenuto.engine.callbacks import Callback
@@ -101,6 +102,8 @@ class Trainer:
             stack.callback(self._state.unfreeze)
             if (device := self._state.hardware.device).type == "cuda":
                 stack.enter_context(torch.cuda.device(device))
+            else:
+                stack.enter_context(reusing_freed_memory())
             resumed = self._prepare()
             stack.callback(self._emit, "on_run_end")
             try:

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from tenuto.nn.layers import in_fp32
+from tenuto.nn.convolutions import ColumnConv, Conv
+from tenuto.nn.layers import in_fp32, leaky_relu
 
 Verdicts = list[list[Tensor]]
 
@@ -27,7 +28,7 @@ class Judge(nn.Module):
     def forward(self, waveform: Tensor) -> list[Tensor]:
         outputs = [self.view(waveform)]
         for layer in self.layers:
-            outputs.append(F.leaky_relu(layer(outputs[-1]), _SLOPE))
+            outputs.append(leaky_relu(layer(outputs[-1]), _SLOPE))
         return [*outputs[1:], self.score(outputs[-1])]
 
 
@@ -37,7 +38,7 @@ class ScaleJudge(Judge):
     def __init__(self, width: int) -> None:
         widths = [max(width // 64, 4), max(width // 16, 4), width // 4, width, width]
         strided = [nn.Conv1d(a, b, 41, 4, 20, groups=a // 4) for a, b in pairwise(widths)]
-        first, last = nn.Conv1d(1, widths[0], 15, padding=7), nn.Conv1d(width, width, 5, padding=2)
+        first, last = nn.Conv1d(1, widths[0], 15, padding=7), Conv(width, width, 5, padding=2)
         super().__init__([first, *strided, last], nn.Conv1d(width, 1, 3, padding=1))
 
 
@@ -47,10 +48,10 @@ class PeriodJudge(Judge):
     def __init__(self, period: int, width: int) -> None:
         widths = [1, width // 32, width // 8, width // 2, width, width]
         layers = [
-            nn.Conv2d(inputs, outputs, (5, 1), (stride, 1), (2, 0))
+            ColumnConv(inputs, outputs, 5, stride)
             for (inputs, outputs), stride in zip(pairwise(widths), (3, 3, 3, 3, 1), strict=True)
         ]
-        super().__init__(layers, nn.Conv2d(width, 1, (3, 1), padding=(1, 0)))
+        super().__init__(layers, ColumnConv(width, 1, 3))
         self.period = period
 
     def view(self, waveform: Tensor) -> Tensor:

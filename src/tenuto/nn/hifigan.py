@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from tenuto.nn.layers import in_fp32, normed_conv, same_conv
+from tenuto.nn.convolutions import Conv, Upsampler
+from tenuto.nn.layers import in_fp32, leaky_relu, normed_conv, same_conv
 
 _SLOPE = 0.1
 _LAST_SLOPE = 0.01
@@ -17,16 +17,18 @@ class ResidualStack(nn.Module):
 
     def __init__(self, channels: int, kernel: int, dilations: Sequence[int], paired: bool) -> None:
         super().__init__()
-        self.dilated = nn.ModuleList(normed_conv(channels, channels, kernel, d) for d in dilations)
+        self.dilated = nn.ModuleList(
+            normed_conv(channels, channels, kernel, d, Conv) for d in dilations
+        )
         self.plain = nn.ModuleList(
-            normed_conv(channels, channels, kernel) for _ in dilations if paired
+            normed_conv(channels, channels, kernel, kind=Conv) for _ in dilations if paired
         )
 
     def forward(self, hidden: Tensor) -> Tensor:
         for index, dilated in enumerate(self.dilated):
-            change = dilated(F.leaky_relu(hidden, _SLOPE))
+            change = dilated(leaky_relu(hidden, _SLOPE))
             if self.plain:
-                change = self.plain[index](F.leaky_relu(change, _SLOPE))
+                change = self.plain[index](leaky_relu(change, _SLOPE))
             hidden = hidden + change
         return hidden
 
@@ -49,13 +51,10 @@ class HifiGan(nn.Module):
         self.stacks = nn.ModuleList()
         self._stacks_per_level = len(stacks)
         for rate, kernel in upsampling:
-            upsampler = nn.ConvTranspose1d(
-                channels, channels // 2, kernel, rate, (kernel - rate) // 2
-            )
-            self.upsamplers.append(weight_norm(upsampler))
+            self.upsamplers.append(weight_norm(Upsampler(channels, channels // 2, kernel, rate)))
             channels //= 2
             self.stacks.extend(ResidualStack(channels, *stack, paired) for stack in stacks)
-        self.output = same_conv(channels, 1, 7, bias=False)
+        self.output = same_conv(channels, 1, 7, bias=False, kind=Conv)
 
     def forward(self, latent: Tensor, speaker: Tensor | None = None) -> Tensor:
         """[batch, inputs, frames] to [batch, samples]. `speaker`: [batch, speaker channels, 1]."""
@@ -64,10 +63,10 @@ class HifiGan(nn.Module):
             hidden = hidden + self.from_speaker(speaker)
         count = self._stacks_per_level
         for level, upsampler in enumerate(self.upsamplers):
-            hidden = upsampler(F.leaky_relu(hidden, _SLOPE))
+            hidden = upsampler(leaky_relu(hidden, _SLOPE))
             first, *others = (self.stacks[level * count + index](hidden) for index in range(count))
             hidden = sum(others, first) / count
         # In bf16 the waveform would have 8 bits of precision, which is audible noise.
         with in_fp32(hidden):
-            waveform: Tensor = self.output(F.leaky_relu(hidden.float(), _LAST_SLOPE))
+            waveform: Tensor = self.output(leaky_relu(hidden.float(), _LAST_SLOPE))
             return waveform.tanh()[:, 0]

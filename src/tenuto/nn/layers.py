@@ -1,6 +1,7 @@
 """Small layers shared by the networks."""
 
 from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,12 +15,45 @@ def in_fp32(like: Tensor) -> AbstractContextManager[object]:
     return torch.autocast(like.device.type, enabled=False)
 
 
+def is_being_traced() -> bool:
+    """By the exporter or the compiler, which want plain operators and tune those themselves."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+
+
+class _LeakyRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, hidden: Tensor, slope: float) -> Tensor:
+        output = F.leaky_relu(hidden, slope)
+        context.save_for_backward(output)
+        context.slope = slope
+        return output
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (output,) = context.saved_tensors
+        return torch.ops.aten.leaky_relu_backward(gradient, output, context.slope, True), None
+
+
+def leaky_relu(hidden: Tensor, slope: float) -> Tensor:
+    """Keeps its output for backward, as the next layer does anyway. torch's keeps its input too."""
+    if is_being_traced():
+        return F.leaky_relu(hidden, slope)
+    output: Tensor = _LeakyRelu.apply(hidden, slope)  # type: ignore[no-untyped-call]
+    return output
+
+
 def same_conv(
-    inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1, bias: bool = True
+    inputs: int,
+    outputs: int,
+    kernel: int,
+    dilation: int = 1,
+    groups: int = 1,
+    bias: bool = True,
+    kind: type[nn.Conv1d] = nn.Conv1d,
 ) -> nn.Conv1d:
     """A convolution with an odd kernel that keeps the length."""
     padding = dilation * (kernel - 1) // 2
-    return nn.Conv1d(inputs, outputs, kernel, 1, padding, dilation, groups, bias)
+    return kind(inputs, outputs, kernel, 1, padding, dilation, groups, bias)
 
 
 def zero_conv(inputs: int, outputs: int) -> nn.Conv1d:
@@ -30,8 +64,10 @@ def zero_conv(inputs: int, outputs: int) -> nn.Conv1d:
     return conv
 
 
-def normed_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
-    conv: nn.Module = weight_norm(same_conv(inputs, outputs, kernel, dilation))
+def normed_conv(
+    inputs: int, outputs: int, kernel: int, dilation: int = 1, kind: type[nn.Conv1d] = nn.Conv1d
+) -> nn.Module:
+    conv: nn.Module = weight_norm(same_conv(inputs, outputs, kernel, dilation, kind=kind))
     return conv
 
 

@@ -134,6 +134,14 @@ def test_the_recipe_suits_the_device_and_budget(on_gpu, given, recipe):
     assert fine_tuning_defaults(small_model(), VitsSettings(**given), on_gpu)["recipe"] == recipe
 
 
+@pytest.mark.parametrize(
+    ("given", "noise"), [({}, 0.4), ({"recipe": "full"}, 0.667), ({"steps": 0}, 0.667)]
+)
+def test_only_light_training_lowers_the_noise(given, noise):
+    defaults = fine_tuning_defaults(small_model(), VitsSettings(**given), on_gpu=False)
+    assert defaults["sampling"]["noise"] == noise
+
+
 def test_new_speakers_extend_a_base_without_changing_its_voice(tiny_run, two_speaker_run, tmp_path):
     data = write_dataset(tmp_path / "data", speakers=["Cy", "Ana"])
     for base, speakers in [(tiny_run, ("Ana", "Cy")), (two_speaker_run, ("Ana", "Zoë B", "Cy"))]:

@@ -30,8 +30,9 @@ class SeparableLayer(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        change = F.gelu(self.time_norm(self.along_time(hidden * mask)))
-        change = F.gelu(self.channel_norm(self.across_channels(change)))
+        # GELU's backward pass is several times slower on the transposed view that a norm gives.
+        change = F.gelu(self.time_norm(self.along_time(hidden * mask)).contiguous())
+        change = F.gelu(self.channel_norm(self.across_channels(change)).contiguous())
         result: Tensor = hidden + self.dropout(change)
         return result
 

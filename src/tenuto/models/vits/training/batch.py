@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tenuto.data.corpus import Clip
 from tenuto.engine.tensors import map_tensors
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.extension import speaker_id
+
+# cuDNN plans each convolution anew for each length, so frames and tokens are rounded up.
+GPU_LENGTH_STEPS = (32, 16)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Collator:
         self._audio = spec.audio
         self._fewest_frames = fewest_frames
         self._device = device
+        self.length_steps = GPU_LENGTH_STEPS if device.type == "cuda" else (1, 1)
 
     def clips_in(self, batch: object) -> list[Clip]:
         """Empty for a batch of another kind, such as the base's own speech."""
@@ -59,14 +64,18 @@ class Collator:
     def __call__(self, clips: Sequence[Clip]) -> ClipBatch:
         hop, margin = self._audio.hop_size, self._audio.margin
         frame_counts = [clip.frames for clip in clips]
-        width = max(*frame_counts, self._fewest_frames) * hop + 2 * margin
+        frame_step, token_step = self.length_steps
+        frames = max(*frame_counts, self._fewest_frames)
+        width = (frames + -frames % frame_step) * hop + 2 * margin
         # Filled through NumPy: torch would start a team of threads beside the step's own.
         waveform = np.zeros((len(clips), width), np.float32)
         for row, clip in zip(waveform, clips, strict=True):
             length = clip.frames * hop + 2 * margin
             row[:length] = np.pad(clip.audio.read(), margin, mode="reflect")[:length]
+        tokens, token_counts = padded([torch.from_numpy(clip.tokens).long() for clip in clips])
         batch = ClipBatch(
-            *padded([torch.from_numpy(clip.tokens).long() for clip in clips]),
+            F.pad(tokens, (0, -tokens.shape[1] % token_step)),
+            token_counts,
             torch.from_numpy(waveform),
             torch.tensor(frame_counts),
             torch.tensor([speaker_id(self._spec, clip) for clip in clips]),

@@ -18,7 +18,7 @@ from tenuto.quality.whisper import SAMPLE_RATE
 
 logger = logging.getLogger(__name__)
 
-_FRAMES_FOR_PITCH, _FRAMES_FOR_PACE = 1500, 8000
+_FRAMES_FOR_PITCH, _FRAMES_FOR_PACE = 1500, 5000
 _RECORDED_FRAMES_FOR_PITCH = 8000
 # Beyond these, the recordings are more likely mislabelled than so fast or so slow.
 _STRETCHES = 2 ** torch.linspace(-1, 1, 201)

@@ -101,6 +101,8 @@ _DISCRIMINATORS: dict[str, Layer] = {
     "light": {"discriminator_kind": "spectrogram", "discriminator_channels": 16},
     "full": {"discriminator_kind": "waveform", "discriminator_channels": 1024},
 }
+# A short run leaves the flow rough far from the prior's means, and speech drawn there is slurred.
+_MOST_NOISE_AFTER_LIGHT = 0.4
 # Below these the full discriminator cannot learn enough to help, even on a GPU.
 _FULL_RECIPE_NEEDS = {"steps": 2000, "minutes": 15}
 
@@ -130,13 +132,16 @@ def fine_tuning_defaults(base: Vits, asked: VitsSettings, on_gpu: bool) -> Layer
     kind = "discriminator_kind"
     if "discriminator" not in base.training_parts or architecture[kind] != wanted[kind]:
         architecture |= wanted
+    sampling = spec.sampling.model_dump()
+    if recipe == "light" and asked.steps != 0:
+        sampling["noise"] = min(sampling["noise"], _MOST_NOISE_AFTER_LIGHT)
     return {
         "recipe": recipe,
         "language": spec.front_end.language,
         "audio": spec.audio.model_dump(),
         "architecture": architecture,
         "text": TextSettings.of(spec.front_end).model_dump(),
-        "sampling": spec.sampling.model_dump(),
+        "sampling": sampling,
         **_FINE_TUNING,
         **_RECIPES[recipe],
     }

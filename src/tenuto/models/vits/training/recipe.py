@@ -24,6 +24,7 @@ from tenuto.models.vits.training.objectives import Objectives
 from tenuto.models.vits.training.rebuilding import OwnSpeech, SpokenBatch, rebuilding_losses
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.training.validation import validation
+from tenuto.nn.compiling import compile_training_passes
 from tenuto.text.sentences import stock_sentences
 
 STAGE_THAT_TRAINS = {
@@ -71,6 +72,8 @@ def build_recipe(
     """`clips` holds the training and the validation clips."""
     training, held_out = clips
     light = settings.recipe == "light"
+    if settings.compile:
+        compile_training_passes([model.posterior, model.flow, model.decoder])
     objectives = (LightObjectives if light else Objectives)(model, settings)
     parts = {name: part for name, part in model.named_children() if name != "spectrogram"}
     collate = Collator(

@@ -79,6 +79,7 @@ class VitsSettings(RunSettings):
     match_pace: bool = True
     segment_frames: Frames = 32
     losses: LossWeights = LossWeights()
+    compile: bool = False
 
     # Factors on `learning_rate`.
     posterior_rate: PositiveFloat = 1.0
@@ -100,6 +101,7 @@ class VitsSettings(RunSettings):
 
     CHANGEABLE: ClassVar[frozenset[str]] = RunSettings.CHANGEABLE | {
         "clip_norm",
+        "compile",
         "discriminator_rate",
         "losses",
         "order",

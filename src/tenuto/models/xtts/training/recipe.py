@@ -21,6 +21,7 @@ from tenuto.models.xtts.training.objectives import (
 )
 from tenuto.models.xtts.training.settings import XttsSettings
 from tenuto.models.xtts.training.validation import HeldOut, Validation
+from tenuto.nn.compiling import compile_training_passes
 from tenuto.nn.recomputing import recompute_activations
 
 # Each of these parts has an optimizer and a phase of its own name.
@@ -47,6 +48,8 @@ def build_recipe(
 ) -> Recipe:
     dvae, gpt, spectrogram = model.dvae, model.gpt, output_spectrogram()
     assert dvae
+    if settings.compile:
+        compile_training_passes([*gpt.transformer.layers, model.decoder])
     if settings.activation_checkpointing:
         recompute_activations([*gpt.prompt_encoder.blocks, *gpt.transformer.layers])
     parts = {"spectrogram": spectrogram, **dict(model.named_children())}

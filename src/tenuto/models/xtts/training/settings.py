@@ -72,6 +72,7 @@ class XttsSettings(RunSettings):
     show_text_stop: bool = False
     lora_rank: Annotated[int, Field(ge=0, le=256)] = 0
     activation_checkpointing: bool = False
+    compile: bool = False
 
     order: Literal["alternating", "simultaneous"] = "alternating"
     segment_frames: Annotated[int, Field(ge=8, le=256)] = 32
@@ -83,6 +84,7 @@ class XttsSettings(RunSettings):
         "activation_checkpointing",
         "adversarial_ramp_steps",
         "clip_norm",
+        "compile",
         "losses",
         "order",
         "prompts",

@@ -1,0 +1,91 @@
+"""torch's convolutions, with the same weights and results, arranged to run faster on a CPU.
+
+There, torch reorders a 1-D convolution's input and output at each call, forward and backward.
+These keep [batch, channels, length] channels-last in memory, as the layers between them then do.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tenuto.nn import winograd
+from tenuto.nn.layers import is_being_traced
+
+# In input channels. From the first, fewer products repay Winograd's transforms. From the second,
+# copying each window costs less than the reordering of the weights in a direct convolution.
+_WIDE, _VERY_WIDE = 128, 512
+
+
+def _is_tuned_for(hidden: Tensor) -> bool:
+    return hidden.is_cpu and not is_being_traced()
+
+
+def laid_out(hidden: Tensor) -> Tensor:
+    """The same [batch, channels, length], in the layout that a `Conv` gives its output."""
+    return hidden.mT.contiguous().mT if _is_tuned_for(hidden) else hidden
+
+
+def halves(hidden: Tensor) -> tuple[Tensor, ...]:
+    """The first and the last half of the channels, with a gradient that keeps that layout."""
+    if not _is_tuned_for(hidden):
+        return hidden.chunk(2, 1)
+    return tuple(half.mT for half in hidden.mT.chunk(2, 2))
+
+
+def _as_image(hidden: Tensor) -> Tensor:
+    return hidden.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
+
+
+def _convolve(hidden: Tensor, weight: Tensor, bias: Tensor | None, like: nn.Module) -> Tensor:
+    """[batch, length, inputs] to [batch, length, outputs], with the geometry of `like`."""
+    assert isinstance(like, nn.Conv1d | nn.Conv2d)
+    stride, padding, dilation = like.stride[0], int(like.padding[0]), like.dilation[0]
+    _, inputs, kernel = weight.shape
+    # Transforming the weights costs as much as it saves on about this many positions.
+    is_long = hidden.shape[0] * hidden.shape[1] > 0.6 * inputs
+    keeps_length = (kernel, stride, padding) == (winograd.KERNEL, 1, kernel // 2)
+    # Half precision is too coarse for Winograd's transforms.
+    if dilation == like.groups == 1 and not torch.is_autocast_enabled("cpu"):
+        if inputs >= _WIDE and keeps_length and is_long:
+            output = winograd.convolve(hidden, weight)
+            return output if bias is None else output + bias
+        if inputs >= _VERY_WIDE:
+            windows = F.pad(hidden, (0, 0, padding, padding)).unfold(1, kernel, stride)
+            return F.linear(windows.flatten(2), weight.flatten(1), bias)
+    geometry = (1, stride), (0, padding), (1, dilation), like.groups
+    return F.conv2d(_as_image(hidden), weight.unsqueeze(2), bias, *geometry).squeeze(2).mT
+
+
+class Conv(nn.Conv1d):
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not _is_tuned_for(input):
+            plain: Tensor = super()._conv_forward(input, weight, bias)
+            return plain
+        return _convolve(input.mT, weight, bias, self).mT
+
+
+class ColumnConv(nn.Conv2d):
+    """Convolves each column of [batch, channels, length, columns] by itself."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, (kernel, 1), (stride, 1), (kernel // 2, 0))
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not _is_tuned_for(input):
+            plain: Tensor = super()._conv_forward(input, weight, bias)
+            return plain
+        output = _convolve(input.permute(0, 3, 2, 1).flatten(0, 1), weight.squeeze(3), bias, self)
+        return output.view(len(input), -1, *output.shape[1:]).permute(0, 3, 2, 1)
+
+
+class Upsampler(nn.ConvTranspose1d):
+    """Makes the length `rate` times longer."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, rate: int) -> None:
+        super().__init__(inputs, outputs, kernel, rate, (kernel - rate) // 2)
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if output_size or not _is_tuned_for(input):
+            return super().forward(input, output_size)
+        weight, geometry = self.weight.unsqueeze(2), ((1, *self.stride), (0, int(self.padding[0])))
+        return F.conv_transpose2d(_as_image(input.mT), weight, self.bias, *geometry).squeeze(2)

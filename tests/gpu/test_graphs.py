@@ -1,0 +1,38 @@
+"""Compiled training: no graph breaks, few graphs, and the same weights as without."""
+
+from functools import partial
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.utils import counters
+
+import tenuto
+from tenuto.engine import Checkpoint
+from tests.support import QUICK, relative_error
+
+pytestmark = pytest.mark.full
+
+
+# VITS has the decoder's graph, and two each for the posterior and the flow: one for the first
+# length, and one for any other. All of the GPT's layers share two.
+@pytest.mark.parametrize(
+    ("model", "stages", "most_graphs"), [("vits", None, 5), ("xtts", ["dvae", "gpt", "decoder"], 3)]
+)
+def test_a_compiled_run(dataset, tmp_path, monkeypatch, model, stages, most_graphs):
+    torch.compiler.reset()
+    counters.clear()
+    # This backend traces forward and backward as the real one does, and generates no kernels.
+    backend = CompileCounterWithBackend("aot_eager")
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    weights = []
+    for compiles in (False, True):
+        run, settings = tmp_path / str(compiles), QUICK | {"compile": compiles}
+        options = {"model": model, "preset": "tiny", "stages": stages, "steps": 10}
+        tenuto.train(dataset, run, settings=settings | {"evaluate_first": False}, **options)
+        tensors = Checkpoint.latest(run).weights().values()
+        weights.append(torch.cat([each.flatten().float() for each in tensors]))
+    print(f"{backend.frame_count} graphs, and these breaks: {dict(counters['graph_break'])}")
+    assert not counters["graph_break"]
+    assert 0 < backend.frame_count <= most_graphs
+    assert relative_error(*weights) < 1e-3
