@@ -7,6 +7,7 @@ import soundfile
 import tenuto
 from tenuto.engine import checkpoints
 from tenuto.errors import InputError
+from tenuto.workflows import demonstration
 from tenuto.workflows.configuration import nested, parse_assignments, read_config
 from tests.support import summary
 
@@ -82,8 +83,14 @@ def test_say_refuses_what_it_cannot_do(two_speaker_run, text, options, message):
         tenuto.say(two_speaker_run, text, **options)
 
 
-def test_the_demo_leaves_its_samples(tiny_export, two_speaker_run, tmp_path):
-    tenuto.demo(tmp_path, minutes=0.25, base=str(tiny_export), target=str(two_speaker_run))
+def test_the_demo_leaves_its_samples(tiny_export, two_speaker_run, tmp_path, monkeypatch):
+    def by_steps(*places, base, minutes):
+        """A few seconds would not be enough on every machine."""
+        assert minutes == 7
+        tenuto.train(*places, base=base, steps=4, settings={"match_pace": False})
+
+    monkeypatch.setattr(demonstration, "train", by_steps)
+    tenuto.demo(tmp_path, minutes=7, base=str(tiny_export), target=str(two_speaker_run))
     before, target, after = (
         soundfile.read(tmp_path / f"{n}.wav")[0] for n in ("before", "target", "after")
     )

@@ -204,7 +204,8 @@ def _decide_on_harmonics(
     settings: VitsSettings, base: Vits, spec: VoiceSpec, corpus: Corpus
 ) -> VitsSettings:
     """The light recipe has no time to teach a decoder a far pitch, so it adds sines for that."""
-    if settings.recipe != "light" or settings.architecture.harmonics:
+    may_rebuild = not settings.stages or "rebuild" in settings.stages
+    if settings.recipe != "light" or settings.architecture.harmonics or not may_rebuild:
         return settings
     start = Vits(spec).eval()
     extension.inherit(start, base, ())
