@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from tenuto.nn import winograd
 from tenuto.nn.layers import is_being_traced
 
-# In input channels. From the first, fewer products repay Winograd's transforms. From the second,
-# copying each window costs less than the reordering of the weights in a direct convolution.
+# In channels. From the first, matrix products beat a direct convolution where they need few copies.
+# From the second, even copying each window costs less than its reordering of the weights.
 _WIDE, _VERY_WIDE = 128, 512
 
 
@@ -40,13 +40,19 @@ def _convolve(hidden: Tensor, weight: Tensor, bias: Tensor | None, like: nn.Modu
     """[batch, length, inputs] to [batch, length, outputs], with the geometry of `like`."""
     assert isinstance(like, nn.Conv1d | nn.Conv2d)
     stride, padding, dilation = like.stride[0], int(like.padding[0]), like.dilation[0]
-    _, inputs, kernel = weight.shape
-    # Transforming the weights costs as much as it saves on about this many positions.
-    is_long = hidden.shape[0] * hidden.shape[1] > 0.6 * inputs
-    keeps_length = (kernel, stride, padding) == (winograd.KERNEL, 1, kernel // 2)
-    # Half precision is too coarse for Winograd's transforms.
-    if dilation == like.groups == 1 and not torch.is_autocast_enabled("cpu"):
-        if inputs >= _WIDE and keeps_length and is_long:
+    outputs, inputs, kernel = weight.shape
+    if dilation == 1 and like.groups > 1 and stride > 1:
+        # Each group has too few channels to fill a vector register, until the stride is folded in.
+        taps = -(-kernel // stride)
+        by_phase = _folded(hidden, kernel, stride, padding).permute(0, 3, 2, 1).flatten(1, 2)
+        phases = F.pad(weight, (0, -kernel % stride)).view(outputs, inputs, taps, stride).mT
+        return F.conv1d(by_phase.contiguous(), phases.flatten(1, 2), bias, groups=like.groups).mT
+    if dilation == like.groups == 1 and min(inputs, outputs) >= _WIDE:
+        if stride < kernel <= 2 * stride:
+            rows = _folded(hidden, kernel, stride, padding).flatten(2)
+            windows = torch.cat([rows[:, :-1], rows[:, 1:, : (kernel - stride) * inputs]], 2)
+            return F.linear(windows, weight.mT.flatten(1), bias)
+        if (kernel, stride, padding) == (winograd.KERNEL, 1, kernel // 2) and _repays(hidden):
             output = winograd.convolve(hidden, weight)
             return output if bias is None else output + bias
         if inputs >= _VERY_WIDE:
@@ -54,6 +60,23 @@ def _convolve(hidden: Tensor, weight: Tensor, bias: Tensor | None, like: nn.Modu
             return F.linear(windows.flatten(2), weight.flatten(1), bias)
     geometry = (1, stride), (0, padding), (1, dilation), like.groups
     return F.conv2d(_as_image(hidden), weight.unsqueeze(2), bias, *geometry).squeeze(2).mT
+
+
+def _repays(hidden: Tensor) -> bool:
+    """Whether Winograd's method saves more than transforming the weights costs.
+
+    Half precision is too coarse for it.
+    """
+    batch, length, inputs = hidden.shape
+    return batch * length > inputs / 4 and not torch.is_autocast_enabled("cpu")
+
+
+def _folded(hidden: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
+    """Padded, as [batch, rows, stride, inputs]: output n has its first input at row n."""
+    batch, length, inputs = hidden.shape
+    rows = (length + 2 * padding - kernel) // stride + -(-kernel // stride)
+    padded = F.pad(hidden, (0, 0, padding, rows * stride - length - padding))
+    return padded.reshape(batch, rows, stride, inputs)
 
 
 class Conv(nn.Conv1d):

@@ -37,7 +37,7 @@ class ScaleJudge(Judge):
 
     def __init__(self, width: int) -> None:
         widths = [max(width // 64, 4), max(width // 16, 4), width // 4, width, width]
-        strided = [nn.Conv1d(a, b, 41, 4, 20, groups=a // 4) for a, b in pairwise(widths)]
+        strided = [Conv(a, b, 41, 4, 20, groups=a // 4) for a, b in pairwise(widths)]
         first, last = nn.Conv1d(1, widths[0], 15, padding=7), Conv(width, width, 5, padding=2)
         super().__init__([first, *strided, last], nn.Conv1d(width, 1, 3, padding=1))
 

@@ -34,7 +34,7 @@ def convolve(hidden: Tensor, weight: Tensor) -> Tensor:
     quads = padded.reshape(batch, tiles + 1, _TILE, inputs)
     spans = torch.cat([quads[:, :-1], quads[:, 1:]], 2).flatten(0, 1)
     values = _each(_OF_INPUT, spans).transpose(0, 1)
-    kernels = (_OF_KERNEL.to(weight) @ weight.reshape(-1, KERNEL).T).view(_SPAN, outputs, inputs)
+    kernels = _each(_OF_KERNEL, weight.mT).transpose(0, 1)
     # One side must be transposed in memory, so let that be the smaller.
     if len(spans) > inputs // 2:
         products = torch.bmm(values, kernels.mT).transpose(0, 1)
