@@ -31,6 +31,9 @@ def test_a_fine_tuned_published_voice_stays_intelligible_in_piper(ljspeech, peer
     # WER alone would pass a buzz at the frame rate, 86 Hz. The recordings have 0.59 and 230 Hz.
     assert scores["voiced"] > 0.4
     assert 180 < scores["pitch_hz"] < 260
+    # So few steps of `train` halve KL, and only hold the mel loss against the new discriminator.
     lines = [*metrics(rebuilt, "evaluation"), metrics(tmp_path / "run", "evaluation")[-1]]
     untrained, after_rebuild, trained = (line["validation/mel"] for line in lines)
-    assert trained < after_rebuild < untrained
+    assert after_rebuild < 0.5 * untrained
+    assert trained < 1.1 * after_rebuild
+    assert lines[2]["validation/kl"] < 0.75 * lines[1]["validation/kl"]
