@@ -1,4 +1,4 @@
-"""Compiled training: no graph breaks, few graphs, and the same weights as without."""
+"""Compiled training: no graph breaks, few graphs, and the same losses and gradients as without."""
 
 from functools import partial
 
@@ -8,8 +8,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 
 import tenuto
-from tenuto.engine import Checkpoint
-from tests.support import QUICK, relative_error
+from tests.support import QUICK, metrics
 
 pytestmark = pytest.mark.full
 
@@ -25,14 +24,16 @@ def test_a_compiled_run(dataset, tmp_path, monkeypatch, model, stages, most_grap
     # This backend traces forward and backward as the real one does, and generates no kernels.
     backend = CompileCounterWithBackend("aot_eager")
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    weights = []
+    logged = []
     for compiles in (False, True):
         run, settings = tmp_path / str(compiles), QUICK | {"compile": compiles}
         options = {"model": model, "preset": "tiny", "stages": stages, "steps": 10}
         tenuto.train(dataset, run, settings=settings | {"evaluate_first": False}, **options)
-        tensors = Checkpoint.latest(run).weights().values()
-        weights.append(torch.cat([each.flatten().float() for each in tensors]))
+        lines = metrics(run, "train")
+        logged.append({key: line[key] for line in lines for key in line if "/" in key})
     print(f"{backend.frame_count} graphs, and these breaks: {dict(counters['graph_break'])}")
     assert not counters["graph_break"]
     assert 0 < backend.frame_count <= most_graphs
-    assert relative_error(*weights) < 1e-3
+    # Not the weights: where a gradient is only rounding, Adam still takes a whole step.
+    assert any("grad_norm" in key for key in logged[0])
+    assert logged[1] == pytest.approx(logged[0], rel=1e-3)

@@ -62,11 +62,15 @@ class HifiGan(nn.Module):
         if self.from_speaker:
             hidden = hidden + self.from_speaker(speaker)
         count = self._stacks_per_level
-        for level, upsampler in enumerate(self.upsamplers):
-            hidden = upsampler(leaky_relu(hidden, _SLOPE))
+        for level in range(len(self.upsamplers)):
+            hidden = self._upsample(level, hidden, speaker)
             first, *others = (self.stacks[level * count + index](hidden) for index in range(count))
             hidden = sum(others, first) / count
         # In bf16 the waveform would have 8 bits of precision, which is audible noise.
         with in_fp32(hidden):
             waveform: Tensor = self.output(leaky_relu(hidden.float(), _LAST_SLOPE))
             return waveform.tanh()[:, 0]
+
+    def _upsample(self, level: int, hidden: Tensor, speaker: Tensor | None) -> Tensor:
+        longer: Tensor = self.upsamplers[level](leaky_relu(hidden, _SLOPE))
+        return longer

@@ -12,7 +12,6 @@ from tenuto.models.xtts.spec import (
     Architecture,
 )
 from tenuto.nn.hifigan import HifiGan
-from tenuto.nn.layers import in_fp32
 
 _UPSAMPLING = ((8, 16), (8, 16), (2, 4), (2, 4))
 _STACKS = [(kernel, (1, 3, 5)) for kernel in (3, 7, 11)]
@@ -44,13 +43,6 @@ class Decoder(HifiGan):
             nn.Conv1d(SPEAKER_SIZE, channels >> level, 1) for level in range(1, 5)
         )
 
-    def forward(self, latent: Tensor, speaker: Tensor | None = None) -> Tensor:
-        """Frames [batch, width, frames] and [batch, speaker size, 1] to [batch, samples]."""
-        assert self.from_speaker
-        hidden, stacks = self.input(latent) + self.from_speaker(speaker), iter(self.stacks)
-        for upsampler, reminder in zip(self.upsamplers, self.reminders, strict=True):
-            hidden = upsampler(F.leaky_relu(hidden, 0.1)) + reminder(speaker)
-            hidden = sum(next(stacks)(hidden) for _ in _STACKS) / len(_STACKS)
-        with in_fp32(hidden):
-            waveform: Tensor = self.output(F.leaky_relu(hidden.float(), 0.01))
-            return waveform.tanh()[:, 0]
+    def _upsample(self, level: int, hidden: Tensor, speaker: Tensor | None) -> Tensor:
+        reminder: Tensor = self.reminders[level](speaker)
+        return super()._upsample(level, hidden, speaker) + reminder

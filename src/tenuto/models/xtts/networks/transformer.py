@@ -61,7 +61,7 @@ class _Layer(nn.Module):
             keys,
             values,
             dropout_p=self.dropout.p if self.training else 0.0,
-            is_causal=hidden.shape[1] > 1,
+            is_causal=cache is None or hidden.shape[1] > 1,
         )
         hidden = hidden + self.dropout(self.attention_output(join_heads(attended)))
         inner = F.gelu(self.expand(self.feed_forward_norm(hidden)), approximate="tanh")
