@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import soundfile
+import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 BATCH = 4
@@ -16,6 +17,10 @@ BATCH = 4
 
 def seconds_of(data):
     return sum(soundfile.info(path).duration for path in Path(data).glob("wavs/*.wav"))
+
+
+def flops_of_linear(rows, weight, *_, **__):
+    return 2 * rows[0] * weight[0] * weight[1]
 
 
 class Stopwatch:
@@ -27,8 +32,10 @@ class Stopwatch:
     def start(self):
         if os.environ.get("WAIT_FOR_TURNS"):
             os.kill(os.getpid(), signal.SIGSTOP)
-        self._counter = FlopCounterMode(display=False) if os.environ.get("COUNT_FLOPS") else None
-        if self._counter:
+        self._counter = None
+        if os.environ.get("COUNT_FLOPS"):
+            onednn = {torch.ops.mkldnn._linear_pointwise: flops_of_linear}
+            self._counter = FlopCounterMode(display=False, custom_mapping=onednn)
             self._counter.__enter__()
         self._began = time.monotonic()
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tenuto.nn import winograd
 from tenuto.nn.layers import is_being_traced
+from tenuto.nn.products import linear
 
 # In channels. From the first, matrix products beat a direct convolution where they need few copies.
 # From the second, even copying each window costs less than its reordering of the weights.
@@ -51,13 +52,13 @@ def _convolve(hidden: Tensor, weight: Tensor, bias: Tensor | None, like: nn.Modu
         if stride < kernel <= 2 * stride:
             rows = _folded(hidden, kernel, stride, padding).flatten(2)
             windows = torch.cat([rows[:, :-1], rows[:, 1:, : (kernel - stride) * inputs]], 2)
-            return F.linear(windows, weight.mT.flatten(1), bias)
+            return linear(windows, weight.mT.flatten(1), bias)
         if (kernel, stride, padding) == (winograd.KERNEL, 1, kernel // 2) and _repays(hidden):
             output = winograd.convolve(hidden, weight)
             return output if bias is None else output + bias
         if inputs >= _VERY_WIDE:
             windows = F.pad(hidden, (0, 0, padding, padding)).unfold(1, kernel, stride)
-            return F.linear(windows.flatten(2), weight.flatten(1), bias)
+            return linear(windows.flatten(2), weight.flatten(1), bias)
     geometry = (1, stride), (0, padding), (1, dilation), like.groups
     return F.conv2d(_as_image(hidden), weight.unsqueeze(2), bias, *geometry).squeeze(2).mT
 

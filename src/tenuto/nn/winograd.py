@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tenuto.nn.products import linears
+
 KERNEL = 5
 
 _TILE = 4
@@ -35,12 +37,7 @@ def convolve(hidden: Tensor, weight: Tensor) -> Tensor:
     spans = torch.cat([quads[:, :-1], quads[:, 1:]], 2).flatten(0, 1)
     values = _each(_OF_INPUT, spans).transpose(0, 1)
     kernels = _each(_OF_KERNEL, weight.mT).transpose(0, 1)
-    # One side must be transposed in memory, so let that be the smaller.
-    if len(spans) > inputs // 2:
-        products = torch.bmm(values, kernels.mT).transpose(0, 1)
-    else:
-        products = torch.bmm(kernels, values.mT).permute(2, 0, 1).contiguous()
-    return _each(_TO_OUTPUT, products).view(batch, -1, outputs)[:, :length]
+    return _each(_TO_OUTPUT, linears(values, kernels)).view(batch, -1, outputs)[:, :length]
 
 
 def _each(matrix: Tensor, tiles: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.layers import attend
+from tenuto.nn.products import Linear
 
 _EPSILON = 1e-12
 
@@ -15,11 +16,11 @@ class BertLayer(nn.Module):
         super().__init__()
         self.heads = heads
         self.query, self.key, self.value, self.merge = (
-            nn.Linear(channels, channels) for _ in range(4)
+            Linear(channels, channels) for _ in range(4)
         )
         self.attention_norm = nn.LayerNorm(channels, _EPSILON)
-        self.widen = nn.Linear(channels, wide_channels)
-        self.narrow = nn.Linear(wide_channels, channels)
+        self.widen = Linear(channels, wide_channels)
+        self.narrow = Linear(wide_channels, channels)
         self.output_norm = nn.LayerNorm(channels, _EPSILON)
 
     def forward(self, hidden: Tensor, visible: Tensor) -> Tensor:
@@ -40,10 +41,10 @@ class Bert(nn.Module):
         self.positions = nn.Embedding(sizes.bert_positions, narrow)
         self.segments = nn.Embedding(2, narrow)
         self.embedding_norm = nn.LayerNorm(narrow, _EPSILON)
-        self.input = nn.Linear(narrow, channels)
+        self.input = Linear(narrow, channels)
         self.layer = BertLayer(channels, sizes.bert_feed_forward_channels, sizes.bert_heads)
         # Never run. It is kept so that a checkpoint goes back to the reference whole.
-        self.pooler = nn.Linear(channels, channels).requires_grad_(False)
+        self.pooler = Linear(channels, channels).requires_grad_(False)
         for table in (self.symbols, self.positions, self.segments):
             nn.init.normal_(table.weight, std=0.02)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.layers import StyledLayerNorm, attend
 from tenuto.nn.layers import in_fp32
+from tenuto.nn.products import Linear
 
 
 class DenoiserLayer(nn.Module):
@@ -22,11 +23,11 @@ class DenoiserLayer(nn.Module):
             else nn.LayerNorm(channels)
             for _ in range(2)
         )
-        self.query = nn.Linear(channels, inner, bias=False)
-        self.memory = nn.Linear(channels, 2 * inner, bias=False)
-        self.merge = nn.Linear(inner, channels)
-        self.widen = nn.Linear(channels, channels * sizes.diffusion_widening)
-        self.narrow = nn.Linear(channels * sizes.diffusion_widening, channels)
+        self.query = Linear(channels, inner, bias=False)
+        self.memory = Linear(channels, 2 * inner, bias=False)
+        self.merge = Linear(inner, channels)
+        self.widen = Linear(channels, channels * sizes.diffusion_widening)
+        self.narrow = Linear(channels * sizes.diffusion_widening, channels)
 
     def forward(self, hidden: Tensor, reference: Tensor) -> Tensor:
         asking, asked = (
@@ -46,9 +47,9 @@ class Denoiser(nn.Module):
         style = 2 * sizes.style_channels
         channels = style + sizes.bert_channels
         self.level_frequencies = nn.Parameter(torch.randn(style // 2))
-        self.from_level = nn.Linear(style + 1, channels)
-        self.from_reference = nn.Linear(style, channels) if sizes.multispeaker else None
-        self.condition = nn.ModuleList(nn.Linear(channels, channels) for _ in range(2))
+        self.from_level = Linear(style + 1, channels)
+        self.from_reference = Linear(style, channels) if sizes.multispeaker else None
+        self.condition = nn.ModuleList(Linear(channels, channels) for _ in range(2))
         self.no_text = nn.Embedding(sizes.bert_positions, sizes.bert_channels)
         self.layers = nn.ModuleList(
             DenoiserLayer(sizes, channels) for _ in range(sizes.diffusion_layers)

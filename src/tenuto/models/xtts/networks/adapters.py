@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tenuto.nn.products import linear
+
 
 class AdaptableLinear(nn.Linear):
     """A linear layer that can learn `up @ down` as a change of its weight."""
@@ -25,7 +27,7 @@ class AdaptableLinear(nn.Linear):
         self.up = nn.Parameter(torch.zeros(self.out_features, rank))
 
     def forward(self, input: Tensor) -> Tensor:
-        output = F.linear(input, self.weight, self.bias)
+        output = linear(input, self.weight, self.bias)
         if self.down is None or self.up is None:
             return output
         return output + F.linear(F.linear(input, self.down), self.up)

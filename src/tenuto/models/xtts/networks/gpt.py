@@ -9,6 +9,7 @@ from tenuto.models.xtts.networks.prompt_encoder import PromptEncoder
 from tenuto.models.xtts.networks.transformer import INITIAL_DEVIATION, LayerCache, Transformer
 from tenuto.models.xtts.spec import Architecture
 from tenuto.models.xtts.text.vocabulary import Vocabulary
+from tenuto.nn.products import Linear
 
 
 def _table(rows: int, width: int) -> nn.Embedding:
@@ -38,8 +39,8 @@ class Gpt(nn.Module):
         self.code_positions = _table(sizes.code_positions, width)
         self.transformer = Transformer(sizes)
         self.latent_norm = nn.LayerNorm(width)
-        self.text_head = nn.Linear(width, vocabulary.size)
-        self.code_head = nn.Linear(width, sizes.codebook_size + 2)
+        self.text_head = Linear(width, vocabulary.size)
+        self.code_head = Linear(width, sizes.codebook_size + 2)
 
     def add_adapters(self, rank: int) -> None:
         """From now on only the adapters learn."""

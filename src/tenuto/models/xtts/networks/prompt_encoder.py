@@ -10,6 +10,7 @@ from tenuto.models.xtts.networks.features import ScaledLogMel
 from tenuto.models.xtts.networks.transformer import INITIAL_DEVIATION, join_heads, split_heads
 from tenuto.models.xtts.spec import MEL_BINS, PROMPT_VECTORS, Architecture
 from tenuto.nn.layers import zero_conv
+from tenuto.nn.products import Linear
 
 _FRAME_BLOCKS = 6
 _PERCEIVER_LAYERS, _PERCEIVER_HEADS, _PERCEIVER_CHANNELS = 2, 8, 512
@@ -38,11 +39,11 @@ class _PerceiverLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         inner = width * 8 // 3
-        self.query = nn.Linear(width, _PERCEIVER_CHANNELS, bias=False)
-        self.key_value = nn.Linear(width, 2 * _PERCEIVER_CHANNELS, bias=False)
-        self.attention_output = nn.Linear(_PERCEIVER_CHANNELS, width, bias=False)
-        self.expand = nn.Linear(width, 2 * inner)
-        self.contract = nn.Linear(inner, width)
+        self.query = Linear(width, _PERCEIVER_CHANNELS, bias=False)
+        self.key_value = Linear(width, 2 * _PERCEIVER_CHANNELS, bias=False)
+        self.attention_output = Linear(_PERCEIVER_CHANNELS, width, bias=False)
+        self.expand = Linear(width, 2 * inner)
+        self.contract = Linear(inner, width)
 
     def forward(self, summary: Tensor, frames: Tensor) -> Tensor:
         seen = self.key_value(torch.cat([summary, frames], 1))
