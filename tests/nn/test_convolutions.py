@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 
+from tenuto.nn import products
 from tenuto.nn.convolutions import ColumnConv, Conv, Upsampler
 from tenuto.nn.layers import leaky_relu
 from tests.support import relative_error
@@ -21,7 +22,9 @@ PAIRS = {
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float64, 1e-13)])
 @pytest.mark.parametrize("pair", PAIRS)
-def test_outputs_and_gradients_equal_torchs(pair, dtype, tolerance):
+@pytest.mark.parametrize("uses_onednn", sorted({False, torch.backends.mkldnn.is_available()}))
+def test_outputs_and_gradients_equal_torchs(pair, dtype, tolerance, uses_onednn, monkeypatch):
+    monkeypatch.setattr(products, "_IS_ONEDNN_FASTER", uses_onednn)
     torch.manual_seed(0)
     ours, arguments, torchs, own_arguments = PAIRS[pair]
     layers = [ours(*arguments).to(dtype), torchs(*own_arguments or arguments).to(dtype)]

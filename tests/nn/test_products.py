@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch.profiler import profile
 
 from tenuto.nn import products
-from tenuto.nn.products import Linear, linear, linears
+from tenuto.nn.products import Linear, linear
 from tests.support import relative_error
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -35,15 +35,6 @@ def test_outputs_and_gradients_equal_torchs(has_bias, layout):
     assert onednn_calls(lambda: with_gradients(linear, *inputs)) == 3
     results = with_gradients(linear, *inputs), with_gradients(F.linear, *inputs)
     assert max(map(relative_error, *results)) < 1e-6
-
-
-@pytest.mark.parametrize("rows", [3, 20, 90])
-@pytest.mark.parametrize("uses_onednn", [False, True])
-def test_many_products_at_once_equal_torchs(rows, uses_onednn, monkeypatch):
-    monkeypatch.setattr(products, "_IS_ONEDNN_FASTER", uses_onednn)
-    inputs = [torch.randn(size, 4, 130).transpose(0, 1).requires_grad_() for size in (rows, 150)]
-    expected = with_gradients(lambda *pair: torch.einsum("nri,noi->rno", *pair), *inputs)
-    assert max(map(relative_error, with_gradients(linears, *inputs), expected)) < 1e-6
 
 
 def test_a_backward_pass_finds_only_the_gradients_that_it_is_asked_for():

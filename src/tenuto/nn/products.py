@@ -27,7 +27,7 @@ def _is_onednn_faster() -> bool:
 _IS_ONEDNN_FASTER = _is_onednn_faster()
 
 
-def _suits_onednn(hidden: Tensor, weight: Tensor) -> bool:
+def suits_onednn(hidden: Tensor, weight: Tensor) -> bool:
     return (
         _IS_ONEDNN_FASTER
         and hidden.is_cpu
@@ -46,6 +46,11 @@ def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return output
 
 
+def _transposed(matrix: Tensor) -> Tensor:
+    # With a third axis, torch copies on all threads instead of one.
+    return matrix.T[None].contiguous()[0]
+
+
 class _ToWeights(torch.autograd.Function):
     """The weights' gradients, as a node of their own that a backward pass can leave out.
 
@@ -61,7 +66,7 @@ class _ToWeights(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (rows,), wanted = context.saved_tensors, context.needs_input_grad
-        of_weight = _product(gradient.T, rows.T) if wanted[0] else None
+        of_weight = _product(_transposed(gradient), rows.T) if wanted[0] else None
         return of_weight, gradient.sum(0) if wanted[1] else None, None
 
 
@@ -82,23 +87,13 @@ class _ToRows(torch.autograd.Function):
 
 def linear(hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """[..., inputs] and [outputs, inputs] to [..., outputs]."""
-    if not _suits_onednn(hidden, weight):
+    if not suits_onednn(hidden, weight):
         return F.linear(hidden, weight, bias)
     rows = hidden.reshape(-1, hidden.shape[-1])
     stand_in = _ToWeights.apply(weight, bias, rows.detach())
     fixed = weight.detach(), None if bias is None else bias.detach()
     output: Tensor = _ToRows.apply(rows, stand_in, *fixed)
     return output.view(*hidden.shape[:-1], -1)
-
-
-def linears(hidden: Tensor, weights: Tensor) -> Tensor:
-    """[count, rows, inputs] and [count, outputs, inputs] to [rows, count, outputs]."""
-    if _suits_onednn(hidden[0], weights[0]):
-        return torch.stack(list(map(linear, hidden.unbind(), weights.unbind())), 1)
-    # One side must be transposed in memory, so let that be the smaller.
-    if hidden.shape[1] > hidden.shape[2] // 2:
-        return torch.bmm(hidden, weights.mT).transpose(0, 1)
-    return torch.bmm(weights, hidden.mT).permute(2, 0, 1).contiguous()
 
 
 class Linear(nn.Linear):

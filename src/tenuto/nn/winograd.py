@@ -4,11 +4,13 @@ Each tile of the input and each kernel is taken to the values of a polynomial at
 convolving is multiplying. In fp32 the result is within about 2e-6 of a direct convolution's.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tenuto.nn.products import linears
+from tenuto.nn.products import linear, suits_onednn
 
 KERNEL = 5
 
@@ -35,9 +37,32 @@ def convolve(hidden: Tensor, weight: Tensor) -> Tensor:
     padded = F.pad(hidden, (0, 0, margin, tiles * _TILE - length + margin))
     quads = padded.reshape(batch, tiles + 1, _TILE, inputs)
     spans = torch.cat([quads[:, :-1], quads[:, 1:]], 2).flatten(0, 1)
-    values = _each(_OF_INPUT, spans).transpose(0, 1)
-    kernels = _each(_OF_KERNEL, weight.mT).transpose(0, 1)
-    return _each(_TO_OUTPUT, linears(values, kernels)).view(batch, -1, outputs)[:, :length]
+    products = _multiply(_each(_OF_INPUT, spans), weight)
+    return _each(_TO_OUTPUT, products).view(batch, -1, outputs)[:, :length]
+
+
+def _multiply(values: Tensor, weight: Tensor) -> Tensor:
+    """[tiles, points, inputs] to [tiles, points, outputs]."""
+    if suits_onednn(values[:, 0], weight[..., 0]):
+        return torch.stack(list(map(linear, values.unbind(1), _AtEachPoint.apply(weight))), 1)
+    values, kernels = values.transpose(0, 1), _each(_OF_KERNEL, weight.mT).transpose(0, 1)
+    # One side must be transposed in memory, so let that be the smaller.
+    if values.shape[1] > values.shape[2] // 2:
+        return torch.bmm(values, kernels.mT).transpose(0, 1)
+    return torch.bmm(kernels, values.mT).permute(2, 0, 1).contiguous()
+
+
+class _AtEachPoint(torch.autograd.Function):
+    """The kernels as a dense [outputs, inputs] for each point. torch's own backward is slow."""
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor) -> tuple[Tensor, ...]:
+        kernels = _OF_KERNEL.to(weight) @ weight.reshape(-1, KERNEL).T
+        return kernels.view(_SPAN, *weight.shape[:2]).unbind()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return _each(_OF_KERNEL.T, torch.stack(gradients, 1)).mT
 
 
 def _each(matrix: Tensor, tiles: Tensor) -> Tensor:
