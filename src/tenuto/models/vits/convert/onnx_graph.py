@@ -1,6 +1,5 @@
 """A VITS model as an ONNX graph with Piper's inputs, output and tensor names."""
 
-import copy
 import io
 import warnings
 
@@ -10,7 +9,6 @@ from torch import Tensor, nn
 
 from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.names import piper_names
-from tenuto.models.vits.convert.piper_import import PLANAR
 from tenuto.models.vits.networks.model import Vits
 from tenuto.nn.layers import fold_weight_norm
 
@@ -60,35 +58,7 @@ def to_onnx(model: Vits) -> onnx.ModelProto:
         )
     network = onnx.load_from_string(stream.getvalue())
     _give_piper_names(network.graph, model.spec.architecture.residual_pairs)
-    _make_convolutions_planar(network.graph)
     return network
-
-
-def _make_convolutions_planar(graph: onnx.GraphProto) -> None:
-    """Make the decoder's convolutions 2-D, over one row: onnxruntime has faster kernels for those.
-
-    The stored weights keep Piper's shapes. The runtime reshapes them once, when it loads the file.
-    """
-    row, nodes, rows_added = "row_axis", [], set()
-    graph.initializer.append(onnx.helper.make_tensor(row, onnx.TensorProto.INT64, [1], [2]))
-    for node in map(copy.deepcopy, graph.node):
-        if node.op_type != "Conv" or not node.input[1].startswith("dec."):
-            nodes.append(node)
-            continue
-        for attribute in node.attribute:
-            if attribute.name == "pads":
-                attribute.ints[:] = [0, attribute.ints[0], 0, attribute.ints[1]]
-            elif attribute.ints:
-                attribute.ints.insert(0, 1)
-        for index, edge in enumerate(node.input[:2]):
-            node.input[index] = f"{edge}{PLANAR}"
-            if edge not in rows_added:
-                nodes.append(onnx.helper.make_node("Unsqueeze", [edge, row], [node.input[index]]))
-                rows_added.add(edge)
-        output, node.output[0] = node.output[0], f"{node.output[0]}/row"
-        nodes += [node, onnx.helper.make_node("Squeeze", [node.output[0], row], [output])]
-    del graph.node[:]
-    graph.node.extend(nodes)
 
 
 def _give_piper_names(graph: onnx.GraphProto, paired: bool) -> None:

@@ -23,8 +23,6 @@ logger = logging.getLogger(__name__)
 
 # Where our own export keeps the voice's spec, which Piper's JSON holds only in part.
 SPEC_KEY = "tenuto_voice"
-# In our own export, the end of the name of a tensor that has been given an axis of one row.
-PLANAR = "/planar"
 
 _UNITS = {"espeak": "phonemes", "text": "characters"}
 _AUDIO_FIELDS = {
@@ -86,10 +84,7 @@ def _read_graph(graph: onnx.GraphProto) -> tuple[dict[str, Tensor], dict[str, on
         if node.op_type in ("Conv", "ConvTranspose") and third in tensors:
             # Folding weight norm leaves a weight without a name, but its bias keeps one.
             layer = third.removesuffix(".bias")
-            tensors[layer + ".weight"], convolutions[layer] = (
-                values[second.removesuffix(PLANAR)],
-                node,
-            )
+            tensors[layer + ".weight"], convolutions[layer] = values[second], node
         elif node.op_type == "Gather" and second == "input" and first in values:
             tensors["enc_p.emb.weight"] = values[first]
         elif node.op_type == "Exp" and first in values:
@@ -107,7 +102,7 @@ def _sizes_from_nodes(
     def each(prefix: str, attribute: str) -> list[int]:
         found: list[int] = []
         while node := convolutions.get(f"{prefix}.{len(found)}"):
-            found.append(next((a.ints[-1] for a in node.attribute if a.name == attribute), 1))
+            found.append(next((a.ints[0] for a in node.attribute if a.name == attribute), 1))
         return found
 
     dilated = "convs1" if sizes["residual_pairs"] else "convs"
