@@ -28,7 +28,7 @@ ALIKE = 0.90
 # The base, the minutes, the steps between checkpoints on a curve, and the settings.
 CASES = {
     "near": ("en_US-ljspeech-medium", 15, 25, []),
-    "textbook": ("en_US-ljspeech-medium", 30, 15, ["recipe=full", "batch_size=4"]),
+    "textbook": ("en_US-ljspeech-medium", 30, 25, ["recipe=full", "batch_size=4"]),
     "far": ("en_US-john-medium", 30, 50, []),
 }
 
@@ -93,8 +93,8 @@ def main():
 
     minutes = options.minutes or minutes
     run = options.scratch / f"{options.case}-{minutes:g}-{options.seed}"
-    kept = [f"checkpoint_every={spacing}", "keep_checkpoints=99"] * options.curve
-    assignments = [f"--set={each}" for each in [*settings, *kept, *options.set]]
+    kept = [f"checkpoint_every={spacing}", "keep_checkpoints=60", "checkpoints_gb=60"]
+    assignments = [f"--set={each}" for each in [*settings, *kept * options.curve, *options.set]]
     budget = ["--minutes", minutes, "--seed", options.seed]
     run_python(
         "-m", "tenuto", "train", data, "--out", run, f"--from=piper:{base}", *budget, *assignments
