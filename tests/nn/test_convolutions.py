@@ -12,6 +12,8 @@ PAIRS = {
     "dilated": (Conv, (128, 6, 5, 1, 6, 3), nn.Conv1d, None),
     "grouped": (Conv, (8, 6, 41, 4, 20, 1, 2), nn.Conv1d, None),
     "winograd": (Conv, (128, 130, 5, 1, 2), nn.Conv1d, None),
+    "two pieces": (Conv, (100, 102, 7, 1, 3), nn.Conv1d, None),
+    "three dilated pieces": (Conv, (64, 66, 11, 1, 25, 5), nn.Conv1d, None),
     "windows": (Conv, (512, 128, 3, 1, 1), nn.Conv1d, None),
     "upsampling": (Upsampler, (4, 6, 8, 4), nn.ConvTranspose1d, (4, 6, 8, 4, 2)),
     "columns": (ColumnConv, (4, 6, 5, 3), nn.Conv2d, (4, 6, (5, 1), (3, 1), (2, 0))),
@@ -29,7 +31,7 @@ def test_outputs_and_gradients_equal_torchs(pair, dtype, tolerance, uses_onednn,
     ours, arguments, torchs, own_arguments = PAIRS[pair]
     layers = [ours(*arguments).to(dtype), torchs(*own_arguments or arguments).to(dtype)]
     layers[1].load_state_dict(layers[0].state_dict())
-    for length in (1, 2, 29, 30, 31, 32, 102):
+    for length in (1, 2, 29, 30, 31, 32, 102, 539, 540):
         shape = (3, arguments[0], length, *[2] * (ours is ColumnConv))
         hidden, results = torch.randn(shape, dtype=dtype, requires_grad=True), []
         for layer in layers:

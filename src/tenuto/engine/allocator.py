@@ -1,36 +1,53 @@
-"""Keeping the memory that a step frees for the next step, on a CPU."""
+"""Sparing a step on a CPU the cost of fresh memory."""
 
 import ctypes
+import mmap
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
+
 # The numbers of two of `mallopt`'s parameters.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_NEVER = -1
+# Linux's number for that advice to `madvise`.
+_HUGE_PAGES = 14
+_NO_GROWTH = ctypes.c_ssize_t(0)
 _MEGABYTE = 2**20
+# Where glibc's own adjustment of the two ends. An older glibc refuses larger blocks.
+_USUAL_BLOCK, _USUAL_TRIM = 32 * _MEGABYTE, 64 * _MEGABYTE
+_MOST_IN_HUGE_PAGES = 4096 * _MEGABYTE
 
 
 @contextmanager
 def reusing_freed_memory() -> Iterator[None]:
     """glibc returns large blocks to the system, which then faults each page in again and zeroes it.
 
-    Blocks over 64 MB are still returned, since they would fragment the heap.
+    Blocks over 64 MB that the heap has no room for are still returned, as they would fragment it.
     """
     if platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL("libc.so.6")
-
-    def keep(largest_block: int, most: int) -> None:
-        libc.mallopt(_MMAP_THRESHOLD, largest_block * _MEGABYTE)
-        libc.mallopt(_TRIM_THRESHOLD, most * _MEGABYTE)
-
-    # Where glibc's own adjustment ends. An older glibc refuses larger blocks, and stays at these.
-    usual = (32, 64)
-    keep(*usual)
-    keep(64, 2000)
+    libc.mallopt(_MMAP_THRESHOLD, _USUAL_BLOCK)
+    libc.mallopt(_MMAP_THRESHOLD, 2 * _USUAL_BLOCK)
+    libc.mallopt(_TRIM_THRESHOLD, _NEVER)
+    _ask_for_huge_pages(libc)
     try:
         yield
     finally:
-        keep(*usual)
+        libc.mallopt(_MMAP_THRESHOLD, _USUAL_BLOCK)
+        libc.mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)
         libc.malloc_trim(0)
+
+
+def _ask_for_huge_pages(libc: ctypes.CDLL) -> None:
+    """Grow the heap by addresses alone, to be filled 2 MB at a time where the kernel agrees."""
+    libc.malloc.restype = libc.sbrk.restype = ctypes.c_size_t
+    size, block = min(_MOST_IN_HUGE_PAGES, psutil.virtual_memory().total // 4), _USUAL_BLOCK // 2
+    start = libc.sbrk(_NO_GROWTH) // mmap.PAGESIZE * mmap.PAGESIZE
+    blocks = [libc.malloc(block) for _ in range(size // block)]
+    libc.madvise(*map(ctypes.c_size_t, (start, libc.sbrk(_NO_GROWTH) - start)), _HUGE_PAGES)
+    for address in blocks:
+        libc.free(ctypes.c_size_t(address))

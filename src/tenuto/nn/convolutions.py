@@ -15,6 +15,8 @@ from tenuto.nn.products import linear
 # In channels. From the first, matrix products beat a direct convolution where they need few copies.
 # From the second, even copying each window costs less than its reordering of the weights.
 _WIDE, _VERY_WIDE = 128, 512
+# Channels times kernel. Below it, Winograd's transforms cost more than the products they save.
+_MANY_TAPS = 700
 
 
 def _is_tuned_for(hidden: Tensor) -> bool:
@@ -31,6 +33,13 @@ def halves(hidden: Tensor) -> tuple[Tensor, ...]:
     if not _is_tuned_for(hidden):
         return hidden.chunk(2, 1)
     return tuple(half.mT for half in hidden.mT.chunk(2, 2))
+
+
+def as_plane(values: Tensor) -> Tensor:
+    """[batch, height, width] as one channel, whose layout makes 2-D convolutions channels-last."""
+    if not _is_tuned_for(values):
+        return values[:, None]
+    return values.contiguous().view(*values.shape, 1).permute(0, 3, 1, 2)
 
 
 def _as_image(hidden: Tensor) -> Tensor:
@@ -56,9 +65,13 @@ def _convolve(hidden: Tensor, weight: Tensor, bias: Tensor | None, like: nn.Modu
         if (kernel, stride, padding) == (winograd.KERNEL, 1, kernel // 2) and _repays(hidden):
             output = winograd.convolve(hidden, weight)
             return output if bias is None else output + bias
-        if inputs >= _VERY_WIDE:
+        if inputs >= _VERY_WIDE and len(hidden) * hidden.shape[1] <= 2 * outputs:
             windows = F.pad(hidden, (0, 0, padding, padding)).unfold(1, kernel, stride)
             return linear(windows.flatten(2), weight.flatten(1), bias)
+    keeps_length = stride == like.groups == 1 and 2 * padding == dilation * (kernel - 1)
+    if keeps_length and kernel % 2 and _repays_in_pieces(hidden, weight):
+        output = winograd.convolve_in_pieces(hidden, weight, dilation)
+        return output if bias is None else output + bias
     geometry = (1, stride), (0, padding), (1, dilation), like.groups
     return F.conv2d(_as_image(hidden), weight.unsqueeze(2), bias, *geometry).squeeze(2).mT
 
@@ -70,6 +83,13 @@ def _repays(hidden: Tensor) -> bool:
     """
     batch, length, inputs = hidden.shape
     return batch * length > inputs / 4 and not torch.is_autocast_enabled("cpu")
+
+
+def _repays_in_pieces(hidden: Tensor, weight: Tensor) -> bool:
+    outputs, inputs, kernel = weight.shape
+    is_large = kernel > winograd.KERNEL and kernel * min(inputs, outputs) >= _MANY_TAPS
+    is_long = len(hidden) * hidden.shape[1] >= 16 * inputs
+    return is_large and is_long and not torch.is_autocast_enabled("cpu")
 
 
 def _folded(hidden: Tensor, kernel: int, stride: int, padding: int) -> Tensor:

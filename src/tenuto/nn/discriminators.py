@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from tenuto.nn.convolutions import ColumnConv, Conv
+from tenuto.nn.convolutions import ColumnConv, Conv, as_plane
 from tenuto.nn.layers import in_fp32, leaky_relu
 
 Verdicts = list[list[Tensor]]
@@ -79,7 +79,7 @@ class SpectrogramJudge(Judge):
             )
             power = spectrum.real.square() + spectrum.imag.square()
             # Magnitude to the power 0.3 lets quiet harmonics count beside loud ones.
-            return (power + 1e-6).pow(0.15).transpose(1, 2)[:, None]
+            return as_plane((power + 1e-6).pow(0.15).mT)
 
 
 class Discriminator(nn.Module):

@@ -19,7 +19,7 @@ _FEWEST_ROWS, _FEWEST_WEIGHTS = 16, 128 * 128
 
 def _is_onednn_faster() -> bool:
     # SSE4a is AMD's alone. An older torch cannot tell, and keeps MKL.
-    features = getattr(torch.cpu, "get_capabilities", dict)()
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     is_built_in = hasattr(torch.ops.mkldnn, "_linear_pointwise")
     return bool(is_built_in and features.get("sse4a") and features.get("avx512_f"))
 
@@ -90,9 +90,9 @@ def linear(hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if not suits_onednn(hidden, weight):
         return F.linear(hidden, weight, bias)
     rows = hidden.reshape(-1, hidden.shape[-1])
-    stand_in = _ToWeights.apply(weight, bias, rows.detach())
+    stand_in = _ToWeights.apply(weight, bias, rows.detach())  # type: ignore[no-untyped-call]
     fixed = weight.detach(), None if bias is None else bias.detach()
-    output: Tensor = _ToRows.apply(rows, stand_in, *fixed)
+    output: Tensor = _ToRows.apply(rows, stand_in, *fixed)  # type: ignore[no-untyped-call]
     return output.view(*hidden.shape[:-1], -1)
 
 

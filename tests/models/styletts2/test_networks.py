@@ -11,9 +11,20 @@ from tenuto.models.styletts2 import symbols
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES
 from tenuto.models.styletts2.networks.diffusion import Guidance
 from tenuto.models.styletts2.networks.layers import BiLstm
+from tenuto.models.styletts2.networks.vocoders import Snake
 from tenuto.models.styletts2.training.passes import Window
 from tenuto.models.styletts2.training.soft_alignment import soft_alignment
 from tests.models.styletts2.models import HIFIGAN, small_model
+
+
+def test_snake_and_its_gradients_follow_the_formula():
+    torch.manual_seed(0)
+    snake, signal = Snake(3).double(), torch.randn(2, 3, 50, dtype=torch.float64)
+    frequency = nn.init.uniform_(snake.frequency, 0.3, 2)
+    inputs = [signal.requires_grad_(), frequency]
+    outputs = [snake(signal), signal + (frequency * signal).sin().square() / frequency]
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), inputs) for y in outputs))
 
 
 @settings(max_examples=25)

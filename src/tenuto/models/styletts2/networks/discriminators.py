@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.features import RESOLUTIONS, Stft
+from tenuto.nn.convolutions import as_plane
 from tenuto.nn.discriminators import Discriminator, Judge, PeriodJudge
 from tenuto.nn.layers import normed_conv
 
@@ -23,7 +24,7 @@ class _MagnitudeJudge(Judge):
 
     def view(self, waveform: Tensor) -> Tensor:
         spectrum: Tensor = self.stft(waveform)
-        return spectrum.abs().transpose(1, 2)[:, None]
+        return as_plane(spectrum.abs().mT)
 
 
 def period_discriminator(sizes: Architecture) -> Discriminator:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,14 +16,34 @@ from tenuto.models.styletts2.networks.source import HarmonicSource
 from tenuto.nn.layers import in_fp32, normed_conv
 
 
+class _Snake(torch.autograd.Function):
+    """x + sin²(ax) / a. Autograd's own backward would keep three tensors of that size, not one."""
+
+    @staticmethod
+    def forward(context: Any, signal: Tensor, frequency: Tensor) -> Tensor:
+        context.save_for_backward(signal, frequency)
+        ripple = (frequency * signal).sin_().square_()
+        return torch.addcmul(signal, ripple, frequency.reciprocal(), out=ripple)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        signal, frequency = context.saved_tensors
+        angle, of_frequency = frequency * signal, None
+        through_ripple = (2 * angle).sin_().mul_(gradient)
+        if context.needs_input_grad[1]:
+            each = angle.sin_().square_().mul_(gradient).div_(-frequency)
+            of_frequency = each.addcmul_(through_ripple, signal).sum((0, 2), True) / frequency
+        return through_ripple.add_(gradient), of_frequency
+
+
 class Snake(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.frequency = nn.Parameter(torch.ones(1, channels, 1))
 
     def forward(self, signal: Tensor) -> Tensor:
-        ripple = torch.sin(self.frequency * signal).square()
-        return torch.addcmul(signal, ripple, self.frequency.reciprocal())
+        output: Tensor = _Snake.apply(signal, self.frequency)  # type: ignore[no-untyped-call]
+        return output
 
 
 class SnakeUnit(nn.Module):

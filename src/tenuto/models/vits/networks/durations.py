@@ -13,26 +13,31 @@ from torch import Tensor, nn
 
 from tenuto.models.vits.networks import spline
 from tenuto.models.vits.spec import Architecture
-from tenuto.nn.layers import ChannelNorm, in_fp32, same_conv, zero_conv
+from tenuto.nn.convolutions import Conv, laid_out
+from tenuto.nn.layers import ChannelNorm, Dropout, in_fp32, same_conv, zero_conv
 
 SPLINES = 4
 
 _SHORTEST = 1e-5
 
 
+def _gelu(normed: Tensor) -> Tensor:
+    # Its backward pass is several times slower on the transposed view that a norm gives.
+    return F.gelu(normed.transpose(1, 2)).transpose(1, 2)
+
+
 class SeparableLayer(nn.Module):
     def __init__(self, channels: int, dilation: int, dropout: float) -> None:
         super().__init__()
-        self.along_time = same_conv(channels, channels, 3, dilation, groups=channels)
+        self.along_time = same_conv(channels, channels, 3, dilation, groups=channels, kind=Conv)
         self.time_norm = ChannelNorm(channels)
-        self.across_channels = nn.Conv1d(channels, channels, 1)
+        self.across_channels = Conv(channels, channels, 1)
         self.channel_norm = ChannelNorm(channels)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        # GELU's backward pass is several times slower on the transposed view that a norm gives.
-        change = F.gelu(self.time_norm(self.along_time(hidden * mask)).contiguous())
-        change = F.gelu(self.channel_norm(self.across_channels(change)).contiguous())
+        change = _gelu(self.time_norm(self.along_time(hidden * mask)))
+        change = _gelu(self.channel_norm(self.across_channels(change)))
         result: Tensor = hidden + self.dropout(change)
         return result
 
@@ -46,6 +51,7 @@ class SeparableNet(nn.Module):
 
     def forward(self, inputs: Tensor, mask: Tensor, condition: Tensor | None = None) -> Tensor:
         hidden = self.input(inputs) if condition is None else self.input(inputs) + condition
+        hidden = laid_out(hidden)
         for layer in self.layers:
             hidden = layer(hidden, mask)
         result: Tensor = self.output(hidden) * mask

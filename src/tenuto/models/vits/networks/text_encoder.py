@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.models.vits.spec import Architecture
-from tenuto.nn.layers import ChannelNorm, same_conv
+from tenuto.nn.convolutions import Conv
+from tenuto.nn.layers import ChannelNorm, Dropout, same_conv
 
 # Attention knows a neighbour's offset up to this many tokens either way.
 _REACH = 4
@@ -37,7 +38,7 @@ class RelativeAttention(nn.Module):
         super().__init__()
         self.heads, self.head_channels = heads, channels // heads
         self.query, self.key, self.value, self.output = (
-            nn.Conv1d(channels, channels, 1) for _ in range(4)
+            Conv(channels, channels, 1) for _ in range(4)
         )
         for projection in (self.query, self.key, self.value):
             nn.init.xavier_uniform_(projection.weight)
@@ -45,7 +46,7 @@ class RelativeAttention(nn.Module):
             nn.Parameter(torch.randn(1, _OFFSETS, self.head_channels) / self.head_channels**0.5)
             for _ in range(2)
         )
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, hidden: Tensor, token_mask: Tensor) -> Tensor:
         batch, channels, tokens = hidden.shape
@@ -58,7 +59,9 @@ class RelativeAttention(nn.Module):
         logits = query @ key.transpose(2, 3) + by_offset
         weights = self.dropout(logits.masked_fill(token_mask[:, None] == 0, -1e4).softmax(3))
         mixed = weights @ value + _square_to_band(weights) @ self.offset_values
-        result: Tensor = self.output(mixed.transpose(2, 3).reshape(batch, channels, tokens))
+        result: Tensor = self.output(
+            mixed.transpose(1, 2).reshape(batch, tokens, channels).transpose(1, 2)
+        )
         return result
 
 
@@ -68,10 +71,10 @@ class EncoderLayer(nn.Module):
         channels, inner = sizes.hidden_channels, sizes.text_feed_forward_channels
         self.attention = RelativeAttention(channels, sizes.text_heads, sizes.text_dropout)
         self.attention_norm = ChannelNorm(channels)
-        self.widen = same_conv(channels, inner, sizes.text_kernel)
-        self.narrow = same_conv(inner, channels, sizes.text_kernel)
+        self.widen = same_conv(channels, inner, sizes.text_kernel, kind=Conv)
+        self.narrow = same_conv(inner, channels, sizes.text_kernel, kind=Conv)
         self.output_norm = ChannelNorm(channels)
-        self.dropout = nn.Dropout(sizes.text_dropout)
+        self.dropout = Dropout(sizes.text_dropout)
 
     def forward(self, hidden: Tensor, token_mask: Tensor) -> Tensor:
         hidden = self.attention_norm(hidden + self.dropout(self.attention(hidden, token_mask)))

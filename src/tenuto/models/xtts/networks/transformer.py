@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tenuto.models.xtts.networks.adapters import AdaptableLinear
 from tenuto.models.xtts.spec import Architecture
+from tenuto.nn.layers import Dropout
 
 INITIAL_DEVIATION = 0.02
 
@@ -49,7 +50,7 @@ class _Layer(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width)
         self.expand = AdaptableLinear(width, 4 * width, INITIAL_DEVIATION)
         self.contract = AdaptableLinear(4 * width, width, into_stream)
-        self.dropout = nn.Dropout(sizes.dropout)
+        self.dropout = Dropout(sizes.dropout)
 
     def forward(self, hidden: Tensor, cache: LayerCache | None) -> Tensor:
         projected = self.qkv(self.attention_norm(hidden))
@@ -72,7 +73,7 @@ class _Layer(nn.Module):
 class Transformer(nn.Module):
     def __init__(self, sizes: Architecture) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(sizes.dropout)
+        self.dropout = Dropout(sizes.dropout)
         self.layers = nn.ModuleList(_Layer(sizes) for _ in range(sizes.layers))
         self.norm = nn.LayerNorm(sizes.width)
 

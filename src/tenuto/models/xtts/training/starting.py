@@ -15,6 +15,7 @@ from tenuto.models.xtts.networks.gpt import Gpt
 from tenuto.models.xtts.networks.model import Speakers, Xtts
 from tenuto.models.xtts.spec import INPUT_RATE
 from tenuto.models.xtts.text.vocabulary import Vocabulary
+from tenuto.nn.products import Linear
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ def grow_text_tables(gpt: Gpt, before: Vocabulary, after: Vocabulary) -> None:
     for language in set(after.languages) - set(before.languages):
         rows[after.tag(language) - before.size] = known[tags].mean(0)
     gpt.text_embedding = nn.Embedding.from_pretrained(torch.cat([known, rows]), freeze=False)
-    head = nn.Linear(known.shape[1], after.size)
+    head = Linear(known.shape[1], after.size)
     for new, old in zip(head.parameters(), gpt.text_head.parameters(), strict=True):
         new[:] = old.mean(0)
         new[: before.size] = old
