@@ -35,7 +35,8 @@ def test_a_run_finishes_through_passing_faults(dataset, tmp_path):
     calm, _ = run_with([], dataset, tmp_path / "calm", 50)
     assert all(fault.fired for fault in faults)
     assert (progress.step, len(progress.recovery.rollbacks), hit.poisoned_checkpoints) == (50, 1, 0)
-    assert objective(hit.losses) == pytest.approx(objective(calm.losses), rel=0.1)
+    # The rollback draws a new data order, which may well end better.
+    assert objective(hit.losses) < 1.1 * objective(calm.losses)
     log = (tmp_path / "hit/train.log").read_text()
     assert "loss kl is nan; first bad value: the output of flow.couplings.2.input" in log
     assert all(words in log for words in ("out of memory", "Falling back", "in the step: c"))
