@@ -49,8 +49,10 @@ def one_round(row, data, scratch, slices, **environment):
     return in_slices(commands, slices, environment)
 
 
-def compare(row, data, scratch, rounds):
-    counted = one_round(row, data, scratch, [SLICE_SECONDS] * 2, COUNT_FLOPS="1")
+def compare(row, data, scratch, rounds, counts):
+    counted = [{"seconds": 1, "flops": 0}] * 2
+    if counts:
+        counted = one_round(row, data, scratch, [SLICE_SECONDS] * 2, COUNT_FLOPS="1")
     # In proportion to their work, so that both end at about the same time.
     slices = [SLICE_SECONDS * each["seconds"] / counted[0]["seconds"] for each in counted]
     timed = [one_round(row, data, scratch, slices) for _ in range(rounds)]
@@ -73,6 +75,7 @@ def main():
     parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("--rows", type=lambda names: names.split(","), default=list(PEERS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-count", action="store_true", help="leave out the first round")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(PEERS):
         parser.error(f"no row {', '.join(unknown)}; choose from {', '.join(PEERS)}")
@@ -80,7 +83,7 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             if row in PREPARED:
                 run_python("-m", "benchmarks.speed.preparing", row, options.data, scratch)
-            compare(row, options.data, Path(scratch), options.rounds)
+            compare(row, options.data, Path(scratch), options.rounds, not options.no_count)
 
 
 if __name__ == "__main__":

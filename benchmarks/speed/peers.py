@@ -54,7 +54,7 @@ def vits_medium(data, scratch, watch):
     """Piper's own step under Lightning. Its spectrograms are made beforehand, as Piper does."""
     # The wheel lacks Piper's compiled search, so it gets the same algorithm's other build.
     search = types.ModuleType("piper.train.vits.monotonic_align")
-    search.maximum_path = lambda scores, mask: maximum_path(scores.mT, mask.mT).mT
+    search.maximum_path = lambda *both: maximum_path(*(each.mT.contiguous() for each in both)).mT
     sys.modules[search.__name__] = search
 
     import lightning
