@@ -60,7 +60,7 @@ def main():
         scratch, address = Path(name), f"git+{ROOT.as_uri()}"
         run(scratch, sys.executable, "-m", "pip", "wheel", "--no-deps", address)
         install_and_use(scratch / "wheel", *scratch.glob("*.whl"))
-        install_and_use(scratch / "git", f"tenuto @ {address}")
+        install_and_use(scratch / "git", address)
 
 
 if __name__ == "__main__":
