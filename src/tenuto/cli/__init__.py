@@ -7,15 +7,21 @@ import sys
 from tenuto.cli import coqui as coqui  # Adds its command to the app.
 from tenuto.cli.commands import app
 from tenuto.errors import TenutoError
-from tenuto.terminal import console
+
+
+def _show(text: str, style: str | None = None) -> None:
+    # Importing rich would take a quarter of the time of `--help`.
+    from tenuto.terminal import console
+
+    console.print(text, style=style)
 
 
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            console.print(f"Warning: {record.getMessage()}", style="yellow")
+            _show(f"Warning: {record.getMessage()}", style="yellow")
         else:
-            console.print(record.getMessage())
+            _show(record.getMessage())
 
 
 def main() -> None:
@@ -29,5 +35,5 @@ def main() -> None:
         app(prog_name="tenuto")
     except TenutoError as error:
         if is_first or not error.on_every_rank:
-            console.print(str(error), style="red")
+            _show(str(error), style="red")
         sys.exit(error.exit_code)
