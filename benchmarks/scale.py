@@ -20,7 +20,8 @@ from tenuto.engine import Callback
 from tenuto.engine.memory import peak_bytes
 
 SETTINGS = {"batch_size": 1, "device": "cpu", "checkpoint_every": 20, "log_every": 2}
-SETTINGS |= {"data.validation_clips": 2}
+# Every clip has twins, so none could be held out.
+SETTINGS |= {"data.validation_clips": 0}
 
 
 class StepEnds(Callback):
