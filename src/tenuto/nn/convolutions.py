@@ -51,29 +51,46 @@ def _convolve(hidden: Tensor, weight: Tensor, bias: Tensor | None, like: nn.Modu
     assert isinstance(like, nn.Conv1d | nn.Conv2d)
     stride, padding, dilation = like.stride[0], int(like.padding[0]), like.dilation[0]
     outputs, inputs, kernel = weight.shape
-    if dilation == 1 and like.groups > 1 and stride > 1:
-        # Each group has too few channels to fill a vector register, until the stride is folded in.
-        taps = -(-kernel // stride)
-        by_phase = _folded(hidden, kernel, stride, padding).permute(0, 3, 2, 1).flatten(1, 2)
-        phases = F.pad(weight, (0, -kernel % stride)).view(outputs, inputs, taps, stride).mT
-        return F.conv1d(by_phase.contiguous(), phases.flatten(1, 2), bias, groups=like.groups).mT
-    if dilation == like.groups == 1 and min(inputs, outputs) >= _WIDE:
-        if stride < kernel <= 2 * stride:
-            rows = _folded(hidden, kernel, stride, padding).flatten(2)
-            windows = torch.cat([rows[:, :-1], rows[:, 1:, : (kernel - stride) * inputs]], 2)
-            return linear(windows, weight.mT.flatten(1), bias)
-        if (kernel, stride, padding) == (winograd.KERNEL, 1, kernel // 2) and _repays(hidden):
-            output = winograd.convolve(hidden, weight)
-            return output if bias is None else output + bias
-        if inputs >= _VERY_WIDE and len(hidden) * hidden.shape[1] <= 2 * outputs:
-            windows = F.pad(hidden, (0, 0, padding, padding)).unfold(1, kernel, stride)
-            return linear(windows.flatten(2), weight.flatten(1), bias)
+    is_wide = dilation == like.groups == 1 and min(inputs, outputs) >= _WIDE
     keeps_length = stride == like.groups == 1 and 2 * padding == dilation * (kernel - 1)
+    if dilation == 1 and like.groups > 1 and stride > 1:
+        return _with_stride_as_channels(hidden, weight, bias, stride, padding)
+    if is_wide and stride < kernel <= 2 * stride:
+        return _as_pairs_of_rows(hidden, weight, bias, stride, padding)
+    if is_wide and keeps_length and kernel == winograd.KERNEL and _repays(hidden):
+        return _plus(winograd.convolve(hidden, weight), bias)
+    if is_wide and inputs >= _VERY_WIDE and len(hidden) * hidden.shape[1] <= 2 * outputs:
+        windows = F.pad(hidden, (0, 0, padding, padding)).unfold(1, kernel, stride)
+        return linear(windows.flatten(2), weight.flatten(1), bias)
     if keeps_length and kernel % 2 and _repays_in_pieces(hidden, weight):
-        output = winograd.convolve_in_pieces(hidden, weight, dilation)
-        return output if bias is None else output + bias
+        return _plus(winograd.convolve_in_pieces(hidden, weight, dilation), bias)
     geometry = (1, stride), (0, padding), (1, dilation), like.groups
     return F.conv2d(_as_image(hidden), weight.unsqueeze(2), bias, *geometry).squeeze(2).mT
+
+
+def _plus(output: Tensor, bias: Tensor | None) -> Tensor:
+    return output if bias is None else output + bias
+
+
+def _with_stride_as_channels(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int
+) -> Tensor:
+    """Each group has too few channels to fill a vector register, until the stride is folded in."""
+    outputs, inputs, kernel = weight.shape
+    by_phase = _folded(hidden, kernel, stride, padding).permute(0, 3, 2, 1).flatten(1, 2)
+    phases = F.pad(weight, (0, -kernel % stride)).view(outputs, inputs, -1, stride).mT
+    groups = hidden.shape[2] // inputs
+    return F.conv1d(by_phase.contiguous(), phases.flatten(1, 2), bias, groups=groups).mT
+
+
+def _as_pairs_of_rows(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int
+) -> Tensor:
+    """A window of at most two strides is one folded row and the start of the next."""
+    _, inputs, kernel = weight.shape
+    rows = _folded(hidden, kernel, stride, padding).flatten(2)
+    windows = torch.cat([rows[:, :-1], rows[:, 1:, : (kernel - stride) * inputs]], 2)
+    return linear(windows, weight.mT.flatten(1), bias)
 
 
 def _repays(hidden: Tensor) -> bool:
