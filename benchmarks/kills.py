@@ -3,6 +3,7 @@
     python -m benchmarks.kills DATA SCRATCH [KILLS]
 
 A tenth of the kills come during start-up and rehearsal, and a third in the middle of a save.
+Every other killed process saves in the background.
 """
 
 import json
@@ -22,9 +23,9 @@ MOMENTS = ["saving", "training", "training"] * 3 + ["starting"]
 STEPS_PER_KILL = 5
 
 
-def start(data, run, steps, rehearse):
-    settings = SETTINGS | {"checkpoint_every": 2, "log_every": 1, "evaluate_every": 9}
-    options = [f"--set={key}={value}" for key, value in (settings | {"rehearse": rehearse}).items()]
+def start(data, run, steps, **own):
+    settings = SETTINGS | {"checkpoint_every": 2, "log_every": 1, "evaluate_every": 9} | own
+    options = [f"--set={key}={value}" for key, value in settings.items()]
     command = ["train", data, "--out", run, "--preset", "tiny", "--steps", steps, *options]
     return subprocess.Popen(
         [sys.executable, "-m", "tenuto", *map(str, command)],
@@ -35,15 +36,16 @@ def start(data, run, steps, rehearse):
 
 
 def finish(data, run, steps):
-    with start(data, run, steps, rehearse=True) as process:
+    with start(data, run, steps, rehearse=True, save_in_background=False) as process:
         messages = process.communicate()[1]
     if process.returncode:
         raise RuntimeError(messages)
 
 
-def kill_once(data, run, steps, moment, chance):
+def kill_once(data, run, steps, moment, in_background, chance):
     """Returns the moment that it really hit."""
-    with start(data, run, steps, rehearse=moment == "starting") as process:
+    own = {"rehearse": moment == "starting", "save_in_background": in_background}
+    with start(data, run, steps, **own) as process:
         cue = "Training on" if moment == "starting" else " left: "
         # Counted in steps, so that the run advances between kills however slow the machine is.
         for _ in range(1 if moment == "starting" else chance.randint(3, 5)):
@@ -69,8 +71,8 @@ def outcome(run):
 
 def campaign(data, scratch, kills):
     steps, chance = STEPS_PER_KILL * kills + 15, random.Random(0)
-    moments = islice(cycle(MOMENTS), kills)
-    hits = Counter(kill_once(data, scratch / "killed", steps, at, chance) for at in moments)
+    plans = islice(zip(cycle(MOMENTS), cycle([True, False])), kills)
+    hits = Counter(kill_once(data, scratch / "killed", steps, *plan, chance) for plan in plans)
     reached = Checkpoint.latest(scratch / "killed").step
     print(f"kills: {dict(hits)}; at step {reached} of {steps}", flush=True)
     if reached < kills:

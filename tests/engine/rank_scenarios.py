@@ -14,6 +14,7 @@ import tenuto
 from tenuto.engine import Callback, distributed
 from tenuto.errors import TenutoError
 from tests.engine import toys
+from tests.engine.test_background_saves import Saves, disk_that_fails
 from tests.engine.test_guard import Fault, with_batch_norm
 from tests.engine.test_joint_stage import joint_recipe
 from tests.engine.test_resume import At, two_stages
@@ -66,6 +67,17 @@ def gradient_sends(folder):
     return steps
 
 
+def saves_in_the_background(run, failures):
+    """The steps that were announced, or the error, where only the first rank meets the disk."""
+    seen = Saves()
+    try:
+        with disk_that_fails(failures):
+            fit(slope(), run, [seen], steps=12, checkpoint_every=2, save_in_background=True)
+    except TenutoError as error:
+        return type(error).__name__
+    return list(seen.announced_at)
+
+
 def scenarios(folder, rank):
     yield "sends", gradient_sends(folder / "sends")
     for order in ("alternating", "simultaneous"):
@@ -81,8 +93,12 @@ def scenarios(folder, rank):
 
     fault = Fault(12, rollbacks=1)
     recipe = slope(lambda w, c: {"loss": -w * (torch.nan if rank and fault.age(c) else 1)})
-    progress = fit(recipe, folder / "nan", [fault], steps=30, checkpoint_every=5).progress
+    saving = {"checkpoint_every": 5, "save_in_background": True}
+    progress = fit(recipe, folder / "nan", [fault], steps=30, **saving).progress
     yield "nan", (toys.height(recipe), progress.skipped, len(progress.recovery.rollbacks))
+
+    for name, failures in (("saves", 1), ("failed saves", 99)):
+        yield name, saves_in_the_background(folder / name, failures)
 
     recipe = gan(sequences(UNEVEN))
     hungry = lambda _, inputs: torch.empty(2**60) if rank and len(inputs[0]) > 1 else None  # noqa: E731

@@ -58,6 +58,11 @@ def test_nan_on_one_rank_makes_both_skip_and_roll_back(ranks):
     assert ranks[0]["nan"] == ranks[1]["nan"] == (pytest.approx(3.0), {"climb": 8}, 1)
 
 
+def test_a_background_save_that_fails_does_so_for_both(ranks):
+    assert ranks[0]["saves"] == ranks[1]["saves"] == [0, 4, 6, 8, 10, 12]
+    assert ranks[0]["failed saves"] == ranks[1]["failed saves"] == "DiskError"
+
+
 def test_weights_and_buffers_stay_identical_across_stages_timed_in_minutes(ranks):
     assert_same_tensors(ranks[0]["stages"], ranks[1]["stages"])
 

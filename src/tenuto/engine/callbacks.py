@@ -47,4 +47,5 @@ class Callback:
     def on_rollback(self, trainer: Trainer, reason: str) -> None:
         """The run is back at a checkpoint, and goes on as a resumed run does."""
 
-    def on_checkpoint(self, trainer: Trainer, path: Path) -> None: ...
+    def on_checkpoint(self, trainer: Trainer, path: Path) -> None:
+        """The checkpoint is on the disk. After a save in the background, the run is past it."""

@@ -6,8 +6,11 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +29,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 _WEIGHTS = "model.safetensors"
 _TRAINING = "training.safetensors"
+_TENSOR_FILES = (_WEIGHTS, _TRAINING)
 
 
 class Checkpoint:
@@ -69,7 +73,7 @@ class Checkpoint:
 
     def verified(self) -> "Checkpoint":
         """Itself, once every file has matched its checksum."""
-        for name in (_WEIGHTS, _TRAINING):
+        for name in _TENSOR_FILES:
             self._verified(name)
         return self
 
@@ -138,17 +142,33 @@ class CheckpointStore:
         training_state: Mapping[str, Any],
         description: Mapping[str, Any],
     ) -> Path:
+        return self.begin_writing(weights, training_state, description)()
+
+    def begin_writing(
+        self,
+        weights: Mapping[str, Tensor],
+        training_state: Mapping[str, Any],
+        description: Mapping[str, Any],
+    ) -> Callable[[], Path]:
+        """Hand the tensors to the system, after which they may change.
+
+        The function returned does the slow rest, in any thread. Until then, leave the store alone.
+        """
         draft, final = self._scratch / "new", self._folder / f"step-{description['step']}"
-        try:
+        with self._cleared_if_it_fails(final):
             draft.mkdir(parents=True)
-            # Hashing a file and flushing it take longer than writing it, and can overlap.
+            save_state(draft / _TRAINING, training_state)
+            save_tensors(draft / _WEIGHTS, weights, {})
+        return partial(self._complete, draft, final, deepcopy(description))
+
+    def _complete(self, draft: Path, final: Path, description: Mapping[str, Any]) -> Path:
+        with self._cleared_if_it_fails(final):
             with ThreadPoolExecutor() as pool:
-                save_state(draft / _TRAINING, training_state)
-                jobs = [pool.submit(job, draft / _TRAINING) for job in (_sha256, _flush)]
-                save_tensors(draft / _WEIGHTS, weights, {})
-                jobs += [pool.submit(job, draft / _WEIGHTS) for job in (_sha256, _flush)]
-            of_training, _, of_weights, _ = (job.result() for job in jobs)
-            checksums = {_WEIGHTS: of_weights, _TRAINING: of_training}
+                flushes = [pool.submit(_flush, draft / name) for name in _TENSOR_FILES]
+                hashes = {name: pool.submit(_sha256, draft / name) for name in _TENSOR_FILES}
+            for job in flushes:
+                job.result()
+            checksums = {name: job.result() for name, job in hashes.items()}
             manifest = {"format_version": FORMAT_VERSION, "sha256": checksums, **description}
             write_json(draft / MANIFEST, manifest | {"own_sha256": _sha256_of_json(manifest)})
             for path in (draft / MANIFEST, draft):
@@ -158,13 +178,20 @@ class CheckpointStore:
                 final.rename(self._scratch / "replaced" / final.name)
             draft.rename(final)
             _flush(self._folder)
-        except (OSError, SafetensorError) as error:
-            raise DiskError(
-                f"{final} could not be written ({error}). Free some space on that disk."
-            ) from error
-        finally:
-            self._clear_scratch()
+        self._clear_scratch()
         return final
+
+    @contextmanager
+    def _cleared_if_it_fails(self, final: Path) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._clear_scratch()
+            if isinstance(error, OSError | SafetensorError):
+                raise DiskError(
+                    f"{final} could not be written ({error}). Free some space on that disk."
+                ) from error
+            raise
 
     def prune(self, keep_latest: int, best_step: int | None, budget_bytes: float) -> None:
         sizes = {step: folder_bytes(path) for step, path in _by_step(self._folder).items()}

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from tenuto.engine.checkpoints import Checkpoint
 from tenuto.engine.distributed import Ranks
 from tenuto.engine.guard import Trouble
 from tenuto.engine.metrics import MetricsLog
+from tenuto.engine.progress import Progress
 from tenuto.engine.run_folder import RunFolder
 from tenuto.engine.settings import TrainerSettings
 from tenuto.engine.training_state import TrainingState
@@ -35,6 +37,7 @@ class Keeper:
         self._failed_saves = 0
         self._saved_best: tuple[int | None, float | None] = (None, None)
         self._saved_metrics: Mapping[str, Any] | None = None
+        self._unfinished: tuple[Progress, Future[None]] | None = None
         self.metrics: MetricsLog | None = None
 
     def resume(self, progress_only: bool) -> bool:
@@ -83,34 +86,88 @@ class Keeper:
 
     def save(self, essential: bool) -> Path | None:
         """None if the disk was full and the run can go on without this checkpoint."""
-        progress = self._state.progress
-        if spoiled := max(self._ranks.share("finite", self._state.non_finite()), key=len):
-            raise Trouble(f"{listed(spoiled, 3)} stopped being finite", progress.step - 1)
-        state = self._state.state_dict(self._ranks)
+        progress, state = self._state.progress, self._healthy_state()
         while True:
             try:
                 with self._ranks.together("save"):
-                    if self.metrics:
-                        self._write(state | {"metrics": self.metrics.state_dict()})
+                    self._begin_writing(state)()
             except DiskError as error:
-                self._failed_saves += 1
-                if self._failed_saves > _FAILED_SAVES_ALLOWED:
-                    raise
-                logger.warning("%s Earlier checkpoints are intact.", error)
+                self._note_failure(error)
                 if not essential:
                     progress.best_step, progress.best_value = self._saved_best
                     return None
                 time.sleep(_RETRY_SECONDS)
             else:
-                self._failed_saves = 0
-                self._saved_best = (progress.best_step, progress.best_value)
-                return self._folder.path / "checkpoints" / f"step-{progress.step}"
+                return self._note_success(progress)
 
-    def _write(self, state: Mapping[str, Any]) -> None:
+    def begin_saving(self) -> None:
+        """Leave the slow part to a thread. `collect` it before the next save or a rollback."""
+        state = self._healthy_state()
+        try:
+            with self._ranks.together("save"):
+                rest = self._begin_writing(state)
+        except DiskError as error:
+            self._note_failure(error)
+        else:
+            thread = ThreadPoolExecutor(1, "checkpoint")
+            self._unfinished = replace(self._state.progress), thread.submit(rest)
+            thread.shutdown(wait=False)
+
+    def collect(self, wait: bool) -> Path | None:
+        """The checkpoint that `begin_saving` began, once, when it is on the disk."""
+        if self._unfinished is None:
+            return None
+        progress, job = self._unfinished
+        if not wait and not all(self._ranks.share("saving", job.done())):
+            return None
+        try:
+            with self._ranks.together("saved"):
+                job.result()
+        except DiskError as error:
+            self._note_failure(error)
+            return None
+        finally:
+            # After an interrupt it is still running, and `close` waits for it.
+            if job.done():
+                self._unfinished = None
+        return self._note_success(progress)
+
+    def close(self) -> None:
+        """A run that fails still completes its last checkpoint. This needs no other rank."""
+        if self._unfinished and (error := self._unfinished[1].exception()):
+            logger.warning("The last checkpoint is lost: %s", error)
+
+    def _healthy_state(self) -> dict[str, Any]:
+        if spoiled := max(self._ranks.share("finite", self._state.non_finite()), key=len):
+            last_healthy_step = self._state.progress.step - 1
+            raise Trouble(f"{listed(spoiled, 3)} stopped being finite", last_healthy_step)
+        return self._state.state_dict(self._ranks)
+
+    def _begin_writing(self, state: Mapping[str, Any]) -> Callable[[], None]:
+        """Returns the rest of the work, which reads nothing of the run."""
+        if self.metrics is None:
+            return lambda: None
         store, settings = self._folder.checkpoints, self._settings
-        store.write(self._state.weights(), state, self._state.description())
         best_step = self._state.progress.best_step
-        store.prune(settings.keep_checkpoints, best_step, settings.checkpoints_gb * 1e9)
+        state = {**state, "metrics": self.metrics.state_dict()}
+        complete = store.begin_writing(self._state.weights(), state, self._state.description())
+
+        def rest() -> None:
+            complete()
+            store.prune(settings.keep_checkpoints, best_step, settings.checkpoints_gb * 1e9)
+
+        return rest
+
+    def _note_failure(self, error: DiskError) -> None:
+        self._failed_saves += 1
+        if self._failed_saves > _FAILED_SAVES_ALLOWED:
+            raise error
+        logger.warning("%s Earlier checkpoints are intact.", error)
+
+    def _note_success(self, saved: Progress) -> Path:
+        self._failed_saves = 0
+        self._saved_best = (saved.best_step, saved.best_value)
+        return self._folder.path / "checkpoints" / f"step-{saved.step}"
 
     def roll_back(self, trouble: Trouble) -> str:
         """Return to a checkpoint from before the trouble and change something, or give up."""

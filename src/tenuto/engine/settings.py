@@ -27,6 +27,8 @@ class TrainerSettings(Frozen):
 
     log_every: PositiveInt = 50
     checkpoint_every: PositiveInt = 1000
+    # By default on a GPU, which would otherwise wait for the disk.
+    save_in_background: bool | Literal["auto"] = "auto"
     keep_checkpoints: PositiveInt = 3
     checkpoints_gb: PositiveFloat = 20.0
     evaluate_every: PositiveInt | Literal["epoch"] = 1000

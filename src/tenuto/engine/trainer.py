@@ -71,6 +71,8 @@ class Trainer:
         bars = [ProgressBar()] if ranks.is_first and self._budget.is_limited else []
         self._callbacks = [*bars, *callbacks]
         self._already_loaded = already_loaded
+        choice = settings.save_in_background
+        self._saves_in_background = hardware.device.type == "cuda" if choice == "auto" else choice
         self._most_items: Mapping[str, int | None] = {}
         self._seconds_per_step = self._saved_at = 0.0
         self._planned_end: float | None = None
@@ -106,6 +108,7 @@ class Trainer:
                 stack.enter_context(reusing_freed_memory())
             resumed = self._prepare()
             stack.callback(self._emit, "on_run_end")
+            stack.callback(self._keeper.close)
             try:
                 self._set_status("running", None)
                 self._emit("on_run_start")
@@ -205,6 +208,7 @@ class Trainer:
             try:
                 self._run_stage(*self.recipe.stages_from(self.progress.stage))
             except Trouble as trouble:
+                self._collect_checkpoint(wait=True)
                 precision = self._state.hardware.precision
                 reason = self._keeper.roll_back(trouble)
                 if self.settings.rehearse and self._state.hardware.precision != precision:
@@ -329,12 +333,27 @@ class Trainer:
         self._emit("on_step_end", result.phases)
 
     def _do_periodic_work(self) -> None:
+        if self._collect_checkpoint(wait=False):
+            self._keeper.write_summary(self.status, None)
         step, every = self.progress.step, self.settings.evaluate_every
         is_best = every != "epoch" and step % every == 0 and self._evaluate_once()
         # A short, slow run would otherwise have only step 0 to roll back to.
         overdue = self.progress.seconds - self._saved_at > (self._budget.seconds or math.inf) / 8
-        if is_best or overdue or step % self.settings.checkpoint_every == 0:
+        if not (is_best or overdue or step % self.settings.checkpoint_every == 0):
+            return
+        # The summary names the best checkpoint, which must therefore be on the disk.
+        if is_best or not self._saves_in_background:
             self._save(essential=False)
+        else:
+            self._collect_checkpoint(wait=True)
+            self._saved_at = self._clock.agree(self.progress)
+            self._keeper.begin_saving()
+            self._clock.agree(self.progress)
+
+    def _collect_checkpoint(self, wait: bool) -> Path | None:
+        if path := self._keeper.collect(wait):
+            self._emit("on_checkpoint", path)
+        return path
 
     def _stop_if_asked(self) -> None:
         if number := self._clock.signal_number:
@@ -345,6 +364,7 @@ class Trainer:
             raise error
 
     def _save(self, essential: bool) -> Path | None:
+        self._collect_checkpoint(wait=True)
         self._saved_at = began = self._clock.agree(self.progress)
         if path := self._keeper.save(essential):
             if self.status == "running":
