@@ -79,7 +79,10 @@ def run_python(*arguments, python=sys.executable, **environment):
 
 
 def run_peer(*arguments, **environment):
-    return run_python(*arguments, python=PEERS_PYTHON, TRAINER_TELEMETRY="0", **environment)
+    # Two processes that fill one cache with librosa's kernels leave it in a state that crashes.
+    kernels = PEERS_PYTHON.parents[1] / "kernels" / os.environ.get("PYTEST_XDIST_WORKER", "alone")
+    own = {"TRAINER_TELEMETRY": "0", "NUMBA_CACHE_DIR": str(kernels)}
+    return run_python(*arguments, python=PEERS_PYTHON, **own, **environment)
 
 
 def judge(voice, *options):

@@ -33,6 +33,7 @@ MISTAKES = {
     "built on other parameters": lambda r: with_optimizer(
         r, "critic", Optimizer(["critic"], lambda _: SGD(r.parts["generator"].parameters()))
     ),
+    "negative rise_steps": lambda r: with_stage(r, rise_steps=-1),
     "unknown optimizer 'nope'": lambda r: with_last_phase(r, optimizers=["nope"]),
     "takes a list of names": lambda r: with_last_phase(r, optimizers="generator"),
     "unknown shared value": lambda r: with_last_phase(r, uses=["nope"]),

@@ -33,6 +33,15 @@ def test_a_stage_rate_and_a_part_factor_multiply_the_schedule(tmp_path):
     assert height(recipe) == pytest.approx(0.2 * 0.25 + 0.1 * 0.75)
 
 
+def test_a_rise_is_counted_in_steps_of_its_stage_across_a_resume(tmp_path):
+    for steps, factors in [(2, [1 / 6, 3 / 6]), (5, [1 / 6, 3 / 6, 5 / 6, 1, 1])]:
+        recipe = slope()
+        first = replace(recipe.stages[0], name="first", max_steps=1)
+        rising = replace(recipe.stages[0], rate=lambda _: 2, rise_steps=3)
+        fit(replace(recipe, stages=[first, rising]), tmp_path, steps=1 + steps)
+        assert height(recipe) == pytest.approx(0.1 + 0.2 * sum(factors))
+
+
 def test_each_optimizer_has_its_own_clipping(tmp_path):
     recipe = gan(sequences([4]))
     clipped = replace(recipe.optimizers["critic"], clip_norm=0.01)

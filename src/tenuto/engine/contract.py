@@ -94,6 +94,8 @@ def _check_stage(recipe: Recipe, stage: Stage) -> None:
         raise RecipeError(f"{label} has no phase. Add one, or remove the stage.")
     if not stage.share > 0 or (stage.max_steps is not None and stage.max_steps < 1):
         raise RecipeError(f"{label} has no length. Make `share` and `max_steps` positive.")
+    if stage.rise_steps < 0:
+        raise RecipeError(f"{label} has a negative rise_steps. Give 0 for no rise.")
     if stage.order not in ("alternating", "simultaneous"):
         raise RecipeError(f"{label}: order must be 'alternating' or 'simultaneous'.")
     if stage.until is None and len(recipe.data_of(stage)) == 0:

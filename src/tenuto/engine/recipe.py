@@ -123,7 +123,8 @@ class Stage:
     Its length is `share` of the budget, relative to the stages after it, and at most
     `max_steps`. In `alternating` order each phase sees the whole window and steps before the
     next begins; in `simultaneous` order every gradient comes from the same weights.
-    `rate` maps the stage's progress, from 0 to 1, to a factor on every learning rate.
+    `rate` maps the stage's progress, from 0 to 1, to a factor on every learning rate. Over its
+    first `rise_steps` steps, a second factor rises from 0 to 1, however long the stage is.
     `data` replaces the recipe's. `on_enter` runs once, and not again on resume; the rehearsal
     also tries it, and undoes what it did to the parts, the optimizers and the recipe's state.
     `until` ends the stage as soon as it is true. Such a stage's data is measured anew after each
@@ -141,6 +142,7 @@ class Stage:
     data: Batches | None = None
     on_enter: Callable[[], None] | None = None
     until: Callable[[Progress], bool] | None = None
+    rise_steps: int = 0
 
 
 @dataclass(frozen=True)

@@ -315,6 +315,8 @@ class Trainer:
         self._emit("on_step_start")
         # Taken at the middle of the step, so that neither end of a ramp has a rate of 0.
         rate = stage.rate(self._budget.stage_fraction(progress, 0.5)) if stage.rate else 1.0
+        if progress.stage_step < stage.rise_steps:
+            rate *= (progress.stage_step + 0.5) / stage.rise_steps
         result = supervisor.step(window, taken, rate)
         progress.step += 1
         progress.batches_into_epoch += taken

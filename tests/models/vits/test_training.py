@@ -142,6 +142,14 @@ def test_only_light_training_lowers_the_noise(given, noise):
     assert defaults["sampling"]["noise"] == noise
 
 
+def test_the_light_recipe_begins_at_a_small_part_of_its_rate(dataset, tiny_run, tmp_path):
+    settings = PLAIN | {"schedule": "constant", "log_every": 1}
+    tenuto.train(dataset, tmp_path, base=tiny_run, stages=["train"], steps=2, settings=settings)
+    lines = metrics(tmp_path, "train")
+    rates = [line["discriminator/learning_rate/discriminator"] for line in lines]
+    assert rates == pytest.approx([6e-4 * 0.5 / 100, 6e-4 * 1.5 / 100])
+
+
 def test_new_speakers_extend_a_base_without_changing_its_voice(tiny_run, two_speaker_run, tmp_path):
     data = write_dataset(tmp_path / "data", speakers=["Cy", "Ana"])
     for base, speakers in [(tiny_run, ("Ana", "Cy")), (two_speaker_run, ("Ana", "Zoë B", "Cy"))]:

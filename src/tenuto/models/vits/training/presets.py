@@ -82,6 +82,8 @@ _RECIPES: dict[str, Layer] = {
         "batch_size": 6,
         "segment_frames": 24,
         "learning_rate": 2e-4,
+        # A short run's ramp peaks within a few steps, and that jolt leaves the voice hoarse.
+        "rise_steps": 100,
         "posterior_rate": 2.0,
         "discriminator_rate": 3.0,
         "discriminator_betas": (0.8, 0.99),

@@ -230,6 +230,7 @@ def _stages(
             frozen=fixed_text,
             eval_mode=fixed_text,
             rate=rate,
+            rise_steps=settings.rise_steps,
             on_enter=None if "warm_up" in settings.stages else match_the_speaker,
         ),
     ]

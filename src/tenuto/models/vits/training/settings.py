@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from tenuto.audio.spectrogram import AudioFormat
 from tenuto.errors import InputError, listed
@@ -91,6 +91,8 @@ class VitsSettings(RunSettings):
     clip_norm: PositiveFloat | None = None
     # `ramp` rises and then falls over the stage; both kinds also decay with each epoch.
     schedule: Literal["constant", "ramp"] = "constant"
+    # Under either schedule, the rates also rise from 0 over the first steps of `train`.
+    rise_steps: NonNegativeInt = 0
     epoch_decay: Decay = 0.999875
     discriminator_epoch_decay: Decay = 0.9999
 
@@ -106,6 +108,7 @@ class VitsSettings(RunSettings):
         "losses",
         "order",
         "posterior_rate",
+        "rise_steps",
         "schedule",
         "segment_frames",
     }
