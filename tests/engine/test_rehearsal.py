@@ -27,6 +27,16 @@ def refused(recipe, run, error, message, **settings):
     assert list((run / "checkpoints").iterdir()) == []
 
 
+def test_only_a_recipe_that_compiles_has_a_slow_step_timed_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("tenuto.engine.rehearsal._QUICK_SECONDS", 0)
+    passes = []
+    for compiles in (False, True):
+        recipe = replace(slope(), compiles=compiles)
+        recipe.parts["layer"].weight.register_hook(lambda _, run=compiles: passes.append(run))
+        fit(recipe, tmp_path / str(compiles), steps=1, rehearse=True)
+    assert passes.count(True) == passes.count(False) + 1
+
+
 def test_a_rehearsal_changes_nothing_also_on_resume(tmp_path):
     runs = []
     for rehearse in (False, True):

@@ -13,16 +13,15 @@ from tests.support import QUICK, metrics
 pytestmark = pytest.mark.full
 
 
-# VITS has the decoder's graph, and two each for the posterior and the flow: one for the first
-# length, and one for any other. All of the GPT's layers share two.
+# A decoder has one graph. The GPT's layers share two: for the first length, and for any other.
 @pytest.mark.parametrize(
-    ("model", "stages", "most_graphs"), [("vits", None, 5), ("xtts", ["dvae", "gpt", "decoder"], 3)]
+    ("model", "stages", "most_graphs"), [("vits", None, 1), ("xtts", ["dvae", "gpt", "decoder"], 3)]
 )
 def test_a_compiled_run(dataset, tmp_path, monkeypatch, model, stages, most_graphs):
     torch.compiler.reset()
     counters.clear()
-    # This backend traces forward and backward as the real one does, and generates no kernels.
-    backend = CompileCounterWithBackend("aot_eager")
+    # A backend that only traces would hide the lengths that this one pins.
+    backend = CompileCounterWithBackend("inductor")
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     logged = []
     for compiles in (False, True):

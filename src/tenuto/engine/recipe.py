@@ -198,7 +198,8 @@ class Recipe:
     `logged_counts` are also summed into each training line of the metrics. `select` makes a
     batch of some of a batch's items, to split it for memory or to leave one out, and
     `item_names` names them. `state` is saved and restored with the weights, and `metadata` (JSON)
-    is stored in every checkpoint. The rehearsal calls `export` with an empty folder.
+    is stored in every checkpoint. The rehearsal calls `export` with an empty folder, and if the
+    recipe `compiles`, it does not take a stage's first step for the time of the others.
     """
 
     parts: Mapping[str, nn.Module]
@@ -214,6 +215,7 @@ class Recipe:
     state: Mapping[str, Stateful] = field(default_factory=dict)
     metadata: Mapping[str, Any] = field(default_factory=dict)
     export: Callable[[Path], object] | None = None
+    compiles: bool = False
 
     def data_of(self, stage: Stage) -> Batches:
         return self.data if stage.data is None else stage.data

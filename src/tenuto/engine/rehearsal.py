@@ -28,7 +28,7 @@ from tenuto.errors import InputError, RecipeError, TenutoError
 logger = logging.getLogger(__name__)
 
 _WINDOWS_TRIED = 30
-# A first step pays for compiling and allocating, so a quick one is timed again.
+# A first step pays for kernels and allocating, so a quick one is timed again.
 _QUICK_SECONDS = 3
 # Beside its weights a step holds their gradients and, for Adam, two moments.
 _COPIES_OF_WEIGHTS = 4
@@ -114,7 +114,7 @@ class Rehearsal:
             return (time.monotonic() - began) / len(batches) * settings.grad_accum_steps
 
         seconds = step(window)
-        if seconds < _QUICK_SECONDS:
+        if seconds < _QUICK_SECONDS or self._recipe.compiles:
             seconds = min(seconds, step(window))
         others = islice(self._endless_windows(data), _WINDOWS_TRIED)
         while any(seen == {"idle"} for seen in ran.values()) and (other := next(others, None)):

@@ -11,7 +11,8 @@ def compile_training_passes(layers: Iterable[nn.Module]) -> None:
     """Speech and validation stay uncompiled: their many shapes would each cost a graph.
 
     A compiled backward pass finds every gradient, wanted or not. So give no discriminator, whose
-    weights' gradients the generator's phase now leaves out.
+    weights' gradients the generator's phase now leaves out. Nor give 1-D convolutions over varying
+    lengths: torch 2.13 compiles their backward pass anew for each length.
     """
     for layer in layers:
         layer.forward = _compiled_for_learning(layer.forward)

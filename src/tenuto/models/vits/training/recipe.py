@@ -73,7 +73,7 @@ def build_recipe(
     training, held_out = clips
     light = settings.recipe == "light"
     if settings.compile:
-        compile_training_passes([model.posterior, model.flow, model.decoder])
+        compile_training_passes([model.decoder])
     objectives = (LightObjectives if light else Objectives)(model, settings)
     parts = {name: part for name, part in model.named_children() if name != "spectrogram"}
     collate = Collator(
@@ -109,6 +109,7 @@ def build_recipe(
         if isinstance(objectives, LightObjectives)
         else {},
         metadata=metadata,
+        compiles=settings.compile,
         export=lambda folder: write_piper(speaking_copy(model), folder, "rehearsal"),
     )
 

@@ -102,6 +102,7 @@ def build_recipe(
         item_names=lambda batch: [clip.name for clip in batch.origin.clips],
         state=state,
         metadata=metadata,
+        compiles=settings.compile,
         export=partial(write_coqui, model),
     )
 
