@@ -1,5 +1,7 @@
+import gc
 import json
 import re
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -59,6 +61,20 @@ def test_callbacks_fire_once_each_and_nest(tmp_path):
         *["epoch_start", "train_epoch_start", *step, "train_epoch_end", "epoch_end"],
         *[*evaluation, "stage_end", "checkpoint", "run_end"],
     ]
+
+
+def test_a_trainer_frees_its_optimizers_without_waiting_for_the_collector(tmp_path):
+    # The first run of a process imports much, and what that leaves is not the trainer's.
+    fit(slope(), tmp_path / "first", steps=1)
+    gc.disable()
+    try:
+        trainer = Trainer(slope(), TrainerSettings(steps=2, device="cpu"), tmp_path / "second")
+        trainer.fit()
+        optimizer = weakref.ref(next(iter(trainer.optimizers.values())))
+        del trainer
+        assert optimizer() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(

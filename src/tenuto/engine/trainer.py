@@ -1,7 +1,7 @@
 """The training loop."""
 
 import logging
-import math
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tenuto.engine import distributed, plan
+from tenuto.engine import distributed
 from tenuto.engine.allocator import reusing_freed_memory
 from tenuto.engine.batches import Portion, windows
 from tenuto.engine.budget import Budget
@@ -20,11 +20,12 @@ from tenuto.engine.examiner import Examiner, describe, log_validation
 from tenuto.engine.guard import Trouble
 from tenuto.engine.keeper import Keeper
 from tenuto.engine.precision import Hardware
+from tenuto.engine.preparation import Preparation
 from tenuto.engine.progress import Progress
 from tenuto.engine.progress_bar import ProgressBar, clock_time
 from tenuto.engine.recipe import Occasion, Recipe, Stage
-from tenuto.engine.rehearsal import Rehearsal
 from tenuto.engine.run_folder import RunFolder
+from tenuto.engine.saver import Saver
 from tenuto.engine.settings import TrainerSettings
 from tenuto.engine.signals import StopRequest
 from tenuto.engine.supervision import Supervisor
@@ -71,11 +72,20 @@ class Trainer:
         bars = [ProgressBar()] if ranks.is_first and self._budget.is_limited else []
         self._callbacks = [*bars, *callbacks]
         self._already_loaded = already_loaded
-        choice = settings.save_in_background
-        self._saves_in_background = hardware.device.type == "cuda" if choice == "auto" else choice
-        self._most_items: Mapping[str, int | None] = {}
-        self._seconds_per_step = self._saved_at = 0.0
-        self._planned_end: float | None = None
+        self._preparation = Preparation(
+            recipe, settings, self._state, ranks, self._clock, self._budget
+        )
+        # A cycle would keep the optimizers on the device until the next garbage collection.
+        owner = weakref.proxy(self)
+        self._saver = Saver(
+            self._keeper,
+            settings,
+            self._state,
+            self._clock,
+            refresh_summary=lambda: owner._refresh_summary(),
+            announce=lambda path: owner._emit("on_checkpoint", path),
+        )
+        self._seconds_per_step = 0.0
         self._reviewed_as_last = False
 
     @property
@@ -125,14 +135,14 @@ class Trainer:
     def save_checkpoint(self) -> Path | None:
         """Save the run as it stands, from any callback. None if the disk is full."""
         self._require_open()
-        return self._save(essential=False)
+        return self._saver.save(essential=False)
 
     def evaluate(self) -> dict[str, float]:
         """Evaluate now, log the result, and save a checkpoint if it is the best so far."""
         self._require_open()
         metrics = self._evaluate()
         if self.progress.best_step == self.progress.step:
-            self._save(essential=False)
+            self._saver.save(essential=False)
         return metrics
 
     def log_evaluation(self, values: Mapping[str, float]) -> None:
@@ -146,51 +156,17 @@ class Trainer:
 
     def _prepare(self) -> bool:
         """Resume or start, and rehearse. Returns whether the run is resumed."""
-        state, settings, ranks = self._state, self.settings, self._ranks
-        if len(set(ranks.share("recipe", repr((settings, self.recipe.metadata))))) > 1:
-            raise InputError("The ranks have different settings or data. Give all the same.")
-        if not (resumed := self._keeper.resume(self._already_loaded)):
-            state.reseed(ranks)
-            ranks.copy_from_first(list(state.weights().values()))
-        if spoiled := state.non_finite():
-            raise InputError(f"The weights to start from are not finite: {listed(spoiled)}.")
-        progress, hardware = self.progress, state.hardware
-        self._clock.add_earlier_seconds(progress.seconds)
-        self._clock.note_closing_cost("review", progress.review_seconds)
-        self._budget.continue_from(progress)
-        self._saved_at = progress.seconds
-        if (until := self.recipe.stages[-1].until) and not until(progress):
-            progress.finished_budget = None
-        # NCCL takes its memory at first use, which must come before batches are sized.
-        ranks.add_up([torch.zeros(1, device=hardware.device)])
+        settings, ranks = self.settings, self._ranks
+        resumed = self._preparation.resume_or_start(self._keeper, self._already_loaded)
+        self._saver.saved_at = self.progress.seconds
         self._examiner.forget_a_best_by_another_metric()
-        logger.info(
-            "Training on %d x %s in %s", ranks.size, hardware.device.type, hardware.precision
-        )
         if settings.rehearse and not self._budget_is_used():
-            self._rehearse()
+            self._preparation.rehearse(self._folder)
         with ranks.together("begin"):
             if ranks.is_first:
                 self._folder.write_config(settings.model_dump(mode="json"))
         self._keeper.begin()
         return resumed
-
-    def _rehearse(self) -> None:
-        ranks, settings, began = self._ranks, self.settings, self._clock.now()
-        with ranks.together("rehearsal"):
-            scratch = self._folder.path / ".rehearsal" if ranks.is_first else None
-            findings = Rehearsal(self.recipe, settings, self._state).run(scratch)
-            self._most_items = findings.most_items
-            self._clock.note_closing_cost("checkpoint", findings.checkpoint_seconds)
-        self._clock.agree(self.progress)
-        logger.info("The rehearsal took %.1f s", self._clock.now() - began)
-        with ranks.together("plan"):
-            if ranks.is_first:
-                plan.check_disk(self._folder.path, settings, findings.checkpoint_bytes)
-                batches = f"{settings.grad_accum_steps} x {ranks.size} (accumulated x devices)"
-                self._planned_end = plan.announce(
-                    self.recipe, self._budget, self.progress, findings, batches
-                )
 
     def _budget_is_used(self) -> bool:
         return self.progress.finished_budget == self._budget.limits or self._budget.steps == 0
@@ -199,7 +175,7 @@ class Trainer:
         if not resumed:
             if self.settings.evaluate_first:
                 self._evaluate()
-            self._save(essential=True)
+            self._saver.save(essential=True)
         if self._budget_is_used():
             logger.info("The budget is used. Raise steps or minutes to train on.")
             return
@@ -208,14 +184,12 @@ class Trainer:
             try:
                 self._run_stage(*self.recipe.stages_from(self.progress.stage))
             except Trouble as trouble:
-                self._collect_checkpoint(wait=True)
+                self._saver.wait()
                 precision = self._state.hardware.precision
                 reason = self._keeper.roll_back(trouble)
                 if self.settings.rehearse and self._state.hardware.precision != precision:
                     # Wider activations may need smaller micro-batches.
-                    with self._ranks.together("rehearsal"):
-                        rehearsal = Rehearsal(self.recipe, self.settings, self._state)
-                        self._most_items = rehearsal.run(None).most_items
+                    self._preparation.size_micro_batches_again()
                 self._emit("on_rollback", reason)
         for phase, updates in self.progress.updates.items():
             if not updates:
@@ -237,7 +211,7 @@ class Trainer:
         logger.info("Stage %s, from step %d", stage.name, progress.step)
         self._seconds_per_step = 0.0
         self._emit("on_stage_start")
-        most_items = self._most_items.get(stage.name, self.settings.micro_batch_size)
+        most_items = self._preparation.micro_batch_size(stage)
         supervisor = Supervisor(self.recipe, stage, state, self._ranks, most_items)
         if stage.until is None:
             self._measure_epoch(stage)
@@ -260,7 +234,7 @@ class Trainer:
             progress.batches_into_epoch = 0
         else:
             progress.finished_budget = self._budget.limits
-        self._save(essential=not following)
+        self._saver.save(essential=not following)
 
     def _owes_a_last_review(self) -> bool:
         """The time can run out during an evaluation, whose review then expected more steps."""
@@ -305,7 +279,7 @@ class Trainer:
                 optimizer.end_epoch()
             progress.epoch, progress.batches_into_epoch = progress.epoch + 1, 0
             if settings.evaluate_every == "epoch" and self._evaluate_once():
-                self._save(essential=False)
+                self._saver.save(essential=False)
         self._emit("on_epoch_end")
 
     def _take_step(
@@ -335,46 +309,21 @@ class Trainer:
         self._emit("on_step_end", result.phases)
 
     def _do_periodic_work(self) -> None:
-        if self._collect_checkpoint(wait=False):
-            self._keeper.write_summary(self.status, None)
+        self._saver.poll()
         step, every = self.progress.step, self.settings.evaluate_every
-        is_best = every != "epoch" and step % every == 0 and self._evaluate_once()
-        # A short, slow run would otherwise have only step 0 to roll back to.
-        overdue = self.progress.seconds - self._saved_at > (self._budget.seconds or math.inf) / 8
-        if not (is_best or overdue or step % self.settings.checkpoint_every == 0):
-            return
-        # The summary names the best checkpoint, which must therefore be on the disk.
-        if is_best or not self._saves_in_background:
-            self._save(essential=False)
+        if every != "epoch" and step % every == 0 and self._evaluate_once():
+            # The summary names the best checkpoint, which must therefore be on the disk.
+            self._saver.save(essential=False)
         else:
-            self._collect_checkpoint(wait=True)
-            self._saved_at = self._clock.agree(self.progress)
-            self._keeper.begin_saving()
-            self._clock.agree(self.progress)
-
-    def _collect_checkpoint(self, wait: bool) -> Path | None:
-        if path := self._keeper.collect(wait):
-            self._emit("on_checkpoint", path)
-        return path
+            self._saver.save_if_due()
 
     def _stop_if_asked(self) -> None:
         if number := self._clock.signal_number:
-            path = self._save(essential=True)
+            path = self._saver.save(essential=True)
             message = f"Stopped by a signal, and saved {path}. Run the same command to resume."
             error = TrainingInterruptedError(message, number)
             error.on_every_rank = True
             raise error
-
-    def _save(self, essential: bool) -> Path | None:
-        self._collect_checkpoint(wait=True)
-        self._saved_at = began = self._clock.agree(self.progress)
-        if path := self._keeper.save(essential):
-            if self.status == "running":
-                self._keeper.write_summary(self.status, None)
-            self._clock.note_closing_cost("checkpoint", self._clock.now() - began)
-            self._emit("on_checkpoint", path)
-        self._clock.agree(self.progress)
-        return path
 
     def _evaluate_once(self) -> bool:
         """Evaluate unless this step has been. Returns whether that found a new best."""
@@ -398,8 +347,8 @@ class Trainer:
     def _occasion(self, values: Mapping[str, float]) -> Occasion:
         progress = self.progress
         expected = progress.seconds + self.seconds_left()
-        if not self._seconds_per_step and self._planned_end is not None:
-            expected = self._planned_end
+        if not self._seconds_per_step and self._preparation.planned_end is not None:
+            expected = self._preparation.planned_end
         return Occasion(progress, values, expected, self._reviewed_as_last)
 
     def _log_training(self) -> None:
@@ -419,6 +368,10 @@ class Trainer:
             logger.info("Finished at step %d: %s", self.progress.step, stop_reason)
         elif stop_reason:
             logger.info("The run is %s at step %d", status, self.progress.step)
+
+    def _refresh_summary(self) -> None:
+        if self.status == "running":
+            self._keeper.write_summary(self.status, None)
 
     def _emit(self, event: str, *arguments: object) -> None:
         for callback in self._callbacks:
