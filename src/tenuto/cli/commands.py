@@ -253,7 +253,7 @@ def demo(
     out: Annotated[Path, Option(help="The folder to write into.")] = Path("tenuto-demo"),
     minutes: Annotated[float, Option(help="The training's wall time.")] = 8,
 ) -> None:
-    """Fine-tune one published voice to sound like another. It needs no data of yours."""
+    """Fine-tune one published voice on another's synthetic speech. It needs no data of yours."""
     folder = tenuto.demo(out, minutes=minutes)
     for name in ("before", "target", "after"):
         print(folder / f"{name}.wav")

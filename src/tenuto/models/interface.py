@@ -53,9 +53,13 @@ class SpeechRequest:
 
 
 class Voice(ABC):
-    """`device` is where it speaks: auto, cpu, cuda or cuda:N."""
+    """`device` is where it speaks: auto, cpu, cuda or cuda:N.
+
+    `stored_at` is its checkpoint's folder, if it was opened from one of Tenuto's own.
+    """
 
     device = "auto"
+    stored_at: Path | None = None
 
     @property
     @abstractmethod

@@ -36,7 +36,7 @@ def demo(
     if not minutes > 0:
         raise InputError("minutes: the demo needs some time to train. Give a number above 0.")
     began, folder = time.monotonic(), make_folder(Path(out))
-    logger.info("1/3: %s speaks a small corpus", target)
+    logger.info("1/3: %s speaks a small corpus. The target is thus synthetic speech", target)
     teacher = load_voice(target)
     speak_corpus(teacher, stock_sentences()[:_CORPUS_SENTENCES], folder / "corpus")
     speech = teacher.say(SAMPLE_TEXT)
@@ -49,6 +49,7 @@ def demo(
     logger.info("3/3: the new voice speaks, and is exported for Piper")
     say(folder / "run", SAMPLE_TEXT, folder / "after.wav")
     export(folder / "run", "piper", folder / "piper", name="demo")
+    logger.info("The target was synthetic speech, which is easier to learn than a real person.")
     logger.info("The demo took %.1f minutes", (time.monotonic() - began) / 60)
     return folder
 

@@ -15,6 +15,7 @@ from tenuto.errors import DamagedCheckpointError, InputError, NonFiniteWeightsEr
 from tenuto.files import make_folder
 from tenuto.models import families, family
 from tenuto.models.interface import Family, Source, Speech, Voice
+from tenuto.workflows.verdicts import repeat_a_bad_verdict
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +28,9 @@ def open_voice(source: str | Path) -> tuple[Family, Voice]:
             raise InputError(f"{source}: a run of a recipe of your own, not a voice.")
         found = family(checkpoint.metadata["model"])
         logger.info("Using %s", checkpoint.path)
-        return found, found.open_checkpoint(checkpoint)
+        own = found.open_checkpoint(checkpoint)
+        own.stored_at = checkpoint.path
+        return found, own
     named = Source(str(source))
     for candidate in families():
         try:
@@ -124,6 +127,7 @@ def export(voice: str | Path, format: str, out: str | Path, *, name: str | None 
                 shutil.copytree(path, folder / path.name, dirs_exist_ok=True)
             else:
                 path.replace(folder / path.name)
+    repeat_a_bad_verdict(loaded)
     return folder / main.name
 
 
