@@ -13,6 +13,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from tenuto.audio.containers import Ending, ogg_ending, wav_ending
 from tenuto.errors import InputError
 
 Samples = NDArray[np.float32]
@@ -24,6 +25,7 @@ _CONTAINERS = "mov,aac,mp3,matroska,asf,amr,caf,wav,ogg,flac"
 # A WAV file written to a pipe declares a size of about 2 or 4 GB, and is whole all the same.
 _SMALLEST_PLACEHOLDER = 0x7F00_0000
 _DATA_SIZE = re.compile(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_LONGEST_HEADER = 2**13
 # Encoders pad and trim this much.
 _SLACK_SECONDS = 0.2
 
@@ -52,7 +54,10 @@ def open_audio(path: Path) -> Iterator[AudioStream]:
     with ExitStack() as stack:
         with _decoding(path):
             file = stack.enter_context(path.open("rb"))
-            stream = _by_libsndfile(path, file, stack) or _by_ffmpeg(path, file, stack)
+            ending = _ending(path, file)
+            # libsndfile stops where the header or the first stream does.
+            stream = _by_libsndfile(path, file, stack) if ending == "whole" else None
+            stream = stream or _by_ffmpeg(path, file, stack, ending)
         if stream.sample_rate not in _RATES:
             raise AudioError(f"{path} claims a rate of {stream.sample_rate} Hz. Export it again.")
         yield AudioStream(stream.sample_rate, stream.seconds, _checked(path, stream))
@@ -86,8 +91,20 @@ def _checked(path: Path, stream: AudioStream) -> Iterator[Samples]:
         raise _cut_off(path)
 
 
+def _ending(path: Path, file: BinaryIO) -> Ending:
+    start = file.read(4)
+    is_wav = start in (b"RIFF", b"RF64")
+    ending = wav_ending(file) if is_wav else ogg_ending(file) if start == b"OggS" else "whole"
+    if ending == "cut off":
+        raise _cut_off(path)
+    if is_wav and ending == "joined":
+        raise AudioError(f"{path} is several WAV files end to end. Join them in an audio editor.")
+    return ending
+
+
 def _by_libsndfile(path: Path, file: BinaryIO, stack: ExitStack) -> AudioStream | None:
     """None for other formats. That includes MP3, whose length libsndfile may guess too short."""
+    file.seek(0)
     if not file.read(4).startswith((b"RIF", b"RF64", b"riff", b"fLaC", b"OggS", b"FORM", b"NIST")):
         return None
     try:
@@ -95,9 +112,13 @@ def _by_libsndfile(path: Path, file: BinaryIO, stack: ExitStack) -> AudioStream 
     except (soundfile.SoundFileError, UnicodeEncodeError):
         return None  # FFmpeg knows more codecs, and has the last word.
     sizes = _DATA_SIZE.search(sound.extra_info)
-    is_short = sizes and int(sizes[2]) < int(sizes[1]) < _SMALLEST_PLACEHOLDER
-    if is_short or (sound.format == "OGG" and not _ends_its_stream(file)):
+    if sizes and int(sizes[2]) < int(sizes[1]) < _SMALLEST_PLACEHOLDER:
         raise _cut_off(path)
+    if not sound.frames and file.seek(0, 2) > _LONGEST_HEADER:
+        raise AudioError(
+            f"{path} has a header that was never finished, and says 0 samples. Import it into an "
+            "audio editor as raw data, and save it as WAV."
+        )
 
     def blocks() -> Iterator[Samples]:
         # libsndfile is three times slower at this conversion than NumPy.
@@ -111,24 +132,17 @@ def _by_libsndfile(path: Path, file: BinaryIO, stack: ExitStack) -> AudioStream 
     return AudioStream(sound.samplerate, seconds, blocks()) if sound.frames < 2**62 else None
 
 
-def _ends_its_stream(ogg: BinaryIO) -> bool:
-    """Whether the last page is whole, and has the end-of-stream flag."""
-    ogg.seek(max(ogg.seek(0, 2) - 2**16, 0))
-    page = ogg.read().rpartition(b"OggS\0")[2]
-    if len(page) < 22 or not page[0] & 4:
-        return False
-    return len(page) >= 22 + page[21] + sum(page[22 : 22 + page[21]])
-
-
-def _by_ffmpeg(path: Path, file: BinaryIO, stack: ExitStack) -> AudioStream:
+def _by_ffmpeg(path: Path, file: BinaryIO, stack: ExitStack, ending: Ending) -> AudioStream:
     file.seek(0)
     states_length = bool(re.search(b"ftyp|Xing|Info\0\0\0", file.read(2**12)))
     if not file.tell():
         raise AudioError(f"{path} is an empty file. Copy or export it again.")
-    file.seek(0)
     options = {"format_whitelist": _CONTAINERS}
+    if ending == "unfinished":
+        options["ignore_length"] = "1"
+    # By name: PyAV prints a traceback for each seek that a damaged Python file refuses.
     container = stack.enter_context(
-        av.open(file, "r", container_options=options, metadata_errors="replace")
+        av.open(f"file:{path}", "r", container_options=options, metadata_errors="replace")
     )
     if not container.streams.audio:
         raise AudioError(f"{path} has no sound track. Give a recording.")
@@ -145,4 +159,4 @@ def _by_ffmpeg(path: Path, file: BinaryIO, stack: ExitStack) -> AudioStream:
                 yield samples.reshape(converted.samples, -1)
 
     seconds = float((track.duration or 0) * (track.time_base or 0)) if states_length else 0
-    return AudioStream(rate, seconds or None, blocks())
+    return AudioStream(rate, seconds if seconds and ending == "whole" else None, blocks())

@@ -17,8 +17,8 @@ from tenuto.errors import InputError
 from tenuto.files import cache_folder, read_json_object, replacing
 from tenuto.terminal import with_progress
 
-# Raise this when a change makes old entries wrong.
-_CACHE_VERSION = 2
+# Raise these when a change makes old entries wrong.
+_CACHE_VERSION, _MEASURES_VERSION = 2, 3
 _SAMPLE_TYPE = np.dtype("<f4")
 
 
@@ -61,7 +61,7 @@ def place_in_cache(source: Path, measures: Measures, sample_rate: int) -> Cached
 
 def examine_and_cache(source: Path, sample_rate: int, max_seconds: float) -> Measures:
     status = source.stat()
-    key = digest(_CACHE_VERSION, str(source.resolve()), status.st_size, status.st_mtime_ns)
+    key = digest(_MEASURES_VERSION, str(source.resolve()), status.st_size, status.st_mtime_ns)
     path = cache_folder(f"measures/{key[:2]}") / f"{key}.json"
     # A crash of the machine can leave a file of the wrong size. It is then made again.
     if path.exists() and path.stat().st_size:
