@@ -30,6 +30,21 @@ def test_any_rate_and_channel_count_gives_the_same_samples(tmp_path, name, rate,
 
 
 @pytest.mark.parametrize(
+    ("gains", "mixed"),
+    [([1, -0.7], 0.85), ([1, -1], 1), ([-0.5, 1], 0.75), ([0, 1], 1), ([0, 0, 1, 0, 0, 0.001], 1)],
+)
+def test_an_inverted_or_unused_channel_takes_nothing_away(tmp_path, gains, mixed):
+    soundfile.write(tmp_path / "a.wav", hum(1)[:, None] * gains, 22050, "FLOAT")
+    np.testing.assert_allclose(read_audio(tmp_path / "a.wav", 22050, 30), hum(1) * mixed, atol=1e-3)
+
+
+def test_channels_with_different_sounds_are_both_kept(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.c_[hum(1), hum(1, 233)], 22050, "FLOAT")
+    expected = (hum(1) + hum(1, 233)) / 2
+    np.testing.assert_allclose(read_audio(tmp_path / "a.wav", 22050, 30), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("name", "codec"),
     [
         ("a.m4a", "aac"),
@@ -67,7 +82,7 @@ def test_bad_audio_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:20000])
     with pytest.raises(InputError, match="cut off"):
         read_audio(path, 22050, 30)
-    faults = {"NaN": np.nan, "cancel": [1, -1], "silent": 0, "full scale": 32767}
+    faults = {"NaN": np.nan, "silent": 0, "full scale": 32767}
     for message, gain in faults.items():
         samples = hum(1)[:, None] * gain
         soundfile.write(path, samples, 22050, "FLOAT")

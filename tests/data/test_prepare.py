@@ -155,6 +155,15 @@ def test_loose_clips_stay_whole_and_bad_files_are_named(ljspeech, listener, tmp_
         assert [line.split("|")[0] for line in lines] == ["00001_take2", "00002_take10"]
 
 
+def test_an_inverted_channel_gives_the_same_clips(talk, listener, tmp_path):
+    soundfile.write(tmp_path / "two.wav", soundfile.read(talk)[0][:, None] * [1, -1], 16000)
+    plain, inverted = (
+        soundfile.read(min(tenuto.prepare(path, tmp_path / path.stem).folder.glob("wavs/*")))[0]
+        for path in (talk, tmp_path / "two.wav")
+    )
+    np.testing.assert_allclose(inverted, plain, atol=1e-3)
+
+
 def test_what_would_harm_files_or_mix_settings_is_refused(talk, listener, dataset, tmp_path):
     with pytest.raises(InputError, match="holds files that `prepare` did not write"):
         tenuto.prepare(talk, dataset)

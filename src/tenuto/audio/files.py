@@ -19,6 +19,8 @@ SUFFIXES = (
 )
 
 _LOUDEST = 8
+# A channel that correlates so with the loudest is wired backwards. One 30 dB below it is unused.
+_OPPOSED, _UNUSED = -0.2, 1e-3
 
 
 class AudioTooLongError(AudioError):
@@ -30,7 +32,7 @@ class AudioTooLongError(AudioError):
 
 @dataclass(frozen=True)
 class Sound:
-    """A file's [samples, channels], their mean [samples], and their largest magnitude."""
+    """A file's [samples, channels], their mix [samples], and their largest magnitude."""
 
     channels: Samples
     mono: Samples
@@ -73,22 +75,28 @@ def read_sound(path: Path, max_seconds: float) -> Sound:
     if peak > _LOUDEST:
         message = f"{path} has samples of {peak:g}, where 1 is full scale. Export it again."
         raise AudioError(message, seconds=seconds)
-    mono = mixed_down(channels)
-    if channels.shape[1] > 1 and np.abs(mono).max() < 0.05 * peak:
-        message = f"{path} has channels that cancel out. Save one of them as mono."
-        raise AudioError(message, seconds=seconds)
-    return Sound(channels, mono, peak, rate)
+    return Sound(channels, mixed_down(channels), peak, rate)
 
 
 def mixed_down(channels: Samples) -> Samples:
-    """[samples, channels] -> [samples], their mean."""
+    """[samples, channels] -> [samples], their mean, but no channel cancels or dilutes another."""
     count = channels.shape[1]
+    if count == 1:
+        return channels[:, 0]
     # NumPy's own mean is slow over so short an axis.
-    return channels[:, 0] if count == 1 else np.einsum("sc->s", channels) / np.float32(count)
+    centred = channels - np.einsum("sc->c", channels) / np.float32(max(len(channels), 1))
+    products = (centred.T @ centred).astype(np.float64)
+    powers = products.diagonal()
+    loudest = powers.argmax()
+    is_inverted = products[loudest] < _OPPOSED * np.sqrt(powers * powers[loudest])
+    in_use = np.count_nonzero(powers >= _UNUSED * powers[loudest])
+    weights = (np.where(is_inverted, -1, 1) / in_use).astype(np.float32)
+    mono: Samples = np.einsum("sc,c->s", channels, weights)
+    return mono
 
 
 def read_audio(path: Path, sample_rate: int, max_seconds: float) -> Samples:
-    """[samples]: the mean of the file's channels, at `sample_rate`."""
+    """[samples]: the mix of the file's channels, at `sample_rate`."""
     return read_sound(path, max_seconds).at_rate(sample_rate)
 
 

@@ -18,7 +18,7 @@ from tenuto.files import cache_folder, read_json_object, replacing
 from tenuto.terminal import with_progress
 
 # Raise these when a change makes old entries wrong.
-_CACHE_VERSION, _MEASURES_VERSION = 2, 3
+_CACHE_VERSION, _MEASURES_VERSION = 2, 4
 _SAMPLE_TYPE = np.dtype("<f4")
 
 

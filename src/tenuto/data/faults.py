@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tenuto.audio.files import resampled_length
-from tenuto.audio.measures import Measures
+from tenuto.audio.measures import LOUD_EDGE, Measures
 from tenuto.data.manifest import Entry
 from tenuto.data.problems import Severity
 from tenuto.data.rules import ClipRules, Tokens
@@ -16,8 +16,9 @@ Fault = tuple[Severity, str, str]
 
 _SILENT_DBFS = -60
 CLIPPED_AUDIBLY, _CLIPPED_BADLY = 0.0002, 0.01
-# In dB from the speech level. LJSpeech, which is cut tightly, stays below -24.
-_LOUD_EDGE = -20
+# A limiter piles samples up too: 0.15% of them in one clip of LJSpeech.
+PILED_AUDIBLY = 0.002
+# In dB from the speech level.
 _STEADY = -6
 _NARROW = 0.8
 
@@ -42,9 +43,16 @@ def audio_faults(measures: Measures, sample_rate: int) -> Iterator[Fault]:
     if (share := measures.clipped_share) >= CLIPPED_AUDIBLY:
         severity: Severity = "error" if share >= _CLIPPED_BADLY else "warning"
         yield severity, "clipped", f"{share:.2%} of it is clipped. Record it with less gain."
+    elif (share := measures.piled_share) >= PILED_AUDIBLY:
+        yield (
+            "warning",
+            "clipped",
+            f"about {share:.1%} of it was clipped before it was resampled or compressed. "
+            "Record it with less gain.",
+        )
     if measures.floor > _STEADY:
         yield "warning", "noise", "is as steady as noise or a tone. Listen whether it has speech."
-    loud = max(_LOUD_EDGE, measures.floor + 10)
+    loud = max(LOUD_EDGE, measures.floor + 10)
     levels = {"start": measures.start, "end": measures.end}
     if edges := " and ".join(edge for edge, level in levels.items() if level > loud):
         yield "warning", "edge", f"speech is cut off at its {edges}. Cut it again, in a pause."

@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 from tenuto.audio.decoding import AudioError
 from tenuto.audio.files import Samples, Sound, mixed_down, read_sound, write_wav
 from tenuto.audio.loudness import levelled
-from tenuto.audio.measures import clipped_share, measure
-from tenuto.data.faults import CLIPPED_AUDIBLY
+from tenuto.audio.measures import clipped_share, measure, piled_share
+from tenuto.data.faults import CLIPPED_AUDIBLY, PILED_AUDIBLY
 from tenuto.data.preparing import recordings
 from tenuto.data.preparing.cuts import MIN_SECONDS, plan_clips
 from tenuto.data.preparing.doubts import transcript_doubts, write_doubts
@@ -159,7 +159,8 @@ def _cut(source: Path, key: str, count: int, out: Path, settings: PrepareSetting
         )
         doubts = {
             "it is cut where there is no clear pause": span.is_forced,
-            "the recording is clipped": clipped_share(channels, peak) >= CLIPPED_AUDIBLY,
+            "the recording is clipped": clipped_share(channels, peak) >= CLIPPED_AUDIBLY
+            or piled_share(channels) >= PILED_AUDIBLY,
         }
         found = tuple(doubt for doubt, holds in doubts.items() if holds)
         clips.append(PlannedClip(name=name, start=span.start, end=span.end, doubts=found))

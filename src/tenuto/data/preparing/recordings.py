@@ -70,14 +70,8 @@ def _chosen(path: Path, stream: AudioStream, channel: int | None, task: str) -> 
 def listen(path: Path, channel: int | None) -> activity.Activity:
     def blocks(stream: AudioStream) -> Iterator[Samples]:
         resampler = soxr.ResampleStream(stream.sample_rate, activity.SAMPLE_RATE, 1, quality="LQ")
-        apart = together = 0.0
         for block in _chosen(path, stream, channel, "Finding speech in"):
-            mono = np.ascontiguousarray(mixed_down(block))
-            apart += float(np.einsum("sc,sc->", block, block)) / block.shape[1]
-            together += float(np.einsum("s,s->", mono, mono))
-            yield resampler.resample_chunk(mono)
-        if together < 0.02 * apart:
-            raise AudioError(f"{path} has channels that cancel out. Add --set channel=1.")
+            yield resampler.resample_chunk(np.ascontiguousarray(mixed_down(block)))
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
     with open_audio(path) as stream:
