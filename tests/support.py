@@ -21,7 +21,7 @@ LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "OMP_NUM_THREADS": "1",
 }
-QUICK = {"batch_size": 2, "device": "cpu", "rehearse": False}
+QUICK = {"batch_size": 2, "device": "cpu", "rehearse": False, "quality.share": 0}
 TEXTS = ["Good morning.", "See you soon!", "Is it raining?", "One, two.", "A blue door.", "Hello."]
 
 
@@ -41,6 +41,10 @@ def write_dataset(folder, texts=TEXTS, speakers=None):
         rows.append("|".join([f"c{index}", *speaker, text]))
     (folder / "metadata.csv").write_text("\n".join(rows) + "\n", encoding="utf-8")
     return folder
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def summary(run):

@@ -12,7 +12,7 @@ from tenuto.engine import Callback, Checkpoint, Evaluation, Trainer, TrainerSett
 from tenuto.engine.run_folder import RunFolder
 from tenuto.errors import InputError
 from tests.engine.toys import fit, gan, height, sequences, slope, weights
-from tests.support import assert_same_tensors, metrics, run_python, summary
+from tests.support import assert_same_tensors, contents, metrics, run_python, summary
 
 
 class Recorder(Callback):
@@ -214,11 +214,36 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
         fit(slope(), tmp_path, steps=1)
 
 
-def test_someone_elses_files_are_not_overwritten(tmp_path):
+@pytest.mark.parametrize("beside", ["notes.txt", "train.log", ".lock", "checkpoints/last.ckpt"])
+@pytest.mark.parametrize(
+    "name",
+    ["config.yaml", "summary.json", "report.html", "recordings/1.wav", "checkpoints/step-9/a.pt"],
+)
+def test_someone_elses_files_are_not_overwritten(tmp_path, name, beside):
+    for path in (tmp_path / name, tmp_path / beside):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text('{"status": "mine"}')
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=f"not a run, so .*{name.split('/')[0]}"):
+        fit(slope(), tmp_path, steps=1)
+    assert contents(tmp_path) == before
+
+
+def test_a_start_that_failed_does_not_make_a_folder_a_run(tmp_path):
+    with RunFolder(tmp_path):
+        pass
     (tmp_path / "config.yaml").write_text("mine")
     with pytest.raises(InputError, match="not a run"):
         fit(slope(), tmp_path, steps=1)
     assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_a_run_that_died_after_writing_its_settings_starts_again_beside_other_files(tmp_path):
+    (tmp_path / "nohup.out").write_text("mine")
+    with RunFolder(tmp_path) as folder:
+        folder.write_config({"steps": 1})
+    assert fit(slope(), tmp_path, steps=1).progress.step == 1
+    assert (tmp_path / "nohup.out").read_text() == "mine"
 
 
 def test_tied_weights_are_saved(tmp_path):

@@ -11,12 +11,18 @@ from typing import Any, Self
 import yaml
 from filelock import FileLock, Timeout
 
-from tenuto.engine.checkpoints import Checkpoint, CheckpointStore
+from tenuto.engine.checkpoints import MANIFEST, Checkpoint, CheckpointStore
 from tenuto.engine.progress import Progress
 from tenuto.errors import DiskError, InputError
 from tenuto.files import make_folder, read_json_object, write_json, write_text
+from tenuto.ownership import is_vacant, refuse_to_replace
 
 _LOCK = ".lock"
+# What a run replaces or removes. It only adds to train.log and tensorboard.
+_WRITTEN = (
+    *("config.yaml", "summary.json", "metrics.jsonl", "data_check.json", "report.html"),
+    *("checkpoints", "abandoned", "samples", "recordings"),
+)
 
 
 def best_step_of(run: Path) -> int | None:
@@ -29,6 +35,21 @@ def best_step_of(run: Path) -> int | None:
     if not (found := re.fullmatch(r"checkpoints/step-(\d+)", str(named))):
         raise InputError(f"{path}: `best` names no checkpoint. Correct it, or set it to null.")
     return int(found[1])
+
+
+def _is_a_run(folder: Path) -> bool:
+    """By what files hold: other trainers use the same names, and a failed start leaves some."""
+
+    def has(path: Path, *keys: str) -> bool:
+        try:
+            return read_json_object(path).keys() >= set(keys)
+        except InputError:
+            return False
+
+    manifests = folder.glob(f"checkpoints/step-*/{MANIFEST}")
+    return has(folder / "summary.json", "stop_reason", "updates", "rollbacks") or any(
+        has(path, "own_sha256", "finished_stages") for path in manifests
+    )
 
 
 class _LogFile(logging.FileHandler):
@@ -77,14 +98,9 @@ class RunFolder:
 
     def _open(self) -> None:
         make_folder(self.path)
-        present = {path.name for path in self.path.iterdir()}
-        if present & {"config.yaml", "summary.json", "metrics.jsonl", "samples"} and not (
-            present & {_LOCK, "checkpoints", "train.log"}
-        ):
-            raise InputError(
-                f"{self.path}: not a run, but it has files that a run would overwrite. "
-                "Choose a new folder."
-            )
+        if not _is_a_run(self.path):
+            taken = [name for name in _WRITTEN if not is_vacant(self.path / name)]
+            refuse_to_replace(self.path, taken, "not a run", "Choose a new folder.")
         try:
             self._cleanup.enter_context(FileLock(self.path / _LOCK, timeout=0))
         except Timeout as error:
@@ -109,6 +125,9 @@ class RunFolder:
         return found
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
+        if not (self.path / "summary.json").exists():
+            # This shows the folder to be a run, so it comes before all else.
+            self.write_summary("running", Progress(), None)
         try:
             write_text(
                 self.config_file, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
