@@ -61,29 +61,34 @@ class Ledger:
     """
 
     def __init__(self, folder: Path, kept_in: Path | None = None) -> None:
-        self._folder, self._path = folder, (kept_in or folder) / _LEDGER
+        self.folder, self._path = folder, (kept_in or folder) / _LEDGER
         self._files = self._read()
 
     def owns(self, name: str, purpose: str) -> bool:
         """Whether the file is as it was written, and serves no other purpose as well."""
-        written, path = self._files.get(name), self._folder / name
+        written, path = self._files.get(name), self.folder / name
         is_listed = written is not None and written.purposes == {_hashed(purpose)}
         return is_listed and path.is_file() and self._is_unchanged(name, _sha256(path))
 
     def may_write(self, name: str, purpose: str, draft: Path | None = None) -> bool:
-        path = self._folder / name
+        path = self.folder / name
         if not (path.exists() or path.is_symlink()):
-            above = (self._folder / parent for parent in Path(name).parents)
+            above = (self.folder / parent for parent in Path(name).parents)
             return all(each.is_dir() or not each.exists() for each in above)
         return self.owns(name, purpose) or (draft is not None and changes_nothing(draft, path))
+
+    def require(self, purposes: Mapping[str, str], why: str, fix: str) -> None:
+        """Raises unless each name may be written for its purpose, whatever the content."""
+        taken = [name for name, purpose in purposes.items() if not self.may_write(name, purpose)]
+        refuse_to_replace(self.folder, taken, why, fix)
 
     def place(self, drafts: Mapping[str, tuple[Path, str]], why: str, fix: str) -> None:
         """Move each draft to its name, for its purpose. If one may not go there, none does."""
         taken = [n for n, (draft, goal) in drafts.items() if not self.may_write(n, goal, draft)]
-        refuse_to_replace(self._folder, taken, why, fix)
+        refuse_to_replace(self.folder, taken, why, fix)
         try:
             for name, (draft, purpose) in drafts.items():
-                path, digest, purposes = self._folder / name, _sha256(draft), {_hashed(purpose)}
+                path, digest, purposes = self.folder / name, _sha256(draft), {_hashed(purpose)}
                 if not changes_nothing(draft, path):
                     draft.replace(make_folder(path.parent) / path.name)
                 elif self._is_unchanged(name, digest):

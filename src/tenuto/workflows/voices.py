@@ -2,8 +2,6 @@
 
 import logging
 import re
-import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,11 +13,15 @@ from tenuto.errors import DamagedCheckpointError, InputError, NonFiniteWeightsEr
 from tenuto.files import make_folder
 from tenuto.models import families, family
 from tenuto.models.interface import Family, Source, Speech, Voice
+from tenuto.ownership import Ledger, drafting
 from tenuto.workflows.verdicts import repeat_a_bad_verdict
 
 logger = logging.getLogger(__name__)
 
 _SIBLINGS_TRIED = 50
+# Piper's voices share a folder. These are one voice's files, though their names do not say so.
+_BESIDE_A_PIPER_VOICE = ("tokens.txt", "pronunciations.txt")
+_OF_NO_VOICE = "espeak-ng-data"
 
 
 def open_voice(source: str | Path) -> tuple[Family, Voice]:
@@ -111,7 +113,8 @@ def say(
 def export(voice: str | Path, format: str, out: str | Path, *, name: str | None = None) -> Path:
     """Write the voice into the folder `out`, and return the main file.
 
-    Nothing reaches `out` until the export has been checked against the model.
+    Nothing reaches `out` until the export has been checked against the model. It replaces only an
+    earlier export of the same voice in the same format.
     """
     loaded, source = load_voice(voice), Path(voice).absolute()
     folder = make_folder(Path(out))
@@ -120,15 +123,29 @@ def export(voice: str | Path, format: str, out: str | Path, *, name: str | None 
         and source.exists()
     ):
         raise InputError(f"{out}: the voice itself lies here. Export to another folder.")
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".exporting-") as scratch:
-        main = loaded.write(format, Path(scratch), name or _name_of(source))
-        for path in Path(scratch).iterdir():
-            if path.is_dir():
-                shutil.copytree(path, folder / path.name, dirs_exist_ok=True)
-            else:
-                path.replace(folder / path.name)
+    origin = (run_of(source) or source).resolve() if source.exists() else voice
+    with drafting(folder) as scratch:
+        main = loaded.write(format, scratch, name or _name_of(source))
+        _deliver(scratch, main, folder, f"{format} export of {origin}")
     repeat_a_bad_verdict(loaded)
     return folder / main.name
+
+
+def _deliver(scratch: Path, main: Path, folder: Path, purpose: str) -> None:
+    ledger, drafts, renamed = Ledger(folder), {}, {}
+    is_piper = main.suffix == ".onnx"
+    for draft in sorted(path for path in scratch.rglob("*") if path.is_file()):
+        name = draft.relative_to(scratch).as_posix()
+        if is_piper and name in _BESIDE_A_PIPER_VOICE:
+            own = f"{main.stem}.{name}"
+            if (folder / own).exists() or not ledger.may_write(name, purpose, draft):
+                renamed[name] = name = own
+        drafts[name] = draft, _OF_NO_VOICE if name.startswith(_OF_NO_VOICE) else purpose
+    other_name = "Give another --name or --out" if is_piper else "Give another --out"
+    why = "has files that are not from an export of this voice, or were edited since"
+    ledger.place(drafts, why, f"{other_name}, or delete them.")
+    for usual, own in renamed.items():
+        logger.warning("%s is not this voice's. Use %s instead.", folder / usual, own)
 
 
 def _name_of(source: Path) -> str:

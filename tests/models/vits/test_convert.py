@@ -45,7 +45,7 @@ def test_a_piper_export_speaks_the_same_in_both_runtimes_and_reads_back(tmp_path
 
 
 def test_the_files_are_named_as_home_assistant_expects(tiny_export):
-    names = {path.name for path in tiny_export.parent.iterdir()}
+    names = {path.name for path in tiny_export.parent.glob("[!.]*")}
     stem = "en_US-my_voice-x_low"
     assert names == {f"{stem}.onnx", f"{stem}.onnx.json", "tokens.txt", "espeak-ng-data"}
     config = json.loads(tiny_export.with_suffix(".onnx.json").read_text())
