@@ -1,5 +1,7 @@
 import resource
+import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,9 +10,10 @@ from hypothesis import strategies as st
 from tenuto.engine import Callback, Checkpoint
 from tenuto.engine.retention import steps_to_remove
 from tenuto.errors import DamagedCheckpointError, DiskError
+from tenuto.workflows.voices import _own_checkpoint
 from tests.engine.test_trainer import measuring, saved_steps
 from tests.engine.toys import fit, height, slope
-from tests.support import metrics, summary
+from tests.support import contents, metrics, summary
 
 
 def kept_after(saves, budget, best=None):
@@ -47,6 +50,66 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, name, damag
     assert height(recipe) == pytest.approx(0.5)
     assert [line["step"] for line in metrics(tmp_path, "train")] == [1, 2, 3, 4, 5]
     assert (tmp_path / "abandoned/step-4").is_dir()
+
+
+def spoil(run, name, steps, damage):
+    for step in steps:
+        damage(run / f"checkpoints/step-{step}" / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "damage"),
+    [
+        ("training.safetensors", [4], Path.unlink),
+        ("training.safetensors", [2, 4], Path.unlink),
+        ("training.safetensors", [0, 2, 4], Path.unlink),
+        ("training.safetensors", [2, 4], lambda path: path.write_bytes(b"")),
+        ("manifest.json", [2, 4], Path.unlink),
+    ],
+)
+def test_a_resume_never_costs_good_weights(tmp_path, name, steps, damage):
+    fit(slope(), tmp_path, steps=4, checkpoint_every=2)
+    spoil(tmp_path, name, steps, damage)
+    before = contents(tmp_path / "checkpoints")
+    with pytest.raises(DamagedCheckpointError, match=f"{name}.* --from .* --out NEW"):
+        fit(slope(), tmp_path, steps=6)
+    assert contents(tmp_path / "checkpoints") == before
+
+
+def test_a_voice_needs_no_training_state(tmp_path):
+    recipe = measuring(slope(), {2: 1, 4: 5})
+    fit(recipe, tmp_path, steps=4, evaluate_every=2, best_metric="score")
+    spoil(tmp_path, "training.safetensors", [2, 4], Path.unlink)
+    assert _own_checkpoint(tmp_path).weights()["layer.weight"] == pytest.approx(0.2)
+    assert Checkpoint.latest(tmp_path).step == 4
+    spoil(tmp_path, "model.safetensors", [2], Path.unlink)
+    assert _own_checkpoint(tmp_path).step == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"), [("model.safetensors", Path.unlink), ("", shutil.rmtree)]
+)
+def test_step_0_never_stands_in_for_a_trained_voice(tmp_path, name, damage):
+    fit(slope(), tmp_path, steps=4, checkpoint_every=2)
+    spoil(tmp_path, name, [2, 4], damage)
+    with pytest.raises(DamagedCheckpointError, match="no checkpoint with trained weights"):
+        _own_checkpoint(tmp_path)
+    assert _own_checkpoint(tmp_path / "checkpoints/step-0").step == 0
+
+
+def test_a_run_resumes_without_the_training_state_of_older_checkpoints(tmp_path):
+    fit(slope(), tmp_path, steps=4, checkpoint_every=2)
+    spoil(tmp_path, "training.safetensors", [0, 2], Path.unlink)
+    fit(recipe := slope(), tmp_path, steps=5)
+    assert height(recipe) == pytest.approx(0.5)
+
+
+def test_what_was_put_into_a_checkpoint_outlives_it(tmp_path):
+    fit(slope(), tmp_path, steps=2)
+    (tmp_path / "checkpoints/step-2/notes.txt").write_text("mine")
+    fit(slope(), tmp_path, steps=4, keep_checkpoints=1, checkpoints_gb=1e-9)
+    assert saved_steps(tmp_path) == [4]
+    assert list(contents(tmp_path / "abandoned").values()) == [b"mine"]
 
 
 def test_a_run_with_no_intact_checkpoint_is_not_started_over(tmp_path):

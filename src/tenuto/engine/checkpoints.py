@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -56,25 +57,25 @@ class Checkpoint:
 
     @classmethod
     def latest(cls, run: Path, at_most: int | None = None) -> "Checkpoint | None":
-        """A run's newest intact checkpoint up to step `at_most`. None if it has no training."""
-        saved = _by_step(Path(run) / "checkpoints")
-        steps = sorted((step for step in saved if at_most is None or step <= at_most), reverse=True)
-        for step in steps:
-            try:
-                return cls(saved[step]).verified()
-            except DamagedCheckpointError as error:
-                logger.warning("%s Falling back to the one before.", error)
-        # Step 0 holds no training, so a run that had only that loses nothing by starting over.
-        if any(steps):
-            raise DamagedCheckpointError(
-                f"{run}: every checkpoint is damaged. Restore one, or train in a new folder."
-            )
-        return None
+        """A run's newest intact checkpoint up to step `at_most`. None if it has no training.
+
+        One whose training state was deleted to save space still counts.
+        """
+
+        def check(found: Checkpoint) -> Checkpoint:
+            return found.verified() if (found.path / _TRAINING).exists() else found.with_weights()
+
+        return _newest(Path(run), check, at_most)
 
     def verified(self) -> "Checkpoint":
         """Itself, once every file has matched its checksum."""
         for name in _TENSOR_FILES:
             self._verified(name)
+        return self
+
+    def with_weights(self) -> "Checkpoint":
+        """Itself, once its weights have matched their checksum."""
+        self._verified(_WEIGHTS)
         return self
 
     def weights(self) -> dict[str, Tensor]:
@@ -93,6 +94,72 @@ class Checkpoint:
 
     def _damaged(self, name: str) -> DamagedCheckpointError:
         return DamagedCheckpointError(f"{self.path / name}: missing or damaged, by its checksum.")
+
+
+def _newest(
+    run: Path,
+    check: Callable[[Checkpoint], Checkpoint],
+    at_most: int | None = None,
+    before_passing: Callable[[int, Path, DamagedCheckpointError], None] = lambda *_: None,
+) -> Checkpoint | None:
+    saved = _by_step(run / "checkpoints")
+    steps = sorted((step for step in saved if at_most is None or step <= at_most), reverse=True)
+    for step in steps:
+        try:
+            return check(Checkpoint(saved[step]))
+        except DamagedCheckpointError as error:
+            before_passing(step, saved[step], error)
+            logger.warning("%s Falling back to the one before.", error)
+    # Step 0 holds no training, so a run that had only that loses nothing by starting over.
+    if any(steps):
+        raise DamagedCheckpointError(
+            f"{run}: every checkpoint is damaged. Restore one, or train in a new folder."
+        )
+    return None
+
+
+def newest_weights(run: Path, steps_trained: int) -> Checkpoint | None:
+    """The newest with intact weights. Step 0 never stands in for training that is lost."""
+    found = _newest(run, Checkpoint.with_weights)
+    if found and not found.step and (steps_trained or any(_by_step(run / "checkpoints"))):
+        raise DamagedCheckpointError(
+            f"{run}: no checkpoint with trained weights is intact. Restore one, or give "
+            f"{found.path} for the weights that the run began with."
+        )
+    return found
+
+
+def newest_whole(run: Path, at_most: int) -> Checkpoint | None:
+    """The newest up to step `at_most` that training can go on from."""
+    return _newest(run, Checkpoint.verified, at_most)
+
+
+def to_resume(run: Path) -> Checkpoint | None:
+    """The newest whole one, unless resuming from it would take good weights out of the run."""
+
+    def refuse_to_lose(step: int, path: Path, error: DamagedCheckpointError) -> None:
+        # An accident to the newest alone is survived: that one is kept in `abandoned`.
+        is_accident = step == max(_by_step(path.parent)) and (path / _TRAINING).exists()
+        if step and not is_accident and _may_have_weights(path):
+            raise DamagedCheckpointError(
+                f"{error} The run cannot resume without losing the weights there. Restore the "
+                f"file, or start a new run from this one: --from {run} --out NEW."
+            ) from error
+
+    return _newest(run, Checkpoint.verified, None, refuse_to_lose)
+
+
+def _may_have_weights(path: Path) -> bool:
+    """Without a manifest nothing shows them to be damaged."""
+    try:
+        checkpoint = Checkpoint(path)
+    except DamagedCheckpointError:
+        return (path / _WEIGHTS).is_file()
+    try:
+        checkpoint.with_weights()
+    except DamagedCheckpointError:
+        return False
+    return True
 
 
 def _sha256(path: Path) -> str:
@@ -174,6 +241,7 @@ class CheckpointStore:
             for path in (draft / MANIFEST, draft):
                 _flush(path)
             if final.exists():
+                self._rescue_additions(final)
                 (self._scratch / "replaced").mkdir()
                 final.rename(self._scratch / "replaced" / final.name)
             draft.rename(final)
@@ -217,8 +285,19 @@ class CheckpointStore:
 
     def _remove(self, path: Path) -> None:
         if path.exists():
+            self._rescue_additions(path)
             path.rename(self._scratch)
             shutil.rmtree(self._scratch)
+
+    def _rescue_additions(self, checkpoint: Path) -> None:
+        """What the user put into a checkpoint's folder does not go with it."""
+        own = (MANIFEST, *_TENSOR_FILES, ".DS_Store")
+        if added := [path for path in checkpoint.iterdir() if path.name not in own]:
+            self._abandoned.mkdir(exist_ok=True)
+            kept = Path(tempfile.mkdtemp(prefix=f"from-{checkpoint.name}-", dir=self._abandoned))
+            for path in added:
+                path.rename(kept / path.name)
+            logger.warning("What was added to %s is moved to %s.", checkpoint, kept)
 
     def _clear_scratch(self) -> None:
         # A death between the two renames that replace a checkpoint leaves the old one here.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tenuto.engine import guard
-from tenuto.engine.checkpoints import Checkpoint
+from tenuto.engine.checkpoints import Checkpoint, newest_whole
 from tenuto.engine.distributed import Ranks
 from tenuto.engine.guard import Trouble
 from tenuto.engine.metrics import MetricsLog
@@ -231,7 +231,7 @@ class Keeper:
             if at_most is None:
                 checkpoint = self._folder.checkpoint_to_resume(take=True)
             else:
-                checkpoint = Checkpoint.latest(self._folder.path, at_most)
+                checkpoint = newest_whole(self._folder.path, at_most)
         if len(set(self._ranks.share("found", checkpoint and checkpoint.step))) > 1:
             raise InputError(
                 f"{self._folder.path}: the ranks see different checkpoints. "

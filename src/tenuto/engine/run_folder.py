@@ -11,7 +11,7 @@ from typing import Any, Self
 import yaml
 from filelock import FileLock, Timeout
 
-from tenuto.engine.checkpoints import MANIFEST, Checkpoint, CheckpointStore
+from tenuto.engine.checkpoints import MANIFEST, Checkpoint, CheckpointStore, to_resume
 from tenuto.engine.progress import Progress
 from tenuto.errors import DiskError, InputError
 from tenuto.files import make_folder, read_json_object, write_json, write_text
@@ -35,6 +35,13 @@ def best_step_of(run: Path) -> int | None:
     if not (found := re.fullmatch(r"checkpoints/step-(\d+)", str(named))):
         raise InputError(f"{path}: `best` names no checkpoint. Correct it, or set it to null.")
     return int(found[1])
+
+
+def steps_trained(run: Path) -> int:
+    """By the run's summary. 0 if it has none."""
+    path = run / "summary.json"
+    step = read_json_object(path).get("step") if path.is_file() else None
+    return step if isinstance(step, int) else 0
 
 
 def _is_a_run(folder: Path) -> bool:
@@ -120,7 +127,7 @@ class RunFolder:
 
     def checkpoint_to_resume(self, *, take: bool = False) -> Checkpoint | None:
         """The newest intact one. It is verified once, however often set-up asks, until taken."""
-        found = self._found or Checkpoint.latest(self.path)
+        found = self._found or to_resume(self.path)
         self._found = None if take else found
         return found
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tenuto.audio.files import write_wav
-from tenuto.engine.checkpoints import MANIFEST, Checkpoint
-from tenuto.engine.run_folder import best_step_of
+from tenuto.engine.checkpoints import MANIFEST, Checkpoint, newest_weights
+from tenuto.engine.run_folder import best_step_of, steps_trained
 from tenuto.errors import DamagedCheckpointError, InputError, NonFiniteWeightsError
 from tenuto.files import make_folder
 from tenuto.models import families, family
@@ -69,12 +69,14 @@ def _own_checkpoint(path: Path) -> Checkpoint | None:
     folder = path.parent if path.suffix == ".safetensors" else path
     if (folder / MANIFEST).is_file():
         return Checkpoint(folder)
-    if (path / "checkpoints").is_dir() and (best := best_step_of(path)) is not None:
+    if not (path / "checkpoints").is_dir():
+        return None
+    if (best := best_step_of(path)) is not None:
         try:
-            return Checkpoint(path / f"checkpoints/step-{best}").verified()
+            return Checkpoint(path / f"checkpoints/step-{best}").with_weights()
         except DamagedCheckpointError as error:
             logger.warning("The best checkpoint is lost, so the newest counts. %s", error)
-    return Checkpoint.latest(path)
+    return newest_weights(path, steps_trained(path))
 
 
 def run_of(source: Path) -> Path | None:
