@@ -46,7 +46,6 @@ $(BIN)/python:
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
-	$(BIN)/pip install --quiet -c constraints.txt --no-deps resemblyzer
 	touch $@ .venv/.installed
 
 # coqui-tts imports torchaudio, whose compiled libraries do not load beside this torch.

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tenuto.engine import Callback, Review
+from tenuto.engine import Callback, Glance, Review
+from tenuto.errors import TrainingFailedError
 from tests.engine.toys import fit, gan, sequences
 
 
@@ -44,3 +45,34 @@ def test_a_resumed_run_keeps_time_for_its_last_review(monkeypatch, tmp_path):
     progress, occasions = run(monkeypatch, tmp_path, 10, minutes=2)
     assert len(occasions) == 1
     assert 100 < progress.seconds <= 120
+
+
+def glancing(glance):
+    recipe = gan(sequences([2] * 4))
+    return replace(recipe, evaluation=replace(recipe.evaluation, glance=glance))
+
+
+def test_glances_come_at_both_ends_and_as_asked_and_keep_time_back(monkeypatch, tmp_path):
+    monkeypatch.setattr("tenuto.engine.clock.time", reviewer := Reviewer(0))
+    steps = []
+
+    def glance(occasion):
+        steps.append(occasion.progress.step)
+        return Glance(wait_seconds=10, closing_seconds=24)
+
+    fit(glancing(glance), tmp_path, [reviewer], minutes=1)
+    # Of 60 seconds, 2 and a quarter more than was asked for are kept back.
+    assert steps == [0, 10, 20, 27]
+
+
+def test_a_fault_that_is_found_later_each_time_is_still_given_up(monkeypatch, tmp_path):
+    monkeypatch.setattr("tenuto.engine.clock.time", reviewer := Reviewer(0))
+    monkeypatch.setattr("tenuto.engine.guard._STEPS_TO_RECOVER", 2)
+
+    def glance(occasion):
+        progress = occasion.progress
+        wait = 4 * (len(progress.recovery.rollbacks) + 1)
+        return Glance(wait, fault="it hums" if progress.step else None, advice="Sing.")
+
+    with pytest.raises(TrainingFailedError, match=r"At step 12, it hums.*2 rollbacks.* Sing\.$"):
+        fit(glancing(glance), tmp_path, [reviewer], steps=20, max_rollbacks=2)

@@ -3,14 +3,19 @@
 import json
 import logging
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import soundfile
+import soxr
 import yaml
 
 import tenuto
+from tenuto.audio.files import read_audio
 from tenuto.errors import InputError
+from tenuto.models.interface import PublishedBase
 from tenuto.models.vits import hub as piper_hub
+from tenuto.workflows import base_choice
 from tenuto.workflows.base_choice import nearest_base
 from tests.support import QUICK, hum
 
@@ -40,8 +45,8 @@ def hub(tmp_path, monkeypatch, tiny_export, caplog):
     caplog.set_level(logging.INFO)
     made = Hub(tmp_path / "hub", tiny_export)
     monkeypatch.setattr("tenuto.weights.hub.hf_hub_download", made.download)
-    # It was not trained on humming, so only pitch tells these voices apart.
-    monkeypatch.setattr("tenuto.quality.speaker.find_weights", lambda: None)
+    # Only pitch is to tell these hums apart.
+    monkeypatch.setattr("tenuto.quality.timbre.Timbre.likeness", lambda *_: 0.5)
     return made
 
 
@@ -51,7 +56,7 @@ def test_a_run_takes_the_nearest_base_and_keeps_it_when_resumed(hub, dataset, tm
     run = tmp_path / "run"
     tenuto.train(dataset, run, base="auto", steps=4, settings=QUICK)
     assert {file.split("/")[2] for file in hub.asked if ".onnx" in file} == {"alto"}
-    assert "by pitch alone" in caplog.text
+    assert "with likeness by cepstral statistics" in caplog.text
 
     hub.publish("en_US-twin-medium", 160)
     assert nearest_base(dataset, {}) == "piper:en_US-twin-medium"
@@ -102,6 +107,18 @@ def test_a_run_from_scratch_does_not_resume_from_a_base(hub, dataset, tiny_run, 
     with pytest.raises(InputError, match="cannot change base"):
         tenuto.train(dataset, shutil.copytree(tiny_run, tmp_path / "run"), base="auto")
     assert hub.asked == []
+
+
+@pytest.mark.usefixtures("no_hub")
+def test_without_a_speaker_model_likeness_still_outweighs_a_near_pitch(ljspeech, monkeypatch):
+    own = read_audio(ljspeech / "wavs/LJ001-0001.wav", 16000, 30)
+    # A hum at just the speaker's pitch.
+    samples = {"hum": hum(5, 225, 16000), "herself": soxr.resample(own, 16000, 16500)}
+    bases = [PublishedBase(name, None) for name in samples]
+    monkeypatch.setattr(base_choice, "family", lambda _: Mock(published_bases=lambda _: bases))
+    monkeypatch.setattr(base_choice, "_speech_of", lambda base, _: [samples[base.source]])
+    monkeypatch.setattr(base_choice, "load_voice", str)
+    assert nearest_base(ljspeech, {}) == "herself"
 
 
 @pytest.mark.full

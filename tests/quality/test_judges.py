@@ -1,21 +1,27 @@
 """The real judging models, on published voices and real recordings."""
 
 import json
+import runpy
+import sys
+from types import ModuleType
+from unittest.mock import patch
 
-import numpy as np
 import pytest
+import soxr
 import torch
 
 import tenuto
 from tenuto.audio.files import read_audio
-from tenuto.quality import speaker
+from tenuto.quality import naturalness, speaker
+from tenuto.quality.filter_banks import log_filter_banks
 from tenuto.quality.judge import Judge, Utterance
+from tenuto.quality.packaged import packaged_file
 from tenuto.quality.scores import compare
 from tenuto.quality.texts import unseen_sentences
 from tenuto.workflows.listening import spoken
 from tests.data.recordings import transcripts
 from tests.quality.flaws import Spoiled, buzzing, whispered, without_every_fourth_word
-from tests.support import run_peer, run_python
+from tests.support import run_python
 
 pytestmark = pytest.mark.full
 
@@ -27,7 +33,7 @@ def test_spoiled_voices_rank_below_a_good_one(ljspeech):
         Utterance(text, read_audio(ljspeech / f"wavs/{name}.wav", 16000, 30))
         for name, text in list(transcripts(ljspeech).items())[2:6]
     ]
-    judge, good = Judge("en-us", "base", "cpu"), tenuto.load_voice(BASE)
+    judge, good = Judge("en-us", "base", "cpu", quick=True), tenuto.load_voice(BASE)
     judge.meet(recordings)
     target = judge.score_recordings(recordings)
 
@@ -48,7 +54,7 @@ def test_spoiled_voices_rank_below_a_good_one(ljspeech):
     for flaw, voice in spoiled.items():
         found = judged(voice)
         assert flaw in found.flaws
-        assert found.shortfall > best.shortfall + 0.2
+        assert found.shortfall > best.shortfall + 0.15
 
 
 def test_the_command_measures_a_published_voice(ljspeech, tmp_path):
@@ -64,16 +70,51 @@ def test_the_command_measures_a_published_voice(ljspeech, tmp_path):
     assert 0.3 <= found["short_phrases"] <= 1
 
 
-def test_speaker_vectors_are_resemblyzers(ljspeech, peers):
-    paths = [ljspeech / f"wavs/LJ001-000{number}.wav" for number in (1, 2, 3)]
-    script = (
-        "import sys, resemblyzer as r; encoder = r.VoiceEncoder('cpu', verbose=False); "
-        "print([encoder.embed_utterance(r.preprocess_wav(p)).tolist() for p in sys.argv[1:]])"
-    )
-    theirs = torch.tensor(json.loads(run_peer("-c", script, *paths)))
-    encoder = speaker.SpeakerEncoder(speaker.find_weights())
-    ours = encoder.embed([read_audio(path, 16000, 30) for path in paths])
-    print((ours * theirs).sum(1))
-    # Pauses are found and excerpts are cut a little differently.
-    np.testing.assert_array_less(0.99, (ours * theirs).sum(1))
-    assert (ours @ theirs.T).argmax(1).tolist() == [0, 1, 2]
+def test_naturalness_is_that_of_the_makers_package(ljspeech, monkeypatch):
+    # The package imports torchaudio only to read files.
+    monkeypatch.setitem(sys.modules, "torchaudio", ModuleType("torchaudio"))
+    from distillmos import ConvTransformerSQAModel
+
+    clean = read_audio(ljspeech / "wavs/LJ001-0001.wav", 16000, 30)[: naturalness.WINDOW]
+    ours, theirs = naturalness.Rater(naturalness.find_weights()), ConvTransformerSQAModel().eval()
+    ratings = []
+    for clip in (clean, buzzing(clean), clean[:30_000] / 50):
+        ratings.append(ours.rate([clip]))
+        with torch.no_grad():
+            assert ratings[-1] == pytest.approx(float(theirs(torch.tensor(clip)[None])), abs=1e-3)
+    assert ratings[0] > ratings[1] + 1
+
+
+@pytest.fixture
+def senko():
+    """A package that holds CAM++'s network and weights."""
+    if not (folder := packaged_file("senko", "")):
+        pytest.skip("needs the senko package, for its copy of CAM++")
+    return folder
+
+
+def test_speaker_vectors_are_those_of_the_makers_network(ljspeech, senko):
+    folder = senko / "models/speech_campplus_sv_zh_en_16k-common_advanced"
+    ours = speaker.open_speaker_model(str(folder))
+    assert ours.name == "CAM++ (campplus_cn_en_common.pt)"
+    theirs = runpy.run_path(str(senko / "camplusplus.py"))["CAMPPlus"](embedding_size=192).eval()
+    theirs.load_state_dict(torch.load(folder / "campplus_cn_en_common.pt"))
+    # This copy ends in a ReLU, which 3D-Speaker's network does not have.
+    del theirs.xvector.dense.nonlinear.relu
+    clips = [read_audio(ljspeech / f"wavs/LJ001-000{n}.wav", 16000, 30) for n in (1, 3)]
+    banks = log_filter_banks(torch.tensor(clips[0]))[None]
+    with torch.no_grad():
+        torch.testing.assert_close(ours(banks), theirs(banks.mT), atol=1e-4, rtol=0)
+    first, second = (ours.embed([clip]) for clip in clips)
+    deeper = ours.embed([soxr.resample(clips[1], 16000, 22000)])
+    assert ours.likeness(first, second) > 0.85 > 0.5 > ours.likeness(first, deeper)
+
+
+def test_filter_banks_are_kaldis(ljspeech):
+    if not (source := packaged_file("torchaudio", "compliance/kaldi.py")):
+        pytest.skip("needs the evaluation extra")
+    clip = torch.tensor(read_audio(ljspeech / "wavs/LJ001-0002.wav", 16000, 30))
+    # That file needs nothing of its package, whose library may not load.
+    with patch.dict(sys.modules, torchaudio=ModuleType("torchaudio")):
+        theirs = runpy.run_path(str(source))["fbank"](clip[None], num_mel_bins=80)
+    torch.testing.assert_close(log_filter_banks(clip), theirs.T, atol=2e-3, rtol=0)

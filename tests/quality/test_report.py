@@ -124,7 +124,7 @@ def test_a_recipe_of_ones_own_gets_its_curves_and_bad_lines_are_named(tmp_path):
 )
 def test_the_verdict_puts_trouble_first(tmp_path, state, words):
     ended = {"status": "finished", "step": 9} | state
-    assert words in verdict_on(tmp_path, ended, "vits", None).headline
+    assert words in verdict_on(tmp_path, ended, {"model": "vits"}, None).headline
 
 
 def test_a_long_curve_is_thinned_and_keeps_its_extremes():

@@ -12,7 +12,7 @@ from tenuto.text.sentences import stock_sentences
 from tests.quality.flaws import buzzing, whispered
 from tests.support import ROOT, hum
 
-GOOD = Scores(0.03, 0.01, 0.97, 0.7, 200, 5, 13, 3.3)
+GOOD = Scores(0.03, 0.01, 0.97, 0.7, 200, 5, 13, 4.3)
 
 
 def test_pauses_count_in_neither_voicing_nor_pace():
@@ -27,25 +27,42 @@ def test_pauses_count_in_neither_voicing_nor_pace():
     ("change", "flaw"),
     [
         ({"cer": 0.2}, "hard to understand"),
-        ({"likeness": 0.7}, "does not sound like"),
+        ({"likeness": 0.4}, "does not sound like"),
         ({"voiced": 0.1}, "whispers"),
         ({"pitch_hz": 120}, "wrong pitch"),
         ({"pitch_hz": 330}, "wrong pitch"),
         ({"pitch_range": 0.2}, "buzzes"),
         ({"speaking_rate": 6}, "wrong pace"),
-        ({"naturalness": 1.6}, "rough"),
+        ({"naturalness": 3.7}, "rough"),
     ],
 )
-def test_one_bad_trait_sinks_a_voice_and_is_named(change, flaw):
+def test_one_bad_trait_is_named_and_all_but_those_of_the_person_make_a_voice_unclean(change, flaw):
     found = compare(replace(GOOD, **change), GOOD)
-    assert found.shortfall > 0.5
+    is_clean = bool(change.keys() & {"likeness", "pitch_hz", "speaking_rate"})
+    assert (0.15 < found.shortfall < 0.5) if is_clean else found.shortfall > 0.6
     assert [flaw in each for each in found.flaws] == [True]
 
 
 def test_doing_better_than_the_recordings_costs_nothing_and_hides_nothing():
-    better = replace(GOOD, cer=0, voiced=0.9, naturalness=4)
+    better = replace(GOOD, cer=0, voiced=0.9, naturalness=4.8)
     assert compare(better, GOOD).shortfall == 0
-    assert compare(replace(better, likeness=0.77), GOOD).shortfall == pytest.approx(0.5)
+    assert compare(replace(better, likeness=0.07), GOOD).shortfall == pytest.approx(0.25)
+
+
+def test_a_clean_stranger_ranks_before_a_rough_twin_and_among_the_clean_likeness_decides():
+    changes = [
+        {"likeness": 0.8, "naturalness": 3.9, "cer": 0.03},
+        {"likeness": 0.78},
+        {"likeness": 0.1},
+        {"naturalness": 3.7},
+        {"naturalness": 3.0, "pitch_range": 0.5},
+    ]
+    shortfalls = [compare(replace(GOOD, **change), GOOD).shortfall for change in changes]
+    assert shortfalls == sorted(set(shortfalls))
+
+
+def test_a_calm_voice_is_no_drone_beside_a_lively_reader():
+    assert compare(replace(GOOD, pitch_range=2.9), replace(GOOD, pitch_range=8)).flaws == []
 
 
 @pytest.mark.usefixtures("no_extra")
@@ -63,6 +80,7 @@ def test_real_speech_that_whispers_or_buzzes_is_named_without_models_or_recordin
     assert flaws(buzzing(real)) == ["buzzes or drones on one note"]
 
 
+@pytest.mark.usefixtures("no_hub")
 @pytest.mark.parametrize("samples", [[], [0.0] * 9000, [np.nan] * 9000, [0.5] * 20])
 def test_no_speech_gets_finite_and_bad_scores(monkeypatch, samples):
     monkeypatch.setattr("tenuto.quality.whisper.find_spec", lambda name: None)

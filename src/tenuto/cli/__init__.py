@@ -17,7 +17,19 @@ def _show(text: str, style: str | None = None) -> None:
 
 
 class _ConsoleHandler(logging.Handler):
+    """A message that `closes` the command waits until all else has been printed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.closing: list[logging.LogRecord] = []
+
     def emit(self, record: logging.LogRecord) -> None:
+        if getattr(record, "closes", False):
+            self.closing.append(record)
+        else:
+            self.show(record)
+
+    def show(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             _show(f"Warning: {record.getMessage()}", style="yellow")
         else:
@@ -29,7 +41,8 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     # Under torchrun, the first rank speaks for all.
     is_first = os.environ.get("RANK", "0") == "0"
-    logger.addHandler(_ConsoleHandler() if is_first else logging.NullHandler())
+    handler = _ConsoleHandler()
+    logger.addHandler(handler if is_first else logging.NullHandler())
     logger.propagate = False
     try:
         app(prog_name="tenuto")
@@ -37,3 +50,8 @@ def main() -> None:
         if is_first or not error.on_every_rank:
             _show(str(error), style="red")
         sys.exit(error.exit_code)
+    finally:
+        if handler.closing:
+            sys.stdout.flush()
+        for record in handler.closing:
+            handler.show(record)

@@ -210,7 +210,8 @@ def evaluate(
 ) -> None:
     """Measure a voice's words, likeness, pitch, pace and speed.
 
-    --set takes whisper (a size, hub name or folder), device, and data.* as for train.
+    --set takes whisper (a size, hub name or folder), speaker_model (CAM++'s file or folder),
+    device, and data.* as for train. A run keeps the result for its report.
     """
     from tenuto.workflows.configuration import parse_assignments
 

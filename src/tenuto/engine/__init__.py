@@ -11,6 +11,7 @@ from tenuto.engine.media import Audio, Image
 from tenuto.engine.progress import Progress
 from tenuto.engine.recipe import (
     Evaluation,
+    Glance,
     Loss,
     Occasion,
     Optimizer,
@@ -32,6 +33,7 @@ __all__ = [
     "Context",
     "EpochBatches",
     "Evaluation",
+    "Glance",
     "Image",
     "Loss",
     "Occasion",

@@ -6,6 +6,9 @@ from tenuto.engine.distributed import Ranks
 from tenuto.engine.progress import Progress
 from tenuto.engine.signals import StopRequest
 
+# A review takes long, and about the same time each time.
+_MARGINS = {"review": 1.25}
+
 
 class Clock:
     def __init__(self, started_at: float | None, ranks: Ranks, stop: StopRequest) -> None:
@@ -30,7 +33,8 @@ class Clock:
     def agree(self, progress: Progress) -> float:
         """Set `progress.seconds` to the latest rank's reading, and learn of any rank's signal."""
         # Later checkpoints may be larger, and the process has yet to exit.
-        closing = 2 * sum(self._closing_costs.values()) + 2
+        costs = self._closing_costs.items()
+        closing = sum(_MARGINS.get(work, 2) * seconds for work, seconds in costs) + 2
         own = (self.now(), closing, self._stop.signal_number or 0)
         seconds, closings, signals = zip(*self._ranks.share("clock", own), strict=True)
         progress.seconds, self.closing_seconds = max(seconds), max(closings)

@@ -34,7 +34,7 @@ def in_eval_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
 
 
 @contextmanager
-def _undisturbed(recipe: Recipe, hardware: Hardware, seed: int) -> Iterator[None]:
+def undisturbed(recipe: Recipe, hardware: Hardware, seed: int) -> Iterator[None]:
     with (
         in_eval_mode(recipe.parts.values()),
         randomness.isolated(hardware.device, seed),
@@ -48,7 +48,7 @@ def review(
 ) -> Review:
     if evaluation.review is None:
         return Review()
-    with _undisturbed(recipe, hardware, seed):
+    with undisturbed(recipe, hardware, seed):
         found = evaluation.review(occasion)
     if unknown := found.values.keys() - set(evaluation.metrics):
         raise RecipeError(f"The review returned {min(unknown)!r}. Add it to the `metrics`.")
@@ -61,7 +61,7 @@ def evaluate(
     """Count-weighted means of the metrics, and the media. A flag makes its batch's values NaN."""
     sums: dict[str, float] = defaultdict(float)
     counts: dict[str, float] = defaultdict(float)
-    with _undisturbed(recipe, hardware, seed):
+    with undisturbed(recipe, hardware, seed):
         for batch in batches_of(evaluation.data, Portion(), seed):
             context = Context(to_device(batch, hardware.device), step)
             with hardware.autocast():

@@ -60,7 +60,7 @@ class Examiner:
         self.clock.note_closing_cost("evaluation", self.clock.now() - began)
         found = review(*subject, occasion(values), seed) if evaluation.review else Review()
         found = replace(found, values={**values, **found.values})
-        log_validation(metrics, progress, found.values)
+        log_validation(metrics, progress, found.values, found.notes)
         return found
 
     def _note(self, value: float) -> None:
@@ -71,9 +71,14 @@ class Examiner:
             progress.best_step, progress.best_value = progress.step, value
 
 
-def log_validation(metrics: MetricsLog, progress: Progress, values: Mapping[str, float]) -> None:
+def log_validation(
+    metrics: MetricsLog,
+    progress: Progress,
+    values: Mapping[str, float],
+    notes: Mapping[str, str] | None = None,
+) -> None:
     named = {f"validation/{name}": value for name, value in values.items()}
-    metrics.write("evaluation", progress, named)
+    metrics.write("evaluation", progress, {**named, **(notes or {})})
 
 
 def describe(values: Mapping[str, float]) -> str:

@@ -30,6 +30,7 @@ class Trouble(Exception):
 
     description: str
     last_healthy_step: int
+    advice: str = ""
 
 
 class Guard:
@@ -138,6 +139,12 @@ def begin_try(recovery: Recovery, step: int) -> None:
         recovery.tries = 0
     recovery.tries += 1
     recovery.trouble_step = max(step, recovery.trouble_step)
+
+
+def prolong_incident(recovery: Recovery, step: int, last_healthy_step: int) -> None:
+    """A fault that is looked for only now and then may be found late, and still be the same."""
+    if last_healthy_step <= recovery.trouble_step + _STEPS_TO_RECOVER:
+        recovery.trouble_step = max(step, recovery.trouble_step)
 
 
 def remedy(recovery: Recovery, hardware: Hardware) -> str:

@@ -75,7 +75,7 @@ class MetricsLog:
         for name, value in values.items():
             # JSON has no NaN or infinity.
             line[name] = value if isinstance(value, str) or math.isfinite(value) else None
-            if kind in ("train", "evaluation"):
+            if kind in ("train", "evaluation") and not isinstance(value, str):
                 self._board.add_scalar(progress.step, name, float(value))
         self._lines.write(json.dumps(line, allow_nan=False).encode() + b"\n")
         self._flush()

@@ -19,6 +19,7 @@ from tenuto.engine.contract import check_recipe
 from tenuto.engine.examiner import Examiner, describe, log_validation
 from tenuto.engine.guard import Trouble
 from tenuto.engine.keeper import Keeper
+from tenuto.engine.lookout import Lookout
 from tenuto.engine.precision import Hardware
 from tenuto.engine.preparation import Preparation
 from tenuto.engine.progress import Progress
@@ -30,7 +31,13 @@ from tenuto.engine.settings import TrainerSettings
 from tenuto.engine.signals import StopRequest
 from tenuto.engine.supervision import Supervisor
 from tenuto.engine.training_state import TrainingState
-from tenuto.errors import InputError, RecipeError, TrainingInterruptedError, listed
+from tenuto.errors import (
+    InputError,
+    RecipeError,
+    TrainingFailedError,
+    TrainingInterruptedError,
+    listed,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +76,7 @@ class Trainer:
         self._folder = out if isinstance(out, RunFolder) else RunFolder(out, ranks.is_first)
         self._keeper = Keeper(self._folder, settings, self._state, ranks)
         self._examiner = Examiner(recipe, settings, self._state, ranks, self._clock)
+        self._lookout = Lookout(recipe, self._state, ranks, self._clock, settings.seed)
         bars = [ProgressBar()] if ranks.is_first and self._budget.is_limited else []
         self._callbacks = [*bars, *callbacks]
         self._already_loaded = already_loaded
@@ -184,18 +192,26 @@ class Trainer:
             try:
                 self._run_stage(*self.recipe.stages_from(self.progress.stage))
             except Trouble as trouble:
-                self._saver.wait()
-                precision = self._state.hardware.precision
-                reason = self._keeper.roll_back(trouble)
-                if self.settings.rehearse and self._state.hardware.precision != precision:
-                    # Wider activations may need smaller micro-batches.
-                    self._preparation.size_micro_batches_again()
-                self._emit("on_rollback", reason)
+                self._roll_back(trouble)
         for phase, updates in self.progress.updates.items():
             if not updates:
                 logger.warning("Phase %s never updated its weights.", phase)
         if set_aside := self.progress.recovery.set_aside:
             logger.warning("Set aside for giving non-finite values: %s", listed(set_aside, 100))
+
+    def _roll_back(self, trouble: Trouble) -> None:
+        self._saver.wait()
+        precision = self._state.hardware.precision
+        try:
+            reason = self._keeper.roll_back(trouble)
+        except TrainingFailedError as error:
+            error.args = (f"{error} {trouble.advice}".strip(),)
+            raise
+        self._reviewed_as_last = False
+        if self.settings.rehearse and self._state.hardware.precision != precision:
+            # Wider activations may need smaller micro-batches.
+            self._preparation.size_micro_batches_again()
+        self._emit("on_rollback", reason)
 
     def _run_stage(self, stage: Stage, *following: Stage) -> None:
         state, progress = self._state, self.progress
@@ -216,11 +232,14 @@ class Trainer:
         if stage.until is None:
             self._measure_epoch(stage)
         self._clock.agree(progress)
+        self._lookout.reset()
+        self._look()
         # A checkpoint from an epoch's last step has that epoch's end still before it.
         while not self._stage_is_over() or (
             0 < progress.batches_into_epoch == progress.batches_in_epoch
         ):
             self._run_epoch(stage, supervisor)
+        self._look(even_if_early=True)
         self._log_training()
         if not following and self._owes_a_last_review():
             progress.evaluated_step = None
@@ -310,12 +329,16 @@ class Trainer:
 
     def _do_periodic_work(self) -> None:
         self._saver.poll()
+        self._look()
         step, every = self.progress.step, self.settings.evaluate_every
         if every != "epoch" and step % every == 0 and self._evaluate_once():
             # The summary names the best checkpoint, which must therefore be on the disk.
             self._saver.save(essential=False)
         else:
             self._saver.save_if_due()
+
+    def _look(self, *, even_if_early: bool = False) -> None:
+        self._lookout.look(lambda: self._occasion({}), even_if_early=even_if_early)
 
     def _stop_if_asked(self) -> None:
         if number := self._clock.signal_number:

@@ -18,11 +18,16 @@ _BUDGET = ("steps", "epochs", "minutes")
 
 
 class QualitySettings(Frozen):
-    """How a run judges its voice. `share` is the most of its time that this may take."""
+    """How a run judges its voice. `share` is the part of its time that this may take.
+
+    The finished voice is judged even if that takes more, unless `share` is 0.
+    """
 
     share: Annotated[float, Field(ge=0, le=1)] = 0.1
     sentences: Annotated[int, Field(ge=1, le=30)] = 8
     whisper: str = "base"
+    speaker_model: str = "auto"
+    watch: bool = True
     patience: PositiveInt | None = 6
 
 

@@ -1,11 +1,11 @@
 """The result of `evaluate`, for people and for programs."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tenuto.quality.judge import Misheard
-from tenuto.quality.scores import LABELS, Scores, compare
+from tenuto.quality.scores import LABELS, Scores, compare, credits
 
 _FORMAT = 1
 _MISHEARD_SHOWN = 10
@@ -16,7 +16,7 @@ class Assessment:
     """`short_phrases` is the share of them that Whisper heard rightly.
 
     `real_time_factor` is the seconds that a second of speech takes to make. `missing` maps each
-    score that could not be measured to the reason.
+    score that could not be measured to the reason, and `judges` each that a model gave to its name.
     """
 
     voice: Scores
@@ -27,10 +27,11 @@ class Assessment:
     real_time_factor: float
     misheard: list[Misheard]
     missing: dict[str, str]
+    judges: dict[str, str] = field(default_factory=dict)
 
     @property
     def shortfall(self) -> float:
-        """From 0, as good as the recordings, to 1."""
+        """From 0, as good as the recordings, to 1. Only a clean voice is under 0.5."""
         return compare(self.voice, self.recordings).shortfall
 
     @property
@@ -52,6 +53,7 @@ class Assessment:
         ]
         yield from (f"{label:<23}{own:<17}{theirs}" for label, own, theirs in rows)
         yield ""
+        yield from filter(None, [credits(self.judges)])
         for each in self.misheard[:_MISHEARD_SHOWN]:
             yield f"Misheard: {each.text!r} as {each.heard!r}"
         if (more := len(self.misheard) - _MISHEARD_SHOWN) > 0:

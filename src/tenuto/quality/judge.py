@@ -1,18 +1,21 @@
 """Measuring speech with whichever of the judging models are installed."""
 
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import soxr
+import torch
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from tenuto.audio.files import Samples
 from tenuto.errors import InputError, install_command
 from tenuto.quality import naturalness, prosody, speaker
+from tenuto.quality.remembering import remembered
 from tenuto.quality.scores import Scores
 from tenuto.quality.texts import SHORT_PHRASES
 from tenuto.quality.whisper import SAMPLE_RATE, Whisper
@@ -20,6 +23,9 @@ from tenuto.quality.whisper import SAMPLE_RATE, Whisper
 _INSTALL_EXTRA = f"Run: {install_command('evaluation')}"
 # A voice that goes on for longer is babbling, and its first half minute shows that.
 _LONGEST_SECONDS = 30
+_JOINED_SAMPLES, _PAUSE = 29 * SAMPLE_RATE, np.zeros(SAMPLE_RATE // 5, np.float32)
+# A transcript of joined sentences that is further off in length has lost or repeated one.
+_LENGTH_TOLERANCE = 0.07
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,24 @@ class Misheard:
 
 
 class Judge:
-    """Loads its models at once. `missing` maps each score that it lacks to the reason and fix."""
+    """Loads its models at once. `missing` maps each score that it lacks to the reason and fix.
 
-    def __init__(self, language: str, whisper: str, device: str) -> None:
-        self._language = language
+    A `quick` one has Whisper hear many sentences at once. `pace` is the seconds that it took for
+    a second of the recordings.
+    """
+
+    def __init__(
+        self,
+        language: str,
+        whisper: str,
+        device: str,
+        speaker_model: str = speaker.AUTO,
+        *,
+        quick: bool = False,
+    ) -> None:
+        self._language, self._quick, self.pace = language, quick, 0.0
+        self._encoder = speaker.open_speaker_model(speaker_model)
+        self.names = {"likeness": self._encoder.name}
         self._target: Tensor | None = None
         self.missing: dict[str, str] = {}
         self.whisper: Whisper | None = None
@@ -56,47 +76,73 @@ class Judge:
             self.whisper = listener
         except InputError as error:
             self.missing |= dict.fromkeys(("wer", "cer"), str(error))
-        self._encoder = self._rater = None
-        if weights := speaker.find_weights():
-            self._encoder = speaker.SpeakerEncoder(weights)
-        else:
-            self.missing["likeness"] = f"It needs a speaker encoder. Run: {speaker.INSTALL}"
+        self._rater = None
         if weights := naturalness.find_weights():
             self._rater = naturalness.Rater(weights)
+            self.names["naturalness"] = naturalness.NAME
         else:
-            self.missing["naturalness"] = f"It needs the speechmos package. {_INSTALL_EXTRA}"
+            self.missing["naturalness"] = f"It needs the distillmos package. {_INSTALL_EXTRA}"
         try:
             prosody.speaking_rate([], ["a"], language)
         except InputError as error:
             self.missing["speaking_rate"] = str(error)
 
+    @property
+    def identity(self) -> str:
+        """Scores can be compared only if they are by judges with the same."""
+        words = self.whisper and (self.whisper.name, self._language, self._quick)
+        return repr((words, self._encoder.identity, self.names.get("naturalness")))
+
     def meet(self, recordings: Sequence[Utterance]) -> None:
         """Take these as the speaker that `score` measures likeness to."""
-        if self._encoder:
-            self._target = self._encoder.embed([each.samples for each in recordings])
+        found = self._by_models(recordings, remember=True)
+        self._target = torch.tensor(found["vectors"])
+        self.pace = found["seconds"] * SAMPLE_RATE / max(sum(len(r.samples) for r in recordings), 1)
 
     def score_recordings(self, recordings: Sequence[Utterance]) -> Scores:
         """Of those that it has met. Their likeness is that of one half to the other."""
         vectors, own = self._target, None
         if vectors is not None and len(vectors) > 1:
-            own = speaker.likeness(vectors[::2], vectors[1::2])
-        return replace(self.score(recordings)[0], likeness=own)
+            own = self._encoder.likeness(vectors[::2], vectors[1::2])
+        return replace(self.score(recordings, remember=True)[0], likeness=own)
 
-    def score(self, utterances: Sequence[Utterance]) -> tuple[Scores, list[Misheard]]:
+    def score(
+        self, utterances: Sequence[Utterance], *, remember: bool = False
+    ) -> tuple[Scores, list[Misheard]]:
+        """`remember` is for speech that a later run may bring again."""
         clips, texts = [each.samples for each in utterances], [each.text for each in utterances]
-        pitch, (scores, misheard) = prosody.pitch_of(clips), self._words(utterances)
-        scores = replace(
-            scores, voiced=pitch.voiced, pitch_hz=pitch.median_hz, pitch_range=pitch.range_semitones
+        pitch, found = prosody.pitch_of(clips), self._by_models(utterances, remember)
+        scores = Scores(
+            **found["scores"],
+            voiced=pitch.voiced,
+            pitch_hz=pitch.median_hz,
+            pitch_range=pitch.range_semitones,
         )
         if "speaking_rate" not in self.missing:
             rate = prosody.speaking_rate(clips, texts, self._language)
             scores = replace(scores, speaking_rate=rate or None)
-        if self._encoder and self._target is not None:
-            vectors = self._encoder.embed(clips)
-            scores = replace(scores, likeness=speaker.likeness(vectors, self._target))
-        if self._rater:
-            scores = replace(scores, naturalness=self._rater.rate(clips))
-        return scores, misheard
+        if self._target is not None:
+            likeness = self._encoder.likeness(torch.tensor(found["vectors"]), self._target)
+            scores = replace(scores, likeness=likeness)
+        return scores, [Misheard(*pair) for pair in found["misheard"]]
+
+    def _by_models(self, utterances: Sequence[Utterance], remember: bool) -> dict[str, Any]:
+        """The slow part of scoring, as JSON."""
+        clips = [each.samples for each in utterances]
+
+        def measure() -> dict[str, Any]:
+            began, (scores, misheard) = time.monotonic(), self._words(utterances)
+            if self._rater:
+                scores = replace(scores, naturalness=self._rater.rate(clips))
+            return {
+                "scores": scores.measured(),
+                "misheard": [[each.text, each.heard] for each in misheard],
+                "vectors": self._encoder.embed(clips).tolist(),
+                "seconds": time.monotonic() - began,
+            }
+
+        facts = self.identity, [each.text for each in utterances]
+        return remembered(facts, clips, measure) if remember else measure()
 
     def misheard_phrases(self, phrases: Sequence[Utterance]) -> list[Misheard]:
         """Of `SHORT_PHRASES`, each of which is right only as a whole."""
@@ -114,6 +160,31 @@ class Judge:
         clips = [each.samples for each in utterances]
         return [each.text for each in self.whisper.transcribe(clips)] if self.whisper else []
 
+    def _hear_joined(
+        self, utterances: Sequence[Utterance], whisper: Whisper
+    ) -> list[tuple[str, str]]:
+        """(text, transcript) of groups. Whisper takes as long for a sentence as for 30 seconds."""
+        groups: list[list[Utterance]] = []
+        room = 0
+        for each in utterances:
+            if len(each.samples) > room:
+                groups.append([])
+                room = _JOINED_SAMPLES
+            groups[-1].append(each)
+            room -= len(each.samples) + len(_PAUSE)
+        joined = [_joined(group) for group in groups]
+        pairs: list[tuple[str, str]] = []
+        for group, whole, heard in zip(groups, joined, self._hear(joined), strict=True):
+            meant, got = (len("".join(whisper.words_of(text))) for text in (whole.text, heard))
+            if len(group) > 1 and abs(got - meant) > _LENGTH_TOLERANCE * meant:
+                pairs += self._hear_each(group)
+            else:
+                pairs.append((whole.text, heard))
+        return pairs
+
+    def _hear_each(self, utterances: Sequence[Utterance]) -> list[tuple[str, str]]:
+        return list(zip((each.text for each in utterances), self._hear(utterances), strict=True))
+
     def _words(self, utterances: Sequence[Utterance]) -> tuple[Scores, list[Misheard]]:
         if not (whisper := self.whisper):
             return Scores(), []
@@ -121,14 +192,20 @@ class Judge:
         if not written:
             return Scores(), []
         misheard, wrong, total = [], np.zeros(2), np.zeros(2)
-        for utterance, heard in zip(written, self._hear(written), strict=True):
-            words = whisper.words_of(utterance.text), whisper.words_of(heard)
+        hearings = self._hear_joined(written, whisper) if self._quick else self._hear_each(written)
+        for text, heard in hearings:
+            words = whisper.words_of(text), whisper.words_of(heard)
             pairs = words, ("".join(words[0]), "".join(words[1]))
             # Whisper can loop on one bad clip, which must not outweigh all the others.
             wrong += [min(Levenshtein.distance(meant, got), len(meant)) for meant, got in pairs]
             total += [len(meant) for meant, _ in pairs]
             if words[0] != words[1]:
-                misheard.append(Misheard(utterance.text, heard))
+                misheard.append(Misheard(text, heard))
         wer, cer = map(float, wrong / total)
         has_words = whisper.language not in prosody.UNSPACED_LANGUAGES
         return Scores(wer=wer if has_words else None, cer=cer), misheard
+
+
+def _joined(group: Sequence[Utterance]) -> Utterance:
+    pieces = [piece for each in group for piece in (each.samples, _PAUSE)]
+    return Utterance(" ".join(each.text for each in group), np.concatenate(pieces[:-1]))

@@ -1,42 +1,107 @@
-"""How listeners would rate the sound, by Microsoft's DNSMOS P.835 (Reddy and others, 2022)."""
+"""How listeners would rate the sound, by Microsoft's Distill-MOS (Stahl and Gamper, 2025).
 
+Only the weights of its package are read: importing it would import torchaudio.
+"""
+
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from tenuto.audio.files import Samples
-from tenuto.audio.loudness import levelled
 from tenuto.quality.packaged import packaged_file
-from tenuto.quality.whisper import SAMPLE_RATE
+from tenuto.weights.loading import load_strictly
+from tenuto.weights.pickles import read_torch_file
 
-_WINDOW = 144_160
-_MOST_WINDOWS = 8
-# The rating depends on the level, which is no part of a voice.
-_LUFS = -23
-# From the network's third output to the overall rating of 1 to 5.
-_CALIBRATION = (-0.06766283, 1.11546468, 0.04602535)
+NAME = "Distill-MOS"
+WINDOW = 122_880
+
+_MOST_WINDOWS = 16
+_FFT, _HOP, _COMPRESSION = 320, 160, 0.3
+# Channels out, and the strides over frequency and time.
+_CONVOLUTIONS = ((64, 1, 1), (64, 2, 1), (128, 2, 1), (256, 2, 1), (256, 2, 1), (256, 2, 2))
+_FEATURES, _FRAMES, _WIDTH = 1024, 384, 200
+_OUR_NAMES = {
+    "cnn.cnn.": "convolutions.",
+    "transformer_pool_attn.": "",
+    "norm_input.": "feature_norms.0.",
+    "transformer.norm.": "feature_norms.1.",
+    "transformer.linear_proj.": "narrow.",
+    "transformer.position_encoding.pe": "positions",
+    "transformer.transformer_encoder.layers.": "layers.",
+    "norm_trans.": "last_norm.",
+    "pool.linear1.": "salience.0.",
+    "pool.linear2.": "salience.2.",
+    "pool.linear3.": "rating.",
+}
 
 
 def find_weights() -> Path | None:
-    return packaged_file("speechmos", "dnsmos_models/sig_bak_ovr.onnx")
+    return packaged_file("distillmos", "weights/distill_mos_v7.pt")
 
 
-class Rater:
+class Rater(nn.Module):
+    positions: Tensor
+
     def __init__(self, weights: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.enable_cpu_mem_arena = False
-        self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
+        super().__init__()
+        self.convolutions, channels = nn.Sequential(), 2
+        for out, *strides in _CONVOLUTIONS:
+            layer = nn.Conv2d(channels, out, 3, (strides[0], strides[1]), (0, 1))
+            self.convolutions.extend([layer, nn.LeakyReLU(0.1, inplace=True)])
+            channels = out
+        self.feature_norms = nn.Sequential(nn.BatchNorm1d(_FEATURES), nn.BatchNorm1d(_FEATURES))
+        self.narrow = nn.Linear(_FEATURES, _WIDTH)
+        self.register_buffer("positions", torch.empty(1, _FRAMES, _WIDTH))
+        self.layers = nn.Sequential(
+            *(nn.TransformerEncoderLayer(_WIDTH, 8, 2 * _WIDTH, batch_first=True) for _ in range(7))
+        )
+        self.last_norm = nn.BatchNorm1d(_WIDTH)
+        self.salience = nn.Sequential(
+            nn.Linear(_WIDTH, 2 * _WIDTH), nn.ReLU(), nn.Linear(2 * _WIDTH, 1)
+        )
+        self.rating = nn.Linear(_WIDTH, 1)
+        stored = read_torch_file(weights)["model"]
+        load_strictly(self, {_our_name(name): each for name, each in stored.items()}, weights)
+        self.eval()
 
+    def forward(self, windows: Tensor) -> Tensor:
+        """[windows, `WINDOW`] at 16 kHz, at any level, to ratings [windows] from 1 to 5."""
+        windows = windows / (windows.abs().amax(1, keepdim=True) + 1e-8)
+        padded = F.pad(windows, [(_FFT - _HOP) // 2] * 2, "reflect")
+        taper = torch.hann_window(_FFT)
+        bins = torch.stft(padded, _FFT, _HOP, window=taper, center=False, return_complex=True)
+        bins = bins * bins.abs().clamp(min=1e-12) ** (_COMPRESSION - 1)
+        planes = torch.stack([bins.real, bins.imag], 1)
+        maps = self.convolutions(planes.contiguous(memory_format=torch.channels_last))
+        frames = self.layers(
+            self.narrow(self.feature_norms(maps.flatten(1, 2)).mT) + self.positions
+        )
+        frames = self.last_norm(frames.mT).mT
+        pooled = (self.salience(frames).softmax(1) * frames).sum(1)
+        ratings: Tensor = 1 + 4 * self.rating(pooled)[:, 0].sigmoid()
+        return ratings
+
+    @torch.no_grad()
     def rate(self, clips: Sequence[Samples]) -> float:
-        """The mean rating of the clips, [samples] at `SAMPLE_RATE`, played one after another."""
-        joined = np.concatenate(clips)[: _MOST_WINDOWS * _WINDOW]
-        if joined.any():
-            joined = levelled(joined, SAMPLE_RATE, _LUFS)
-        windows = np.resize(joined, (max(len(joined) // _WINDOW, 1), 1, _WINDOW))
-        name = self._session.get_inputs()[0].name
-        raw = [self._session.run(None, {name: window})[0][0, 2] for window in windows]
-        return float(np.polyval(_CALIBRATION, raw).mean())
+        """The mean rating of the clips, [samples] at 16 kHz, played one after another.
+
+        A window of its own for each short clip would take over twice as long.
+        """
+        joined = np.concatenate(clips)
+        joined = np.pad(joined, (0, max(WINDOW - len(joined), 0)))
+        count = min(math.ceil(len(joined) / WINDOW), _MOST_WINDOWS)
+        starts = np.linspace(0, len(joined) - WINDOW, count).astype(int)
+        windows = (torch.tensor(joined[at : at + WINDOW], dtype=torch.float32) for at in starts)
+        return float(np.mean([float(self(window[None])) for window in windows]))
+
+
+def _our_name(name: str) -> str:
+    for theirs, ours in _OUR_NAMES.items():
+        if name.startswith(theirs):
+            name = ours + name.removeprefix(theirs)
+    return name

@@ -44,9 +44,20 @@ LABELS = {
     "naturalness": ("Naturalness", "{:.2f} of 5"),
 }
 # What a voice is held to where there are no recordings: the low end of read speech.
-_USUAL = Scores(cer=0.01, voiced=0.55, pitch_range=2.5, naturalness=3.2)
+USUAL = Scores(cer=0.01, likeness=0.95, voiced=0.55, pitch_range=2.5, naturalness=4.0)
+# Beside a reader who is livelier than this, an ordinary voice is still no drone.
+_LIVELY_SEMITONES = 5
 _A_FLAW_BELOW = 0.75
-USABLE_BELOW = 0.5
+# Shortfalls: of every clean voice, and of one that is also like the speaker.
+CLEAN_BELOW = 0.5
+CLOSE_BELOW = CLEAN_BELOW * (1 - _A_FLAW_BELOW)
+# The traits that say who speaks. A flaw in any other makes a voice unclean.
+_OF_THE_PERSON = ("likeness", "pitch_hz", "speaking_rate")
+
+
+def credits(judges: Mapping[str, str]) -> str:
+    """Says which model gave each score."""
+    return " ".join(f"{LABELS[name][0]} is by {model}." for name, model in judges.items())
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,7 @@ class _Trait:
 
 
 _NEARER_BASE = "Start from a base nearer the speaker in pitch, or train for longer."
+_ANEW = "Start again from a base nearer the speaker, or with a lower learning_rate."
 _TRAITS = {
     "cer": _Trait(
         0.01,
@@ -68,49 +80,58 @@ _TRAITS = {
         "Look for wrong texts with `tenuto check --transcripts`, then train for longer.",
     ),
     "likeness": _Trait(
-        0, 0.2, "does not sound like the speaker", "Train for longer, or add recordings."
+        0, 0.9, "does not sound like the speaker", "Train for longer, or add recordings."
     ),
-    "voiced": _Trait(0.1, 0.25, "whispers or is hoarse", _NEARER_BASE),
+    "voiced": _Trait(0.1, 0.25, "whispers or is hoarse", _ANEW),
     "pitch_hz": _Trait(1, 4, "is at the wrong pitch", _NEARER_BASE),
-    "pitch_range": _Trait(0.5, 0.15, "buzzes or drones on one note", _NEARER_BASE),
+    "pitch_range": _Trait(0.5, 0.15, "buzzes or drones on one note", _ANEW),
     "speaking_rate": _Trait(
         0.08, 0.4, "is at the wrong pace", "Change its speed with a setting of `tenuto say`."
     ),
-    "naturalness": _Trait(0, 1.5, "sounds rough or noisy", "Train for longer."),
+    "naturalness": _Trait(0, 1.2, "sounds rough or noisy", "Train for longer."),
 }
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`kept` has, for each trait that both sides have, a factor from 0 to 1."""
+    """`kept` has, for each trait that both sides have, a factor from 0 to 1.
+
+    `besides` is one more factor on the voice's worth, which is never named as a flaw.
+    """
 
     kept: dict[str, float]
+    besides: float = 1.0
+
+    @property
+    def is_clean(self) -> bool:
+        return all(name in _OF_THE_PERSON for name in self.failing)
 
     @property
     def shortfall(self) -> float:
-        """0 is as good as the recordings, and 1 useless. One bad trait is enough to near 1."""
-        return 1 - math.prod(self.kept.values())
+        """From 0 to 1. Clean voices come first, under `CLEAN_BELOW`, the most alike leading."""
+        if self.is_clean:
+            alike = math.prod(self.kept.get(name, 1) for name in _OF_THE_PERSON)
+            return CLEAN_BELOW * (1 - alike * self.besides)
+        return 1 - (1 - CLEAN_BELOW) * math.prod(self.kept.values()) * self.besides
+
+    @property
+    def failing(self) -> list[str]:
+        """The traits that have a flaw: those that make it unclean first, then the worst."""
+        names = [name for name, kept in self.kept.items() if kept < _A_FLAW_BELOW]
+        return sorted(names, key=lambda name: (name in _OF_THE_PERSON, self.kept[name]))
 
     @property
     def flaws(self) -> list[str]:
-        """The worst first, each completing "The voice ..."."""
-        return [trait.flaw for trait in self._failing()]
+        """Each completes "The voice ..."."""
+        return [_TRAITS[name].flaw for name in self.failing]
 
     @property
     def advice(self) -> str | None:
-        return next((trait.advice for trait in self._failing()), None)
-
-    def _failing(self) -> list[_Trait]:
-        ranked = sorted(self.kept, key=self.kept.__getitem__)
-        failing = [name for name in ranked if self.kept[name] < _A_FLAW_BELOW]
-        # Several small gaps can add up to a poor voice.
-        if not failing and self.shortfall >= USABLE_BELOW:
-            failing = ranked[:1]
-        return [_TRAITS[name] for name in failing]
+        return next((_TRAITS[name].advice for name in self.failing), None)
 
 
 def compare(voice: Scores, recordings: Scores | None) -> Comparison:
-    target = Scores(**_USUAL.measured() | (recordings or Scores()).measured())
+    target = Scores(**USUAL.measured() | (recordings or Scores()).measured())
     return Comparison(
         {
             name: 0.5 ** (max(gap - _TRAITS[name].free, 0) / _TRAITS[name].half)
@@ -131,6 +152,7 @@ def _gaps(voice: Mapping[str, float], target: Mapping[str, float]) -> Iterator[t
         elif name == "speaking_rate":
             yield name, abs(math.log(own / wanted))
         elif name in ("voiced", "pitch_range"):
+            wanted = min(wanted, _LIVELY_SEMITONES) if name == "pitch_range" else wanted
             yield name, 1 - own / wanted if wanted else 0
         else:
             yield name, wanted - own

@@ -33,8 +33,8 @@ AUTO = "auto"
 _CLIPS_HEARD, _TEXTS_SPOKEN, _BASES_NAMED = 12, 3, 5
 _LONGEST_SAMPLE_SECONDS = 120
 # In units of likeness. An octave weighs about as much as being a stranger does.
-_COST_OF_A_SEMITONE = 0.03
-_COST_OF_A_LOW_RATE = 0.1
+_COST_OF_A_SEMITONE = 0.06
+_COST_OF_A_LOW_RATE = 0.2
 
 
 @dataclass(frozen=True)
@@ -42,39 +42,33 @@ class _Match:
     base: PublishedBase
     pitch_hz: float
     semitones: float
-    likeness: float | None
+    likeness: float
 
     @property
     def distance(self) -> float:
         costs = _COST_OF_A_SEMITONE * self.semitones + _COST_OF_A_LOW_RATE * self.base.has_low_rate
-        return costs - (self.likeness or 0)
+        return costs - self.likeness
 
     def __str__(self) -> str:
-        likeness = "" if self.likeness is None else f", likeness {self.likeness:.2f}"
-        return f"{self.base.source}: {self.pitch_hz:.0f} Hz{likeness}"
+        return f"{self.base.source}: {self.pitch_hz:.0f} Hz, likeness {self.likeness:.2f}"
 
 
 class _Speaker:
     """The first speaker of the data, whom a trained voice also speaks as by default."""
 
-    def __init__(self, data: Path, settings: DataSettings, language: str) -> None:
-        self.texts, clips = _some_clips(data, settings, language)
+    def __init__(self, data: Path, settings: RunSettings) -> None:
+        self.texts, clips = _some_clips(data, settings.data, settings.language)
         if not (pitch_hz := pitch_of(clips).median_hz):
             raise InputError(
                 f"{data}: no voiced speech to choose a base by. Run `tenuto check`, or name a base."
             )
         self.pitch_hz = pitch_hz
-        self._encoder = None
-        if weights := speaker.find_weights():
-            self._encoder = speaker.SpeakerEncoder(weights)
-            self._vectors = self._encoder.embed(clips)
-        else:
-            logger.warning("Choosing by pitch alone. For likeness too, run: %s", speaker.INSTALL)
+        self.model = speaker.open_speaker_model(settings.quality.speaker_model)
+        self._vectors = self.model.embed(clips)
 
     def match(self, base: PublishedBase, clips: Sequence[Samples]) -> _Match:
         pitch_hz = pitch_of(clips).median_hz or math.inf
-        encoder = self._encoder
-        likeness = speaker.likeness(encoder.embed(clips), self._vectors) if encoder else None
+        likeness = self.model.likeness(self.model.embed(clips), self._vectors)
         return _Match(base, pitch_hz, semitones_apart(pitch_hz, self.pitch_hz), likeness)
 
 
@@ -83,10 +77,10 @@ def nearest_base(data: Path, given: Mapping[str, Any]) -> str:
     model = family(str(given.get("model", DEFAULT_MODEL)))
     if model.published_bases is None:
         raise InputError(f"--from auto: {model.name} has no catalogue of voices. Name a base.")
-    known = {key: given[key] for key in ("language", "data") if key in given}
+    known = {key: given[key] for key in ("language", "data", "quality") if key in given}
     settings = validated(RunSettings, known, "Settings")
     bases = model.published_bases(settings.language)
-    target, matches = _Speaker(data, settings.data, settings.language), []
+    target, matches = _Speaker(data, settings), []
     for base in with_progress(bases, len(bases), "Hearing bases"):
         try:
             matches.append(target.match(base, _speech_of(base, target.texts)))
@@ -94,7 +88,12 @@ def nearest_base(data: Path, given: Mapping[str, Any]) -> str:
             logger.warning("Passed over %s. %s", base.source, error)
     matches.sort(key=lambda match: match.distance)
     nearest = "".join(f"\n  {match}" for match in matches[:_BASES_NAMED])
-    logger.info("The speaker is at %.0f Hz. The nearest bases:%s", target.pitch_hz, nearest)
+    logger.info(
+        "The speaker is at %.0f Hz. The nearest bases, with likeness by %s:%s",
+        target.pitch_hz,
+        target.model.name,
+        nearest,
+    )
     for match in matches:
         try:
             load_voice(match.base.source)

@@ -46,7 +46,7 @@ def doctor(*, device: str = "auto") -> list[Finding]:
             "device": (lambda: _device(device), "Install the torch build for your machine."),
             "alignment": (lambda: _alignment(device), f"Run: {_REINSTALL} numba"),
             "audio": (lambda: _audio(folder), f"Run: {_REINSTALL} soundfile soxr av"),
-            "phonemes": (_phonemes, f"Run: {_REINSTALL} --no-deps piper-tts"),
+            "phonemes": (_phonemes, f"Run: {_REINSTALL} piper-tts"),
             "cache": (_cache, "Set TENUTO_CACHE to a folder that you can write to."),
             "train": (lambda: _train(folder, device), _REPORT),
             "export": (lambda: _export(folder), f"Run: {_REINSTALL} onnx onnxruntime"),
@@ -209,14 +209,9 @@ def _export(folder: Path) -> str:
 
 
 def _judges() -> str:
-    fixes = {
-        "transformers": install_command("evaluation"),
-        "speechmos": install_command("evaluation"),
-        "resemblyzer": "pip install --no-deps resemblyzer",
-    }
-    if missing := [name for name in fixes if find_spec(name) is None]:
+    if missing := [name for name in ("transformers", "distillmos") if find_spec(name) is None]:
         raise _Shortcoming(
             f"Not installed: {', '.join(missing)}. `prepare` and `evaluate` use them",
-            "Run: " + " && ".join(dict.fromkeys(fixes[name] for name in missing)),
+            f"Run: {install_command('evaluation')}",
         )
     return "The packages for `prepare` and `evaluate` are installed"

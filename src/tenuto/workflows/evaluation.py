@@ -17,7 +17,10 @@ from tenuto.errors import InputError, listed
 from tenuto.models.interface import Voice
 from tenuto.quality.assessment import Assessment
 from tenuto.quality.judge import Judge
+from tenuto.quality.judgement import store_evaluation
 from tenuto.quality.recordings import Recording, kept_recordings
+from tenuto.quality.report.page import write_report
+from tenuto.quality.speaker import AUTO
 from tenuto.quality.texts import SHORT_PHRASES
 from tenuto.quality.whisper import SAMPLE_RATE
 from tenuto.terminal import with_progress
@@ -25,6 +28,7 @@ from tenuto.text.encodings import read_any_text
 from tenuto.validation import validated
 from tenuto.workflows.configuration import nested
 from tenuto.workflows.listening import is_english, spoken, texts_to_judge
+from tenuto.workflows.verdicts import place_of
 from tenuto.workflows.voices import load_voice, run_of
 
 logger = logging.getLogger(__name__)
@@ -37,6 +41,7 @@ class _Settings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     whisper: str = "base"
+    speaker_model: str = AUTO
     device: str = "auto"
     data: DataSettings = DataSettings()
 
@@ -54,11 +59,13 @@ def evaluate(
 ) -> Assessment:
     """Have `voice` speak, and measure that beside recordings from `data`, or those its run kept.
 
-    `sentences` is a list, or a file with one a line. `settings` takes `whisper`, `device`, and
-    the `data` settings that say how to read a manifest.
+    `sentences` is a list, or a file with one a line. `settings` takes `whisper`, `speaker_model`,
+    `device`, and the `data` settings that say how to read a manifest. A run keeps the result for
+    its report, unless `speaker`, `reference` or `language` makes the voice another.
     """
     chosen = validated(_Settings, nested(settings or {}), "Settings")
     loaded = voice if isinstance(voice, Voice) else load_voice(voice)
+    is_as_trained = not isinstance(voice, Voice) and not (speaker or reference or language)
     if "device" in chosen.model_fields_set:
         loaded.device = chosen.device
     tongue = language or loaded.language
@@ -86,7 +93,8 @@ def evaluate(
     speech = list(spoken(loaded, with_progress(texts, len(texts), "Speaking"), seed=seed, **how))
     seconds = time.monotonic() - began
 
-    judge, heard = Judge(tongue, chosen.whisper, chosen.device), [r.utterance() for r in recordings]
+    judge = Judge(tongue, chosen.whisper, chosen.device, chosen.speaker_model)
+    heard = [each.utterance() for each in recordings]
     if judge.whisper is None and "whisper" in chosen.model_fields_set:
         raise InputError(judge.missing["cer"])
     if heard:
@@ -95,7 +103,7 @@ def evaluate(
         judge.missing.setdefault("likeness", "It needs the speaker's recordings. Give --data.")
     scores, misheard = judge.score(speech)
     wrong_phrases = judge.misheard_phrases(phrases)
-    return Assessment(
+    assessment = Assessment(
         voice=scores,
         recordings=judge.score_recordings(heard) if heard else None,
         sentences=len(speech),
@@ -104,7 +112,20 @@ def evaluate(
         real_time_factor=seconds * SAMPLE_RATE / max(sum(len(u.samples) for u in speech), 1),
         misheard=[*wrong_phrases, *misheard],
         missing=judge.missing,
+        judges={name: each for name, each in judge.names.items() if name not in judge.missing},
     )
+    if is_as_trained and (place := place_of(loaded)):
+        _keep(*place, assessment)
+    return assessment
+
+
+def _keep(run: Path, step: int, assessment: Assessment) -> None:
+    """A run that cannot be written to is still evaluated."""
+    try:
+        logger.info("Stored in %s", store_evaluation(run, step, assessment))
+        write_report(run)
+    except (InputError, OSError) as error:
+        logger.warning("The run's report lacks this result: %s", error)
 
 
 def _read(sentences: str | Path | Sequence[str], language: str) -> list[str]:

@@ -1,33 +1,42 @@
-"""Judging the voice while it trains, within a share of the run's time."""
+"""Judging the voice while it trains: always at the end, and before that as time allows."""
 
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Any
 
-from tenuto.engine import Occasion, Progress, Recipe, Review
+from tenuto.engine import Glance, Occasion, Progress, Recipe, Review
 from tenuto.errors import InputError
-from tenuto.models.interface import Plan, Voice
-from tenuto.quality.judge import Judge
+from tenuto.models.interface import Plan
 from tenuto.quality.recordings import Recording
-from tenuto.quality.scores import LABELS, USABLE_BELOW, Scores, compare
-from tenuto.workflows.listening import spoken, texts_to_judge
+from tenuto.quality.scores import CLEAN_BELOW, CLOSE_BELOW, LABELS, compare
+from tenuto.workflows.panel import Panel
+from tenuto.workflows.watching import PitchWatch, seconds_to_wait
 
 logger = logging.getLogger(__name__)
 
 METRICS = ("shortfall", *LABELS, *(f"recordings/{name}" for name in LABELS))
 
-# What one judging is taken to cost until it has been timed, with the loading of its models.
-_FIRST_GUESS_SECONDS = 20.0
-_RECORDINGS_HEARD = 8
+# Until they are timed: one judging, and loading the models and hearing the recordings.
+_FIRST_GUESS_SECONDS, _LOADING_GUESS_SECONDS = 15.0, 25.0
+# Of --minutes. A voice too slow for that is judged on fewer sentences.
+_MOST_FOR_THE_END = 0.25
+_FEWEST_SENTENCES = 2
+_AFTER_A_COLLAPSE = (
+    "The voice itself collapsed each time: a base nearer the speaker (--from auto) may help, and "
+    "quality.watch=false trains on regardless."
+)
 
 
 @dataclass
 class _Account:
-    """`basis` names what the scores are made of. `stale` counts judgings since the best."""
+    """`basis` names what the scores are made of. `stale` counts judgings since the best.
+
+    `sound_step` is the last at which the watch heard a voice that had not collapsed.
+    """
 
     cost: float
     spent: float = 0.0
@@ -36,10 +45,7 @@ class _Account:
     best: float | None = None
     best_step: int = 0
     stale: int = 0
-
-
-class _TooSlowError(Exception):
-    pass
+    sound_step: int | None = None
 
 
 class Ranking:
@@ -47,16 +53,25 @@ class Ranking:
 
     def __init__(self, plan: Plan, recordings: Sequence[Recording]) -> None:
         self._plan, self._settings = plan, plan.settings.quality
-        own = [each for each in recordings if each.speaker == plan.corpus.clips[0].speaker]
-        self._recordings = own[:_RECORDINGS_HEARD]
-        self._can_speak = True
+        self._is_on = bool(plan.voice and self._settings.share)
+        self._is_fine_tune = plan.base_speaks and plan.settings.base is not None
+        self._panel = panel = Panel(plan, recordings)
+        self._watch = PitchWatch(panel.recordings, panel.texts, lambda t: list(panel.speak(t)))
         self._account = _Account(_FIRST_GUESS_SECONDS)
+        self._budget_seconds = (plan.settings.minutes or math.inf) * 60
+        self._loads_ahead, self._has_warned = True, False
+        if self._is_on:
+            panel.check()
 
     def added_to(self, recipe: Recipe) -> Recipe:
         if recipe.evaluation is None:
             return recipe
-        metrics = [*recipe.evaluation.metrics, *METRICS]
-        evaluation = replace(recipe.evaluation, metrics=metrics, review=self.review)
+        evaluation = replace(
+            recipe.evaluation,
+            metrics=[*recipe.evaluation.metrics, *METRICS],
+            review=self.review,
+            glance=self.glance if self._is_on else None,
+        )
         return replace(recipe, evaluation=evaluation, state={**recipe.state, "ranking": self})
 
     def state_dict(self) -> dict[str, Any]:
@@ -65,123 +80,150 @@ class Ranking:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._account = _Account(**state)
 
+    def glance(self, occasion: Occasion) -> Glance:
+        progress, found = occasion.progress, Glance()
+        if self._is_fine_tune and self._settings.watch:
+            found = self._listen(progress)
+        # Halfway, so that the voice starts at once and the end's cost is known before it is due.
+        until_halfway = self._budget_seconds / 2 - progress.seconds
+        if self._loads_ahead and until_halfway > 0:
+            found = replace(found, wait_seconds=min(found.wait_seconds, until_halfway))
+        elif self._loads_ahead and not found.fault:
+            self._loads_ahead = False
+            with self._spending("The judges could not be loaded yet"):
+                self._get_ready()
+        return replace(found, closing_seconds=self._closing_seconds)
+
+    def _listen(self, progress: Progress) -> Glance:
+        account, began, fault = self._account, time.monotonic(), None
+        with _surviving("The voice's pitch could not be heard this time"):
+            if not (fault := self._watch.collapse()):
+                account.sound_step = progress.step
+        if fault and account.sound_step is not None:
+            return Glance(
+                fault=fault, last_healthy_step=account.sound_step, advice=_AFTER_A_COLLAPSE
+            )
+        if fault and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "At step %d, %s. No earlier step is known to be sound, so training goes on.",
+                progress.step,
+                fault,
+            )
+        into_stage = progress.seconds - progress.stage_first_second
+        return Glance(seconds_to_wait(time.monotonic() - began, into_stage, self._settings.share))
+
     def review(self, occasion: Occasion) -> Review:
-        progress, account, metric = (
-            occasion.progress,
-            self._account,
-            self._plan.settings.best_metric,
-        )
+        progress, account = occasion.progress, self._account
+        metric = self._plan.settings.best_metric
         # The base, or a voice that lacks its last stage, must not win by any metric.
         forget = progress.best_step is not None and not self._is_trained(progress)
         if metric == "shortfall":
             # A full disk or a rollback can take the best checkpoint away.
             account.best, account.best_step = progress.best_value, progress.best_step or 0
-        voice, found = self._plan.voice, Review()
-        if voice and self._settings.share and self._can_speak:
-            found = self._review_in_time(voice, occasion)
-        if not self._settings.share or not self._can_speak:
+        if not self._is_on:
             # No later checkpoint could beat a best from when the voice was still judged.
-            account.best, forget = None, forget or metric in METRICS
-        return replace(found, forget_best=found.forget_best or forget)
+            account.best = None
+            return Review(forget_best=forget or metric in METRICS)
+        found = Review()
+        # The finished voice gets a second try.
+        for _ in range(2 if occasion.ends_run else 1):
+            if not found.values and self._is_due(occasion):
+                with self._spending("The voice could not be judged this time"):
+                    found = self._judge_now(occasion)
+                account.judged_at = progress.seconds
+        if occasion.ends_run and not found.values:
+            # A checkpoint known to be clean is safer than the newest, but a flawed one is not.
+            keeps = account.best is not None and account.best < CLEAN_BELOW
+            forget |= metric in METRICS and not keeps
+            counts = f"step {account.best_step}" if keeps else "the newest checkpoint"
+            logger.warning("The finished voice was not judged, so %s counts.", counts)
+        return replace(
+            found, forget_best=found.forget_best or forget, closing_seconds=self._closing_seconds
+        )
 
     def _is_trained(self, progress: Progress) -> bool:
         """Whether the best checkpoint has had steps of the last stage."""
         in_last_stage = progress.stage == self._plan.recipe.stages[-1].name
         return in_last_stage and (progress.best_step or 0) > progress.stage_first_step
 
-    def _review_in_time(self, voice: Callable[[], Voice], occasion: Occasion) -> Review:
-        found, account = Review(), self._account
-        if self._is_due(occasion):
-            began = time.monotonic()
-            try:
-                found = self._judge_now(voice, occasion)
-            except _TooSlowError:
-                logger.info("The voice speaks too slowly to be judged within quality.share")
-            except Exception as error:
-                # Training is worth more than its ranking.
-                self._can_speak, unexpected = False, not isinstance(error, InputError)
-                logger.warning("The voice cannot be judged. %s", error, exc_info=unexpected)
-            account.spent += time.monotonic() - began
-            account.judged_at = occasion.progress.seconds
-        if occasion.ends_run and account.best is None:
-            logger.info(
-                "The voice was not judged, so the newest checkpoint counts. "
-                "`tenuto evaluate` judges it now."
-            )
-        return replace(found, closing_seconds=account.cost * self._will_judge_the_end(occasion))
+    @contextmanager
+    def _spending(self, otherwise: str) -> Iterator[None]:
+        began = time.monotonic()
+        with _surviving(otherwise):
+            yield
+        self._account.spent += time.monotonic() - began
 
-    def _seconds_left(self, occasion: Occasion) -> float:
-        return self._settings.share * occasion.expected_seconds - self._account.spent
+    @property
+    def _loading_seconds(self) -> float:
+        return 0 if self._panel.is_ready else _LOADING_GUESS_SECONDS
 
-    def _will_judge_the_end(self, occasion: Occasion) -> bool:
-        """Once one checkpoint is ranked, the last must be, or the earlier would win unopposed."""
-        account = self._account
-        # The first judging also loads the models and hears the recordings.
-        needed = account.cost if account.basis else 2 * account.cost
-        return account.best is not None or needed <= self._seconds_left(occasion)
+    @property
+    def _closing_seconds(self) -> float:
+        needed = self._loading_seconds + self._account.cost
+        return min(needed, _MOST_FOR_THE_END * self._budget_seconds)
+
+    def _has_time_for(self, judgings: int, occasion: Occasion) -> bool:
+        left = self._settings.share * occasion.expected_seconds - self._account.spent
+        return self._loading_seconds + judgings * self._account.cost <= left
 
     def _is_due(self, occasion: Occasion) -> bool:
         progress, account = occasion.progress, self._account
-        leaves_room_for_the_end = 2 * account.cost <= self._seconds_left(occasion)
         if progress.step == 0:
-            return self._plan.base_speaks and leaves_room_for_the_end
+            # The base comes after the end, and after one checkpoint to set against the end.
+            return self._plan.base_speaks and self._has_time_for(3, occasion)
         if progress.stage != self._plan.recipe.stages[-1].name:
             return False
-        if occasion.ends_run:
-            return self._will_judge_the_end(occasion)
         waited = progress.seconds - account.judged_at >= account.cost / self._settings.share
-        return waited and leaves_room_for_the_end
+        return occasion.ends_run or (waited and self._has_time_for(2, occasion))
 
-    @cached_property
-    def _panel(self) -> tuple[Judge, Scores]:
-        """On the CPU, since a GPU's memory has been given to the batches."""
-        judge = Judge(self._plan.settings.language, self._settings.whisper, "cpu")
-        heard = [each.utterance() for each in self._recordings]
-        judge.meet(heard)
-        scores = judge.score_recordings(heard)
-        for name, reason in judge.missing.items():
-            logger.warning("%s is not measured. %s", LABELS[name][0], reason)
-        traits = [LABELS[name][0].lower() for name in compare(scores, scores).kept]
-        traits += [] if judge.whisper else [f"validation {self._plan.main_loss}"]
-        logger.info("Checkpoints are ranked by %s", ", ".join(traits))
-        return judge, scores
+    def _get_ready(self, *, try_again: bool = False, estimate: bool = True) -> None:
+        if self._panel.get_ready(try_again=try_again) and estimate:
+            self._account.cost = self._panel.expected_seconds()
 
-    def _judge_now(self, speaking: Callable[[], Voice], occasion: Occasion) -> Review:
-        (judge, target), account, settings = self._panel, self._account, self._plan.settings
-        began, voice, speaker = time.monotonic(), speaking(), self._recordings[0].speaker
-        voice.device = settings.device
-        texts = texts_to_judge(settings.language, self._recordings)[: self._settings.sentences]
-        speech = []
-        for utterance in spoken(
-            voice, texts, speaker=speaker if speaker in voice.speakers else None, seed=settings.seed
-        ):
+    def _judge_now(self, occasion: Occasion) -> Review:
+        account, panel, is_base = self._account, self._panel, occasion.progress.step == 0
+        self._get_ready(try_again=not occasion.ends_run, estimate=not occasion.ends_run)
+        if not self._is_due(occasion):
+            logger.info("Judging is too slow for quality.share, so it waits for the finished voice")
+            return Review()
+        began, speech = time.monotonic(), []
+        # Against a ranked checkpoint, only the same sentences will do.
+        may_be_short = occasion.ends_run and account.best is None
+        for utterance in panel.speak(panel.texts):
             speech.append(utterance)
-            projected = (time.monotonic() - began) / len(speech) * len(texts)
-            if projected > self._seconds_left(occasion) and account.best is None:
-                account.cost = projected
-                raise _TooSlowError
-        scores = judge.score(speech)[0]
-        account.cost = time.monotonic() - began
-        values = scores.measured() | {f"recordings/{k}": v for k, v in target.measured().items()}
+            is_late = time.monotonic() - began > _MOST_FOR_THE_END * self._budget_seconds / 2
+            if may_be_short and is_late and len(speech) >= _FEWEST_SENTENCES:
+                logger.info("There is time to judge the voice on %d sentences", len(speech))
+                break
+        scores = panel.judge.score(speech, remember=is_base)[0]
+        if not is_base:
+            account.cost = time.monotonic() - began
+        recorded = {f"recordings/{name}": each for name, each in panel.target.measured().items()}
+        notes = {f"judges/{name}": each for name, each in panel.judge.names.items()}
+        found = Review(scores.measured() | recorded, notes=notes)
 
-        basis = repr((self._settings.whisper, texts, sorted(judge.missing)))
+        basis = repr((panel.judge.identity, [each.text for each in speech]))
         changed = account.best is not None and basis != account.basis
         account.basis = basis
         if changed:
             logger.info("The voice is judged in another way now, so the ranking begins again")
             account.best = None
-        if occasion.progress.step == 0:
-            return Review(values)
-        shortfall = compare(scores, target).shortfall
-        if not judge.whisper:
-            # Pitch and pace would also pass babble.
+        if is_base:
+            return found
+        comparison, settings = compare(scores, panel.target), self._plan.settings
+        if not panel.judge.whisper:
+            # Likeness, pitch and pace would also pass babble.
             loss = occasion.values.get(self._plan.main_loss, math.nan)
-            shortfall = 1 - (1 - shortfall) / (1 + loss)
+            comparison = replace(comparison, besides=1 / (1 + loss))
+        shortfall = comparison.shortfall
         stop = self._note(shortfall, occasion) if math.isfinite(shortfall) else None
-        may_stop = judge.whisper and settings.best_metric == "shortfall" and not occasion.ends_run
-        return Review(
-            {"shortfall": shortfall, **values},
-            stop=stop if may_stop else None,
+        # From scratch, a voice goes on improving in ways that a few sentences do not show.
+        may_stop = self._is_fine_tune and panel.judge.whisper and not occasion.ends_run
+        return replace(
+            found,
+            values={"shortfall": shortfall, **found.values},
+            stop=stop if may_stop and settings.best_metric == "shortfall" else None,
             forget_best=changed and settings.best_metric in METRICS,
         )
 
@@ -195,8 +237,17 @@ class Ranking:
         doubled = progress.step - account.best_step >= account.best_step - progress.stage_first_step
         patience = self._settings.patience or math.inf
         # A voice that is still far off has not stopped improving: it has not begun to.
-        if account.stale < patience or not doubled or account.best >= USABLE_BELOW:
+        if account.stale < patience or not doubled or account.best >= CLOSE_BELOW:
             return None
         # A run that is given a larger budget gets its patience back.
         account.stale = 0
         return f"the voice has not improved since step {account.best_step}"
+
+
+@contextmanager
+def _surviving(otherwise: str) -> Iterator[None]:
+    """Training is worth more than its judging, and the next try may work."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("%s. %s", otherwise, error, exc_info=not isinstance(error, InputError))

@@ -18,6 +18,7 @@ from tenuto.workflows.launching import other_ranks
 from tenuto.workflows.ranking import Ranking
 from tenuto.workflows.reporting import Reporter, recordings_of
 from tenuto.workflows.requests import first_request, given_settings
+from tenuto.workflows.verdicts import announce_the_verdict
 
 MAX_DEVICES = 64
 
@@ -73,9 +74,13 @@ def train(
         with ranks.together("set-up"):
             plan = _plan(Path(data), given, folder)
             recordings = recordings_of(plan)
-        recipe = Ranking(plan, recordings).added_to(plan.recipe)
+            recipe = Ranking(plan, recordings).added_to(plan.recipe)
         callbacks = [*[Reporter(folder.path, plan, recordings)] * ranks.is_first, *callbacks]
-        return Trainer(recipe, plan.settings, folder, callbacks, started_at=started_at).fit()
+        progress = Trainer(recipe, plan.settings, folder, callbacks, started_at=started_at).fit()
+        if ranks.is_first:
+            taken = progress.step if progress.best_step is None else progress.best_step
+            announce_the_verdict(folder.path, taken, Path(data))
+        return progress
 
 
 def _check_devices(devices: int, given: Mapping[str, Any], callbacks: Sequence[Callback]) -> None:

@@ -11,12 +11,13 @@ from tenuto.engine.progress_bar import clock_time
 from tenuto.engine.run_folder import best_step_of
 from tenuto.errors import InputError
 from tenuto.files import read_json_object, read_text, write_text
+from tenuto.quality.judgement import Judgement, judgement_of, stored_evaluation
 from tenuto.quality.recordings import kept_recordings
 from tenuto.quality.report import charts
 from tenuto.quality.report.history import History, read_history
 from tenuto.quality.report.samples import Gallery
 from tenuto.quality.report.verdict import verdict_on
-from tenuto.quality.scores import LABELS, Scores, compare
+from tenuto.quality.scores import LABELS, Scores
 from tenuto.validation import validated
 from tenuto.yaml_text import parse_yaml
 
@@ -76,16 +77,16 @@ def write_report(run: Path) -> Path:
     labels = {0: "The base" if config.get("base") else "Untrained"}
     labels |= {best: f"Step {best:,} (best)"} if best else {}
     gallery = Gallery(run, labels, history.last_step)
-    line = history.judged.get(summary.step if best is None else best)
-    judged = compare(*_scores_in(line)) if line else None
+    step = summary.step if best is None else best
+    judged = judgement_of(run, step, history.judged.get(step))
     checked = run / DATA_CHECK
     page = _template().render(
         name=run.resolve().name,
         summary=summary,
         duration=clock_time(summary.seconds),
         best=best,
-        verdict=verdict_on(run, summary.model_dump(), config.get("model"), judged),
-        columns=_columns(history, labels),
+        verdict=verdict_on(run, summary.model_dump(), config, judged),
+        tables=_tables(history, labels, step, stored_evaluation(run, step)),
         labels={name: label for name, (label, _) in LABELS.items()},
         samples=gallery.samples(kept_recordings(run)),
         pictures=gallery.pictures(),
@@ -103,16 +104,21 @@ def write_report(run: Path) -> Path:
     return run / "report.html"
 
 
-def _scores_in(line: dict[str, Any]) -> tuple[Scores, Scores]:
-    return Scores.among(line, "validation/"), Scores.among(line, "validation/recordings/")
-
-
-def _columns(history: History, labels: dict[int, str]) -> dict[str, Scores]:
-    """The recordings, the base, the best and the last."""
-    if not history.judged:
-        return {}
-    last = max(history.judged)
-    steps = sorted({last, *labels.keys() & history.judged.keys()})
-    return {"Recordings": _scores_in(history.judged[last])[1]} | {
-        labels.get(step, f"Step {step:,}"): _scores_in(history.judged[step])[0] for step in steps
-    }
+def _tables(
+    history: History, labels: dict[int, str], step: int, evaluated: Judgement | None
+) -> dict[str, dict[str, Scores]]:
+    """By caption: what `evaluate` found at `step`, and what training did."""
+    tables = {}
+    if evaluated:
+        tables[f"As measured by tenuto evaluate. {evaluated.credits}"] = {
+            "Recordings": evaluated.recordings or Scores(),
+            labels.get(step, f"Step {step:,}"): evaluated.voice,
+        }
+    if history.judged:
+        last = history.judged[max(history.judged)]
+        steps = sorted({max(history.judged), *labels.keys() & history.judged.keys()})
+        columns = {"Recordings": last.recordings or Scores()}
+        for at in steps:
+            columns[labels.get(at, f"Step {at:,}")] = history.judged[at].voice_beside(last.judges)
+        tables[f"On a few sentences during training. {last.credits}"] = columns
+    return tables

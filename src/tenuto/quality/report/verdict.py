@@ -1,14 +1,18 @@
 """Where a run stands in one sentence, and what to do next."""
 
+import math
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from tenuto.quality.scores import Comparison
+from tenuto.quality.judgement import BY_A_MODEL, Judgement
+from tenuto.quality.scores import LABELS, Scores
 
 _FORMATS = {"vits": "piper", "styletts2": "styletts2", "xtts": "xtts"}
+# More of the same training does not end these.
+_COLLAPSES = ("voiced", "pitch_range")
 
 
 @dataclass(frozen=True)
@@ -17,13 +21,18 @@ class Verdict:
     headline: str
     next_step: str
     command: str | None = None
+    figures: str | None = None
 
 
 def verdict_on(
-    run: Path, summary: Mapping[str, Any], model: object, judged: Comparison | None
+    run: Path,
+    summary: Mapping[str, Any],
+    config: Mapping[str, Any],
+    judged: Judgement | None,
+    data: str = "DATA",
 ) -> Verdict:
-    """`judged` is of the checkpoint that `say` takes. `model` is None for a recipe of one's own."""
-    status, step, folder = summary["status"], summary["step"], shlex.quote(str(run.absolute()))
+    """`judged` is of the checkpoint that `say` takes. `data` goes into the next command."""
+    status, step = summary["status"], summary["step"]
     if status == "failed":
         return Verdict(
             "bad",
@@ -45,21 +54,75 @@ def verdict_on(
             f"Training finished, but {', '.join(idle)} never learned.",
             "See train.log for the reason.",
         )
-    if model not in list(_FORMATS):
+    if config.get("model") not in list(_FORMATS):
         return Verdict("good", f"Training finished at step {step:,}.", "Look over the curves.")
-    if judged and judged.flaws:
-        return Verdict("bad", f"The voice {'; '.join(judged.flaws)}.", str(judged.advice))
-    if not judged or "cer" not in judged.kept:
-        what = "judged" if not judged else "judged on its words"
-        return Verdict(
-            "open",
-            f"Training finished, but the voice has not been {what}.",
-            "Listen below, and measure it:",
-            f"tenuto evaluate {folder}",
-        )
+    return _on_the_voice(str(run.absolute()), summary, config, judged, data)
+
+
+def _on_the_voice(
+    run: str,
+    summary: Mapping[str, Any],
+    config: Mapping[str, Any],
+    judged: Judgement | None,
+    data: str,
+) -> Verdict:
+    evaluate = "Listen to it, and measure it:", _command("evaluate", run)
+    if not judged:
+        return Verdict("open", "Training finished, but the voice has not been judged.", *evaluate)
+    found, figures = judged.comparison, _figures(judged)
+    if found.flaws:
+        advice, command = str(found.advice), _longer(run, summary, config, data)
+        if not config.get("base"):
+            advice = "A voice from scratch needs long training. Train on, or start from a base."
+        elif found.failing[0] in _COLLAPSES:
+            command = _anew(run, config, data)
+        elif found.failing[0] == "cer":
+            command = _command("check", data, "--transcripts", *_language(config))
+        return Verdict("bad", f"The voice {'; '.join(found.flaws)}.", advice, command, figures)
+    traits = {"cer": "words", "naturalness": "sound"}
+    if unheard := " or ".join(word for name, word in traits.items() if name not in found.kept):
+        what = f"on its {unheard}" if judged.is_current else "by the present judges"
+        headline = f"Training finished, but the voice has not been judged {what}."
+        return Verdict("open", headline, *evaluate, figures)
     return Verdict(
         "good",
         "The voice is ready: it measures close to the recordings.",
-        "Listen below, then export it:",
-        f"tenuto export {folder} --format {_FORMATS[str(model)]} --out voices",
+        "These scores are predicted, so listen to it. Then export it:",
+        _command("export", run, "--format", _FORMATS[config["model"]], "--out", "voices"),
+        figures,
     )
+
+
+def _figures(judged: Judgement) -> str | None:
+    theirs = judged.recordings or Scores()
+    parts = [
+        f"{LABELS[name][0]} {judged.voice.shown(name)}"
+        + f" (the recordings: {theirs.shown(name)})" * (name in theirs.measured())
+        + f", by {judged.judges.get(name)}." * (name in BY_A_MODEL)
+        for name in (*BY_A_MODEL, "wer")
+        if name in judged.voice.measured()
+    ]
+    return " ".join(part.removesuffix(".") + "." for part in parts) or None
+
+
+def _longer(run: str, summary: Mapping[str, Any], config: Mapping[str, Any], data: str) -> str:
+    budget = "--steps", str(2 * summary["step"])
+    if config.get("minutes"):
+        budget = "--minutes", str(math.ceil(2 * config["minutes"]))
+    return _command("train", data, "--out", run, *budget)
+
+
+def _anew(run: str, config: Mapping[str, Any], data: str) -> str:
+    base = "auto" if config["model"] == "vits" else str(config["base"])
+    budget = [f"--{key}={config[key]}" for key in ("steps", "minutes") if config.get(key)]
+    rate = ["--set", f"learning_rate={config['learning_rate'] / 2:.2g}"]
+    options = "--from", base, *_language(config), *budget, *rate
+    return _command("train", data, "--out", f"{run}-2", *options)
+
+
+def _language(config: Mapping[str, Any]) -> list[str]:
+    return ["--language", str(config["language"])] if config.get("language") else []
+
+
+def _command(*words: str) -> str:
+    return shlex.join(["tenuto", *words])

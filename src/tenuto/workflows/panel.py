@@ -1,0 +1,84 @@
+"""A run's judges, the recordings that they have heard, and the texts that its voice speaks."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from tenuto.errors import InputError
+from tenuto.models.interface import Plan
+from tenuto.quality import speaker
+from tenuto.quality.judge import Judge, Utterance
+from tenuto.quality.recordings import Recording
+from tenuto.quality.scores import LABELS, Scores, compare, credits
+from tenuto.quality.whisper import SAMPLE_RATE
+from tenuto.workflows.listening import spoken, texts_to_judge
+
+logger = logging.getLogger(__name__)
+
+_MOST_RECORDINGS, _FEWEST_RECORDINGS, _ENOUGH_SECONDS = 8, 4, 40
+_LOADINGS = 3
+
+
+class Panel:
+    """`judge` and `target`, the recordings' scores, are there once it `is_ready`."""
+
+    judge: Judge
+    target: Scores
+
+    def __init__(self, plan: Plan, recordings: Sequence[Recording]) -> None:
+        self._plan, self._speaker = plan, plan.corpus.clips[0].speaker
+        own = [each for each in recordings if each.speaker == self._speaker][:_MOST_RECORDINGS]
+        totals = accumulate(len(each.samples) / each.sample_rate for each in own)
+        count = max(sum(total <= _ENOUGH_SECONDS for total in totals), _FEWEST_RECORDINGS)
+        self.recordings = [each.utterance() for each in own[:count]]
+        self.texts = texts_to_judge(plan.settings.language, own)[: plan.settings.quality.sentences]
+        self._loadings = 0
+
+    def check(self) -> None:
+        """Refuse a wrong `speaker_model` before the run, and not at its end."""
+        if (source := self._plan.settings.quality.speaker_model) != speaker.AUTO:
+            speaker.open_speaker_model(source)
+
+    @property
+    def is_ready(self) -> bool:
+        return self._loadings > 0
+
+    def get_ready(self, *, try_again: bool) -> bool:
+        """Returns whether it loaded. With `try_again`, a Whisper that failed gets a few chances."""
+        lacks_whisper = self.is_ready and not self.judge.whisper and self._loadings < _LOADINGS
+        if self.is_ready and not (try_again and lacks_whisper):
+            return False
+        settings, quality = self._plan.settings, self._plan.settings.quality
+        # On the CPU, since a GPU's memory has been given to the batches.
+        judge = Judge(settings.language, quality.whisper, "cpu", quality.speaker_model, quick=True)
+        judge.meet(self.recordings)
+        self.target, self.judge = judge.score_recordings(self.recordings), judge
+        self._loadings += 1
+        if self._loadings == 1 or judge.whisper:
+            self._announce()
+        return True
+
+    def _announce(self) -> None:
+        for name, reason in self.judge.missing.items():
+            logger.warning("%s is not measured. %s", LABELS[name][0], reason)
+        traits = [LABELS[name][0].lower() for name in compare(self.target, self.target).kept]
+        traits += [] if self.judge.whisper else [f"validation {self._plan.main_loss}"]
+        logger.info(
+            "Checkpoints are ranked by %s. %s", ", ".join(traits), credits(self.judge.names)
+        )
+
+    def speak(self, texts: Sequence[str]) -> Iterator[Utterance]:
+        """With the weights that are being trained."""
+        if self._plan.voice is None:
+            raise InputError("stages: this run's last stage does not shape speech.")
+        voice, settings = self._plan.voice(), self._plan.settings
+        voice.device = settings.device
+        name = self._speaker if self._speaker in voice.speakers else None
+        return spoken(voice, texts, speaker=name, seed=settings.seed)
+
+    def expected_seconds(self) -> float:
+        """Of one judging, from one sentence and from what the recordings took."""
+        began = time.monotonic()
+        seconds = len(next(self.speak(self.texts)).samples) / SAMPLE_RATE
+        return len(self.texts) * (time.monotonic() - began + seconds * self.judge.pace)
