@@ -100,6 +100,9 @@ def test_every_way_of_saving_gives_the_same_clips(folder, content):
     [
         "a.wav|Ann|One, two.\nb.wav|Bo|Café; three",
         "audio_file|text|speaker_name\na|One, two.|Ann\nb|Café; three|Bo",
+        "a.wav|Ann|EN|One, two.\nb.wav|Bo|EN|Café; three",
+        'file, text, speaker\na.wav, "One, two.", Ann\nb.wav, Café; three, Bo',
+        'a.wav, Ann, "One, two."\nb.wav, Bo, "Café; three"',
         "a|Ann|One, 2.|One, two.\nb|Bo|Café; 3|Café; three",
         "client_id\tpath\tsentence_id\tsentence\tup_votes\tage\n"
         "Ann\ta.mp3\t9f\tOne, two.\t2\t\nBo\tb.mp3\t3c\tCafé; three\t3\tteens",
@@ -108,6 +111,27 @@ def test_every_way_of_saving_gives_the_same_clips(folder, content):
 )
 def test_layouts_with_speakers(folder, content):
     assert read(folder, content) == SPOKEN
+
+
+@pytest.mark.parametrize("mark", ",;")
+def test_quoted_cells_with_a_space_after_each_separator(folder, mark):
+    content = 'a.wav, "Yes, sir", Ann\nb.wav, "No, not yet", Ann\nc.flac, So it goes, Ann'
+    assert read(folder, content.replace(",", mark)) == [
+        ("a.wav", "Ann", f"Yes{mark} sir"),
+        ("b.wav", "Ann", f"No{mark} not yet"),
+        ("c.flac", "Ann", "So it goes"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["x.list", "voice.LST", "txt.done.data", "clips.csv"])
+def test_the_one_file_that_names_clips_is_the_manifest(tmp_path, name):
+    (touch(tmp_path, "wavs/a1.wav") / name).write_text("a1.wav|Hi")
+    assert rows(read_listing(tmp_path, DataSettings())) == [("a1.wav", None, "Hi")]
+    (tmp_path / "words.txt").write_text("SQL|sequel")
+    assert rows(read_listing(tmp_path, DataSettings())) == [("a1.wav", None, "Hi")]
+    (tmp_path / "words.txt").write_text("a1|Ho")
+    with pytest.raises(InputError, match="Give the path of the manifest itself"):
+        read_listing(tmp_path, DataSettings())
 
 
 def test_the_log_says_what_each_column_was_taken_for(folder, caplog):

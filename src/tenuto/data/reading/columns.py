@@ -80,7 +80,9 @@ def columns_by_content(cells: Sequence[Sequence[str]], found: Sequence[int]) -> 
         )
         if at != audio and found[at] >= found[audio] > 0:
             return None
-        if at == audio or is_count or is_duration:
+        # GPT-SoVITS writes file|speaker|language|text.
+        is_language = (audio, at, len(cells)) == (0, 2, 4) and _is_one_language(cells[at])
+        if at == audio or is_count or is_duration or is_language:
             continue
         if rest and _mostly([c.count(" ") > 1 and bool(TOKEN_IDS.fullmatch(c)) for c in sample]):
             columns[at] = "ids"
@@ -109,6 +111,11 @@ def columns_by_content(cells: Sequence[Sequence[str]], found: Sequence[int]) -> 
         first, second = (len(re.findall(r"\d", "".join(cells[at]))) for at in texts)
         columns[texts[1]] = "unused" if first < second else "text"
     return columns
+
+
+def _is_one_language(column: Sequence[str]) -> bool:
+    codes = {cell.lower() for cell in column}
+    return len(codes) == 1 and codes <= {"en", "ja", "jp", "ko", "yue", "zh"}
 
 
 def _sampled(column: Sequence[str]) -> Sequence[str]:

@@ -10,9 +10,10 @@ from pathlib import Path
 from tenuto.data.reading.columns import column_named, columns_by_content, columns_by_name
 from tenuto.data.reading.finding import AudioFinder
 from tenuto.data.reading.records import Record
-from tenuto.data.reading.table import PROSE_MARKS, Row, split_table
+from tenuto.data.reading.table import split_table
 from tenuto.data.settings import Column, DataSettings
 from tenuto.errors import InputError, listed
+from tenuto.text.tables import PROSE_MARKS, Row
 
 logger = logging.getLogger(__name__)
 
