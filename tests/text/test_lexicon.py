@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tenuto.errors import InputError
 from tenuto.text.front_end import FrontEnd
@@ -9,9 +11,9 @@ LEXICON = {"tenuto": "[[tɛnˈuːtoʊ]]", "US": "you ess", "new york": "[[nˈuː
 ENGLISH = FrontEnd.default("en-us").speaking("en-us", LEXICON)
 
 
-def read(tmp_path, content):
+def read(tmp_path, content, language="en-us"):
     (tmp_path / "words.txt").write_text(content, encoding="utf-8")
-    return read_lexicon(tmp_path / "words.txt")
+    return read_lexicon(tmp_path / "words.txt", language)
 
 
 def test_entries_fit_whole_words_and_capitals_only_themselves():
@@ -61,6 +63,72 @@ def test_a_lexicon_file_as_people_type_it(tmp_path):
     assert read(tmp_path, content) == expected
 
 
+TABLE = {"1,000": "one thousand", "cat": "[[kæt]]", "etc": "and so on, and on"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1,000|one thousand\ncat|kæt\netc|and so on, and on",
+        "word|respelling\n1,000|one thousand\ncat|/kæt/\netc|and so on, and on # rare",
+        '"1,000",one thousand\ncat,kæt\netc,"and so on, and on"',
+        '"1,000",one thousand\ncat,kæt\netc,and so on, and on',
+        '"1,000", one thousand\ncat, kæt\netc, "and so on, and on"',
+        "1,000;one thousand;;\r\n;;;\r\ncat;kæt;;\r\netc;and so on, and on;;",
+        "1,000\tone thousand\ncat\t\t\tkæt\netc\t\tand so on, and on",
+        '"1,000|one thousand"\ncat|kæt\n"etc|and so on, and on"',
+        'Word,Say as,Notes\n"1,000",one thousand,ask Bo\ncat,[kæt]\netc,"and so on, and on","a\nb"',
+        "My words\n\nNo.;Notes;Pronunciation;Term\n1;;one thousand;1,000\n2;a pet;kæt;cat\n"
+        "No.;Notes;Pronunciation;Term\n3;;and so on, and on;etc",
+        "# word|pronunciation|notes\n1,000|one thousand|why\ncat|kæt\netc|and so on, and on|",
+        "word|ipa|respelling\n1,000||one thousand\ncat|kæt|kat\netc||and so on, and on",
+        "| word | spoken |\n|--|--|\n| 1,000 | one thousand |\n| cat | kæt |\n"
+        "| etc | and so on, and on |",
+    ],
+)
+def test_every_way_of_saving_gives_the_same_entries(tmp_path, content):
+    lexicon = read(tmp_path, content)
+    assert lexicon == TABLE
+    assert apply_lexicon("Take 1 pill of 1,000", lexicon) == "Take 1 pill of one thousand"
+
+
+@pytest.mark.parametrize(
+    ("row", "language", "spoken"),
+    [
+        ("thing|θiŋ", "en-us", "[[θiŋ]]"),
+        ("them|ðem", "en-gb", "[[ðem]]"),
+        ("Soren|Søren", "en-us", "Søren"),
+        ("façades|façade s", "en-us", "façade s"),
+        ("cat|kæt", "da", "kæt"),
+        ("cat|kˈæt", "da", "[[kˈæt]]"),
+        ("CA|ça", "fr-fr", "ça"),
+        ("AZ|azərbaycan", "az", "azərbaycan"),
+        ("word|ipa\nbed|bed", "en-us", "[[bed]]"),
+        ("IPA|eye pee ay", "en-us", "eye pee ay"),
+        ('"#MeToo"|me too', "en-us", "me too"),
+    ],
+)
+def test_phonemes_are_told_from_the_languages_own_letters(tmp_path, row, language, spoken):
+    assert list(read(tmp_path, row, language).values()) == [spoken]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b\nSQL,sequel,a database", "2: 3 columns, and no header"),
+        ("word,respelling,notes\n1,000,one thousand", "2: 1,000 may be one word"),
+        ("word,respelling,notes\na,b,c\nd,e,f\netc,and on, and on", "4: .* may go on"),
+        ("Word|How it goes\na|b", "1: this may be a header"),
+        ("My words, May\nword,respelling\na,b", "2: a header below other rows"),
+        ("cat|K AE1 T", "1: .* is ARPAbet"),
+        ("word|ipa\nNike|NY-kee", "2: .* is no IPA"),
+    ],
+)
+def test_a_row_that_can_be_read_in_two_ways_is_refused(tmp_path, content, message):
+    with pytest.raises(InputError, match=f"txt:{message}"):
+        read(tmp_path, content)
+
+
 def test_bad_entries_are_named_by_line(tmp_path):
     with pytest.raises(InputError, match=r"(?s)txt:2: 'a' has two.*txt:3: expected a word"):
         read(tmp_path, "a|b\na|c\nalone")
@@ -78,3 +146,16 @@ def test_an_edit_after_the_start_is_pointed_out(tmp_path, caplog):
     assert "has changed" not in caplog.text
     warn_if_edited(str(tmp_path / "words.txt"), {"a": "c"})
     assert "has changed" in caplog.text
+    (tmp_path / "words.txt").write_text("a,b,c")
+    warn_if_edited(str(tmp_path / "words.txt"), stored)
+    assert "txt:1: 3 columns" in caplog.text
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([*'a,;|\t"\n #/æ1', "word", "ipa", "sep="])).map("".join))
+def test_any_text_is_read_or_refused_with_its_file(tmp_path, content):
+    try:
+        fine = all(word and spoken for word, spoken in read(tmp_path, content).items())
+    except InputError as error:
+        fine = str(error).startswith(str(tmp_path))
+    assert fine

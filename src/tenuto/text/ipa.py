@@ -9,6 +9,18 @@ INLINE = re.compile(r"(\[\[[^\[\]]*\]\])")
 # Many IPA letters are also in some alphabet (ə in Azerbaijani, ɛ and ɔ in Akan). These are not.
 _ONLY_IPA = re.compile("[ˈˌːˑɐɒɕɘɜɝɚɞɟɡɫɬɭɯɰɱɳɸɹɺɻɾʀʁʂʈʌʍʎʏʐʑʝʤʧᵻ]")
 _ANY_IPA = re.compile("[\u0250-\u02af]")
+# IPA takes these from the Latin and Greek alphabets.
+_ALSO_LETTERS = "æçðħŋøœβθχ"
+_ALPHABETS = {
+    "æø": "da fo nb nn no",
+    "æð": "fo is",
+    "ç": "az ca crh ku pt sq tk tr",
+    "æçœ": "fr",
+    "ħ": "mt",
+    "βθχ": "el grc",
+    "ə": "az",
+    "ɓɖɗɛɔɣɲŋʋ": "ak bm ee ff ha kab ln smj tw wo yo",
+}
 
 
 def looks_like_ipa(text: str, by_any_letter: bool = False) -> bool:
@@ -19,8 +31,17 @@ def looks_like_ipa(text: str, by_any_letter: bool = False) -> bool:
     )
 
 
-def has_ipa_letter(text: str) -> bool:
-    return bool(_ONLY_IPA.search(text) or _ANY_IPA.search(text))
+def is_transcription(spoken: str, word: str, language: str) -> bool:
+    """Whether `spoken` gives `word` in IPA, and not respelled in the letters of `language`."""
+    if _ONLY_IPA.search(spoken):
+        return True
+    family = re.split("[-_]", language.lower())[0]
+    own = "".join(letters for letters, names in _ALPHABETS.items() if family in names.split())
+    if _ANY_IPA.search("".join(letter for letter in spoken if letter not in own)):
+        return True
+    # "Søren" and "façade" are spellings, if foreign ones.
+    foreign = set(spoken) & set(_ALSO_LETTERS) - set(own + word.lower())
+    return bool(foreign and re.fullmatch(rf"[a-z{_ALSO_LETTERS}{own}\u0300-\u036f '’:.-]+", spoken))
 
 
 def sparing_phonemes(text: str, cut: Callable[[str], Iterable[str]]) -> list[str]:

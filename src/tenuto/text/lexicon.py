@@ -9,7 +9,8 @@ from pathlib import Path
 from tenuto.errors import InputError, listed
 from tenuto.files import write_text
 from tenuto.text.encodings import read_any_text
-from tenuto.text.ipa import INLINE, has_ipa_letter
+from tenuto.text.ipa import INLINE, is_transcription, looks_like_ipa
+from tenuto.text.lexicon_table import Cells, read_cells
 
 logger = logging.getLogger(__name__)
 
@@ -25,21 +26,19 @@ _UNSPACED = r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"
 _PIECE = re.compile(rf"{_UNSPACED}|(?:(?!{_UNSPACED}){_LETTER})+|\S")
 
 
-def read_lexicon(path: str | Path | None) -> dict[str, str]:
-    """The entries of a file with `word|pronunciation` on each line. None gives no entries."""
+def read_lexicon(path: str | Path | None, language: str = "en") -> dict[str, str]:
+    """The entries of a table of words and their pronunciations. None gives no entries."""
     if path is None:
         return {}
     lexicon: dict[str, str] = {}
     problems = []
-    for number, line in enumerate(read_any_text(Path(path).expanduser()).split("\n"), 1):
-        if not line.strip(' \t|;,"') or line.lstrip().startswith(("#", "sep=", "```")):
-            continue
+    file = Path(path).expanduser()
+    for cells in read_cells(file, read_any_text(file, None, language)):
+        number = cells.line
         try:
-            word, spoken = _entry(line)
+            word, spoken = _entry(cells, language)
         except InputError as error:
             problems.append(f"{path}:{number}: {error}")
-            continue
-        if not lexicon and re.fullmatch("pronunciation|phonemes|ipa", spoken, re.IGNORECASE):
             continue
         if lexicon.setdefault(word, spoken) != spoken:
             problems.append(f"{path}:{number}: {word!r} has two pronunciations. Keep one.")
@@ -52,13 +51,16 @@ def read_lexicon(path: str | Path | None) -> dict[str, str]:
     return lexicon
 
 
-def warn_if_edited(path: str | None, stored: Lexicon) -> None:
+def warn_if_edited(path: str | None, stored: Lexicon, language: str = "en") -> None:
     """A resumed run keeps the lexicon that it began with, whatever has become of the file."""
-    if (
-        path is not None
-        and Path(path).expanduser().is_file()
-        and not read_lexicon(path).items() <= stored.items()
-    ):
+    if path is None or not Path(path).expanduser().is_file():
+        return
+    try:
+        is_same = read_lexicon(path, language).items() <= stored.items()
+    except InputError as error:
+        logger.warning("The run keeps the lexicon that it began with. %s", error)
+        return
+    if not is_same:
         logger.warning(
             "%s has changed, but a run keeps the lexicon that it began with. To use the new one, "
             "start a new run from this one: --from RUN --out NEW.",
@@ -79,26 +81,34 @@ def export_lexicon(lexicon: Lexicon, folder: Path, runtime: str) -> None:
         )
 
 
-def _entry(line: str) -> tuple[str, str]:
-    line = unicodedata.normalize("NFC", line).strip(" \t|;,")
-    separator = next((mark for mark in "|\t;," if mark in line), None)
-    cells = [" ".join(cell.split()).strip('"') for cell in line.split(separator, 1)]
-    if len(cells) != 2 or not all(cells) or re.search(r"[|\t]", cells[1]):
-        raise InputError("expected a word and its pronunciation. Write word|phonemes.")
-    word, spoken = cells
+def _entry(cells: Cells, language: str) -> tuple[str, str]:
+    if cells.fault:
+        raise InputError(cells.fault)
+    word, spoken = (" ".join(cell.split()).strip('"“” ') for cell in (cells.word, cells.spoken))
+    if not word:
+        raise InputError("no word before the pronunciation. Write word|phonemes.")
     if "[[" in word or re.search("[ˈˌː]", word):
         raise InputError("the phonemes stand before their word. Write word|phonemes.")
-    if len(line) > _MOST_CHARACTERS or len(_PIECE.findall(word)) > 2 * _MOST_WORDS:
+    if len(word + spoken) > _MOST_CHARACTERS or len(_PIECE.findall(word)) > 2 * _MOST_WORDS:
         raise InputError(f"too long for an entry. Give up to {_MOST_WORDS} words.")
     bare = spoken.strip("[]/ ")
     if not bare or "[" in bare or "]" in bare:
         raise InputError("the brackets do not enclose one pronunciation. Write word|[[phonemes]].")
-    is_phonemes = bare != spoken or has_ipa_letter(bare)
-    # Nothing shows where the word ends in "New York" alone, or in a title.
-    if separator is None and not is_phonemes:
-        raise InputError("expected a word and its pronunciation. Write word|respelling.")
-    # A keyboard's g and apostrophe stand for IPA's own.
-    typed = bare.translate(str.maketrans("g':", "ɡˈː"))
+    if re.fullmatch(r"(?=.*[A-Z][012])([A-Z]{1,2}[012]? )+[A-Z]{1,2}[012]?", bare.strip("{} ")):
+        raise InputError(f"{bare!r} is ARPAbet, which would be spelled out. Write it in IPA.")
+    if bare == spoken and cells.notation == "phonemes" and bare != bare.lower():
+        raise InputError(f"{bare!r} is no IPA, as the header says. Call the column pronunciation.")
+    is_phonemes = (
+        bare != spoken
+        or cells.notation == "phonemes"
+        or (
+            looks_like_ipa(bare)
+            if cells.notation == "respelling"
+            else is_transcription(bare, word, language)
+        )
+    )
+    # A keyboard's g and apostrophe stand for IPA's own, and a word processor curls the latter.
+    typed = bare.translate(str.maketrans("g'’‘:", "ɡˈˈˈː"))
     return word.replace("’", "'"), f"[[{typed}]]" if is_phonemes else spoken
 
 

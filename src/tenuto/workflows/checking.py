@@ -54,7 +54,7 @@ def check(
 
     suspects = None
     if listener:
-        lexicon = read_lexicon(chosen.lexicon)
+        lexicon = read_lexicon(chosen.lexicon, rules.language)
         suspects = find_suspects(listing.entries, found.measured, listener, rules.language, lexicon)
     kept = ((listing.entries[index], found.measured[index]) for index in found.kept)
     return DataReport(

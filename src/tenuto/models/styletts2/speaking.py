@@ -29,7 +29,7 @@ def speak(
     choose_style: StyleChoice,
 ) -> Iterator[Speech]:
     spec = model.spec
-    lexicon = spec.lexicon | read_lexicon(settings.lexicon)
+    lexicon = spec.lexicon | read_lexicon(settings.lexicon, language)
     written = symbols.transcribe(request.text, language, lexicon, spec.spelling)
     unknown = sorted(set(written) - spec.symbols.keys())
     if sounds := [symbol for symbol in unknown if symbols.is_sound(symbol)]:

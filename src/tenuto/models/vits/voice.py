@@ -46,9 +46,9 @@ class VitsVoice(Voice):
         given = spec.sampling.model_dump() | dict(request.settings)
         lexicon = given.pop("lexicon", None)
         sampling = validated(type(spec.sampling), given, "Settings")
+        language = request.language or spec.front_end.language
         front_end = spec.front_end.speaking(
-            request.language or spec.front_end.language,
-            read_lexicon(None if lexicon is None else str(lexicon)),
+            language, read_lexicon(None if lexicon is None else str(lexicon), language)
         )
         pieces = _speakable_pieces(request.text, front_end)
         pause = np.zeros(round(_PAUSE_SECONDS * spec.audio.sample_rate), np.float32)

@@ -44,9 +44,9 @@ class XttsVoice(Voice):
     def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
         model, spec = self.model, self.model.spec
         given = spec.sampling.model_dump() | dict(request.settings)
-        lexicon = read_respellings(given.pop("lexicon", None))
-        sampling = validated(Sampling, given, "Settings")
         language = spec.language if request.language is None else language_tag(request.language)
+        lexicon = read_respellings(given.pop("lexicon", None), language)
+        sampling = validated(Sampling, given, "Settings")
         text = respelled(
             request.text, (spec.lexicon if language == spec.language else {}) | lexicon
         )

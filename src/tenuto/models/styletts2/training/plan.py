@@ -127,7 +127,7 @@ def _first_spec(base: StyleTts2 | None, settings: StyleTts2Settings) -> VoiceSpe
     changes = {
         "architecture": settings.architecture,
         "language": settings.language,
-        "lexicon": earlier.lexicon | read_lexicon(settings.data.lexicon),
+        "lexicon": earlier.lexicon | read_lexicon(settings.data.lexicon, settings.language),
         "speech_model": settings.slm.model,
         "like_the_demos": False,
     }
@@ -151,7 +151,7 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str
     if before.epochs == schedule.total_epochs(before) and not any(map(given.get, _BUDGET)):
         settings = settings.model_copy(update={"epochs": schedule.total_epochs(settings)})
     review_changes(before, settings)
-    warn_if_edited(settings.data.lexicon, spec.lexicon)
+    warn_if_edited(settings.data.lexicon, spec.lexicon, settings.language)
     corpus = load_corpus(request.data, settings.data, StyleTts2Rules(spec))
     if corpus.fingerprint() != checkpoint.metadata["data"]:
         raise InputError(

@@ -97,7 +97,7 @@ def _first_settings(base: Vits | None, given: Mapping[str, Any]) -> VitsSettings
 
 def _first_rules(base: Vits | None, settings: VitsSettings) -> VitsRules:
     front_end = settings.text.front_end(settings.language, base.spec.front_end if base else None)
-    lexicon = read_lexicon(settings.data.lexicon)
+    lexicon = read_lexicon(settings.data.lexicon, settings.language)
     return VitsRules(front_end.speaking(settings.language, lexicon), settings.audio)
 
 
@@ -110,7 +110,7 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str
     settings = validated(VitsSettings, layered(stored, given), "Settings")
     review_changes(validated(VitsSettings, stored, "config.yaml"), settings)
     spec = spec_of(checkpoint)
-    warn_if_edited(settings.data.lexicon, spec.front_end.lexicon)
+    warn_if_edited(settings.data.lexicon, spec.front_end.lexicon, settings.language)
     corpus = load_corpus(request.data, settings.data, VitsRules(spec.front_end, settings.audio))
     if corpus.fingerprint() != checkpoint.metadata["data"]:
         raise InputError(

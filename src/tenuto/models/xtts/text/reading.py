@@ -21,8 +21,8 @@ class Piece:
     tokens: list[int]
 
 
-def read_respellings(path: object) -> dict[str, str]:
-    lexicon = read_lexicon(None if path is None else str(path))
+def read_respellings(path: object, language: str) -> dict[str, str]:
+    lexicon = read_lexicon(None if path is None else str(path), language)
     if phonetic := [word for word, spoken in lexicon.items() if INLINE.search(spoken)]:
         raise InputError(f"{path}: XTTS reads letters, not phonemes. Respell {listed(phonetic)}.")
     return lexicon

@@ -132,7 +132,7 @@ def _first_rules(base: Xtts | None, settings: XttsSettings) -> XttsRules:
     return XttsRules(
         settings,
         base.spec.vocabulary if base else Vocabulary.blank(),
-        inherited | read_respellings(settings.data.lexicon),
+        inherited | read_respellings(settings.data.lexicon, settings.language),
         bool(settings.extend_vocabulary),
     )
 
@@ -148,7 +148,7 @@ def _resume(
     settings = validated(XttsSettings, layered(stored, given), "Settings")
     review_changes(validated(XttsSettings, stored, "config.yaml"), settings)
     spec = spec_of(checkpoint)
-    warn_if_edited(settings.data.lexicon, spec.lexicon)
+    warn_if_edited(settings.data.lexicon, spec.lexicon, settings.language)
     rules = XttsRules(settings, spec.vocabulary, spec.lexicon, extends=False)
     corpus = load_corpus(request.data, settings.data, rules)
     if corpus.fingerprint() != checkpoint.metadata["data"]:
