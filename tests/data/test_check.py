@@ -75,6 +75,7 @@ def test_a_judgement_can_be_overruled(planted):
     ("text", "kind"),
     [
         ("CafÃ© noir.", "garbled"),
+        ("Caf√© noir.", "garbled"),
         ("#NAME?", "garbled"),
         ("Tom &amp; Jo", "garbled"),
         ('Say \\"hi\\"', "garbled"),

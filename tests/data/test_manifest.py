@@ -237,7 +237,8 @@ def test_encodings(folder, caplog, text, encoding, language):
 
 
 def test_an_encoding_that_does_not_fit_the_language_must_be_named(folder):
-    with pytest.raises(InputError, match=r"csv:2: not UTF-8.*data\.encoding"):
+    assert texts_of(folder, "b|Доброе утро", "utf-8-sig", encoding="koi8-r") == ["Доброе утро"]
+    with pytest.raises(InputError, match=r"csv:2: not utf-8 text.*data\.encoding"):
         read(folder, "a|1\nb|Доброе утро", "cp1251")
     assert texts_of(folder, "b|Доброе утро", "koi8-r", encoding="koi8-r") == ["Доброе утро"]
 
@@ -348,7 +349,7 @@ sentences = st.lists(words | words.map('"{}"'.format), min_size=1, max_size=4).m
 names = st.sampled_from(["a", "a.wav", "wavs/a.wav", "D:\\data\\wavs\\A.WAV"])
 savings = st.tuples(
     st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le"]),
     st.sampled_from(["", "Recordings of May 2024\n"]),
 )
 

@@ -23,10 +23,10 @@ _STEADY = -6
 _NARROW = 0.8
 
 _NUMBER = re.compile(r"[$€£]?\d+(?:[.,:]\d+)*(?:st|nd|rd|th|%)?")
-# UTF-8 that was opened as Windows-1252 and saved again, lost letters, a spreadsheet's error,
+# UTF-8 that was opened in a code page and saved again, lost letters, a spreadsheet's error,
 # a program's escapes, or its word for an empty cell.
 _GARBLED = re.compile(
-    r"[ÃÂÐÑ][\x80-\xbf]|â€|\ufffd|[\0-\x08\x0e-\x1f]|^#(?:NAME\?|REF!|VALUE!|N/A)"
+    r"[ÃÂÐÑ][\x80-\xbf]|â€|√[^\0-\x7f]|‚Ä|\ufffd|[\0-\x08\x0e-\x1f]|^#(?:NAME\?|REF!|VALUE!|N/A)"
     r"|\\(?:u[0-9a-f]{4}|x[0-9a-f]{2}|[nrt,;|'\"])|&(?:amp|quot|apos|nbsp|[lg]t|#\d+);"
     r"|^(?:nan|NaN|NULL|N/A)$"
 )
