@@ -13,14 +13,17 @@ import tenuto
 from tenuto.audio.activity import FRAME_SECONDS, Activity
 from tenuto.audio.files import read_audio
 from tenuto.audio.loudness import loudness
+from tenuto.data.manifest import read_listing
 from tenuto.data.preparing import recordings
 from tenuto.data.preparing.cuts import plan_clips
 from tenuto.data.preparing.doubts import transcript_doubts
 from tenuto.data.preparing.metadata import as_cell
+from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError
 from tenuto.quality.whisper import Heard, Whisper
+from tenuto.text.appending import append_lines
 from tests.data.recordings import joined, noisy_m4a, transcripts, word_error_rate
-from tests.support import QUICK, summary
+from tests.support import QUICK, contents, summary
 
 
 def activity_of(*runs):
@@ -129,18 +132,115 @@ def test_a_stopped_run_resumes_and_keeps_every_edit(talk, listener, tmp_path):
     listener.stop_at = None
     prepared = tenuto.prepare(talk, out)
 
-    lines = manifest.read_text(encoding="utf-8").splitlines()
+    lines = manifest.read_text(encoding="cp1252").splitlines()
     assert lines[:4] == rows
     assert lines[4].startswith('00005_my_talk;"Take 5; ')
     assert (prepared.clips + 1, talk.read_bytes()) == (listener.count, original)
     assert prepared.doubtful == {"00002_my_talk": ["Whisper is unsure of the text"]}
     assert "wavs/00002_my_talk.wav (from " in (out / "doubtful.txt").read_text()
     assert tenuto.prepare(talk, out) == prepared
-    assert manifest.read_text(encoding="utf-8").splitlines() == lines
+    assert manifest.read_text(encoding="cp1252").splitlines() == lines
     for path in (out / "wavs").iterdir():
         samples, rate = soundfile.read(path, dtype="float32")
         assert 1 <= len(samples) / rate <= 15
         assert loudness(samples, rate) == pytest.approx(-23, abs=0.1)
+
+
+@pytest.fixture
+def takes(ljspeech, listener, tmp_path):
+    """A dataset of two clips, and a third recording."""
+    for name, number in {"a": 2, "b": 8, "c": 13}.items():
+        shutil.copyfile(ljspeech / f"wavs/LJ001-{number:04}.wav", tmp_path / f"{name}.wav")
+    tenuto.prepare([tmp_path / "a.wav", tmp_path / "b.wav"], tmp_path / "data")
+    return tmp_path / "data", tmp_path / "c.wav"
+
+
+def entries(out):
+    listing = read_listing(out, DataSettings())
+    assert listing.unread == []
+    return listing.entries
+
+
+@pytest.mark.parametrize("name", ["00003_c.wav", "00003_C.flac"])
+def test_a_clip_that_the_user_added_keeps_its_name(takes, name):
+    out, third = takes
+    (out / "wavs" / name).write_text("mine")
+    tenuto.prepare(third, out)
+    assert (out / "wavs" / name).read_text() == "mine"
+    assert [entry.name for entry in entries(out)] == ["00001_a", "00002_b", "00004_c"]
+
+
+def test_a_run_that_was_stopped_while_cutting_leaves_no_clip_twice(takes):
+    out, third = takes
+    kept = {
+        path: path.read_bytes() for path in (out / ".prepare/journal.jsonl", out / "metadata.csv")
+    }
+    tenuto.prepare(third, out)
+    for path, content in kept.items():
+        path.write_bytes(content)
+    tenuto.prepare(third, out)
+    assert sorted(path.stem for path in out.glob("wavs/*")) == ["00001_a", "00002_b", "00003_c"]
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [("\ufeff", "utf-8"), ("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be"), ("", "cp1252")],
+)
+def test_new_rows_are_saved_as_the_old_ones_are(takes, mark, encoding):
+    out, third = takes
+    text = f"{mark}file;speaker;text\r\n00001_a;Zoë;It’s a café\r\n00002_b;Zoë;And so is this"
+    (out / "metadata.csv").write_bytes(text.encode(encoding))
+    tenuto.prepare(third, out)
+    added = f'\r\n00003_c;Zoë;"{entries(out)[2].text}"\r\n'
+    assert (out / "metadata.csv").read_bytes() == (text + added).encode(encoding)
+
+
+def test_a_letter_that_the_code_page_lacks_is_not_lost(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes("a|It’s a café\r\n".encode("cp1252"))
+    append_lines(path, ["b|Łódź"], "en")
+    assert path.read_bytes() == "a|It’s a café\r\nb|Łódź\r\n".encode("utf-8-sig")
+
+
+def test_among_several_speakers_the_new_one_must_be_named(takes):
+    out, third = takes
+    (out / "metadata.csv").write_text("file|text|speaker\n00001_a|One|Ann\n00002_b|Two|Bo\n")
+    with pytest.raises(InputError, match=r"Ann, Bo\. .*--set speaker=NAME"):
+        tenuto.prepare(third, out)
+    tenuto.prepare(third, out, settings={"speaker": "Bo"})
+    assert [entry.speaker for entry in entries(out)] == ["Ann", "Bo", "Bo"]
+
+
+def test_notes_on_doubtful_clips_stay_and_new_doubts_follow(takes, listener):
+    out, third = takes
+    notes = (out / "doubtful.txt").read_bytes() + b"Listened: fine.\n"
+    (out / "doubtful.txt").write_bytes(notes)
+    listener.count = 1
+    for _ in range(2):
+        tenuto.prepare(third, out)
+    now = (out / "doubtful.txt").read_bytes()
+    assert now.startswith(notes)
+    assert (now.count(b"00002_b"), now.count(b"00003_c")) == (1, 1)
+
+
+def test_an_unedited_list_of_doubts_is_kept_current(takes):
+    out, third = takes
+    (out / "metadata.csv").write_text("00001_a|One\n00002_b|Corrected\n")
+    tenuto.prepare(third, out)
+    assert (out / "doubtful.txt").read_text() == "No clip is in doubt.\n"
+
+
+def test_a_deleted_wavs_folder_is_cut_again_and_a_deleted_clip_is_not(takes, caplog):
+    out, third = takes
+    sources, before = [third.with_stem(name) for name in "ab"], contents(out)
+    shutil.rmtree(out / "wavs")
+    soundfile.write(third, np.zeros(16000), 16000)
+    with pytest.raises(InputError, match="wavs: has none of the clips"):
+        tenuto.prepare(third, out)
+    assert tenuto.prepare(sources, out).clips == 2
+    assert contents(out) == before
+    (out / "wavs/00002_b.wav").unlink()
+    assert tenuto.prepare(sources, out).clips == 1
+    assert "lists clips that are gone: 00002_b" in caplog.text
 
 
 def test_loose_clips_stay_whole_and_bad_files_are_named(ljspeech, listener, tmp_path):

@@ -1,27 +1,23 @@
 """The steps of `prepare`: cut each recording, then transcribe its clips."""
 
 import logging
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from tenuto.audio.decoding import AudioError
-from tenuto.audio.files import Samples, Sound, mixed_down, read_sound, write_wav
-from tenuto.audio.loudness import levelled
-from tenuto.audio.measures import clipped_share, measure, piled_share
-from tenuto.data.faults import CLIPPED_AUDIBLY, PILED_AUDIBLY
+from tenuto.audio.files import read_sound
+from tenuto.audio.measures import measure
 from tenuto.data.preparing import recordings
+from tenuto.data.preparing.clips import ClipFolder
 from tenuto.data.preparing.cuts import MIN_SECONDS, plan_clips
 from tenuto.data.preparing.doubts import transcript_doubts, write_doubts
-from tenuto.data.preparing.journal import Journal, PlannedClip, Recording, Transcript
+from tenuto.data.preparing.journal import Journal, Recording, Transcript
 from tenuto.data.preparing.metadata import Metadata, as_cell
 from tenuto.data.preparing.settings import PrepareSettings
 from tenuto.data.problems import printable
@@ -35,8 +31,6 @@ from tenuto.validation import validated
 logger = logging.getLogger(__name__)
 
 _STATE = ".prepare"
-_HIGHEST_RATE = 48_000
-_FADE_SECONDS = 0.005
 # A clip that its owner exchanged for a longer one is still heard.
 _LONGEST_CLIP = 120
 
@@ -58,14 +52,14 @@ def prepare_dataset(paths: Sequence[Path], out: Path, given: Mapping[str, Any]) 
         settings = _settings(journal, given)
         language = settings.language or "en"
         whisper = Whisper(language, settings.whisper, settings.device, spell_numbers=True)
-        metadata = Metadata(out / "metadata.csv", language)
+        metadata = Metadata(out / "metadata.csv", language, settings.speaker)
         if not metadata.path.exists():
             metadata.add({name: each.text for name, each in journal.transcripts.items()})
         if not journal.transcripts:
             whisper.load()
         if settings != journal.settings:
             journal.note(settings)
-        failures = _cut_all(sources, out, journal, settings)
+        failures = _cut_all(sources, out, journal, settings, metadata.texts())
         _transcribe(out, journal, metadata, whisper, may_doubt_language=settings.language is None)
         prepared = _conclude(out, journal, metadata)
     if failures:
@@ -97,9 +91,9 @@ def _opened(out: Path) -> Iterator[Journal]:
 
 
 def _settings(journal: Journal, given: Mapping[str, Any]) -> PrepareSettings:
-    """The dataset's own settings hold unless given. The device and channel are for one call."""
+    """The dataset's own settings hold unless given. The device, channel and speaker do not."""
     before = journal.settings
-    stored = before.model_dump(exclude={"device", "channel"}) if before else {}
+    stored = before.model_dump(exclude={"device", "channel", "speaker"}) if before else {}
     settings = validated(PrepareSettings, stored | dict(given), "Settings")
     fixed = [*settings.FIXED] if journal.recordings else []
     if journal.transcripts and (stored["language"] or "en")[:2] != (settings.language or "en")[:2]:
@@ -114,11 +108,18 @@ def _settings(journal: Journal, given: Mapping[str, Any]) -> PrepareSettings:
 
 
 def _cut_all(
-    sources: Sequence[Path], out: Path, journal: Journal, settings: PrepareSettings
+    sources: Sequence[Path],
+    out: Path,
+    journal: Journal,
+    settings: PrepareSettings,
+    listed_now: Collection[str],
 ) -> list[str]:
     """Returns what is wrong with each recording that could not be used."""
     failures = []
-    count = len(journal.clips())
+    folder = ClipFolder(out / "wavs", settings, listed_now)
+    planned = [clip for _, clip in journal.clips()]
+    was_emptied = not folder.has_any(planned)
+    number = max((clip.number for clip in planned), default=0)
     for source in sources:
         try:
             # Two channels of one file may be two recordings.
@@ -126,44 +127,43 @@ def _cut_all(
                 f"-{settings.channel}" if settings.channel else ""
             )
             if done := journal.recordings.get(key):
-                logger.info("%s: already cut into %d clips", source, len(done.clips))
+                # A single clip that is gone was deleted on purpose.
+                is_lost = not folder.has_any(done.clips) and (was_emptied or len(done.clips) > 1)
+                wanted = [
+                    c
+                    for c in done.clips
+                    if c.name in listed_now or c.name not in journal.transcripts
+                ]
+                if is_lost and wanted:
+                    logger.warning(
+                        "%s: its %d clips are gone, so they are cut again.", source, len(wanted)
+                    )
+                    folder.restore(source, wanted)
+                else:
+                    logger.info("%s: already cut into %d clips", source, len(done.clips))
                 continue
             if any(each.path == printable(str(source)) for each in journal.recordings.values()):
                 logger.warning(
                     "%s is not what it was, so it is cut again. Its old clips stay.", source
                 )
-            recording = _cut(source, key, count, out, settings)
+            recording = _cut(source, key, number + 1, folder, settings)
         except AudioError as error:
             failures.append(printable(str(error)))
             continue
         journal.note(recording)
-        count += len(recording.clips)
+        number = recording.clips[-1].number
     return failures
 
 
-def _cut(source: Path, key: str, count: int, out: Path, settings: PrepareSettings) -> Recording:
+def _cut(
+    source: Path, key: str, number: int, folder: ClipFolder, settings: PrepareSettings
+) -> Recording:
     activity = recordings.listen(source, settings.channel)
     # A hair less, so that no rounding takes a clip past the limit.
     spans = plan_clips(activity, settings.max_seconds - 0.001)
     if not spans:
         raise AudioError(f"{source} holds no speech. Leave it out, or record it again.")
-    stem = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", source.stem))[:40].strip("_")
-    excerpts = recordings.excerpts(source, [(s.start, s.end) for s in spans], settings.channel)
-    clips = []
-    for number, (span, (channels, rate)) in enumerate(zip(spans, excerpts, strict=True), count + 1):
-        name, peak = f"{number:05}_{stem or 'clip'}", float(np.abs(channels).max())
-        new_rate = settings.sample_rate or min(rate, _HIGHEST_RATE)
-        samples = Sound(channels, mixed_down(channels), peak, rate).at_rate(new_rate)
-        write_wav(
-            out / "wavs" / f"{name}.wav", _finished(samples, new_rate, settings.loudness), new_rate
-        )
-        doubts = {
-            "it is cut where there is no clear pause": span.is_forced,
-            "the recording is clipped": clipped_share(channels, peak) >= CLIPPED_AUDIBLY
-            or piled_share(channels) >= PILED_AUDIBLY,
-        }
-        found = tuple(doubt for doubt, holds in doubts.items() if holds)
-        clips.append(PlannedClip(name=name, start=span.start, end=span.end, doubts=found))
+    clips = folder.cut(source, spans, number)
     kept = sum(span.end - span.start for span in spans)
     logger.info(
         "%s: %d clips hold %.1f of its %.1f minutes",
@@ -175,17 +175,6 @@ def _cut(source: Path, key: str, count: int, out: Path, settings: PrepareSetting
     return Recording(
         fingerprint=key, path=printable(str(source)), seconds=activity.seconds, clips=tuple(clips)
     )
-
-
-def _finished(samples: Samples, sample_rate: int, loudness: float) -> Samples:
-    """Levelled, without a click at either end, and with silence after a lone word."""
-    samples = levelled(samples - samples.mean(), sample_rate, loudness)
-    fade = np.linspace(
-        0, 1, min(round(_FADE_SECONDS * sample_rate), len(samples)), dtype=np.float32
-    )
-    samples[: len(fade)] *= fade
-    samples[-len(fade) :] *= fade[::-1]
-    return np.pad(samples, (0, max(round(MIN_SECONDS * sample_rate) - len(samples), 0)))
 
 
 def _transcribe(
@@ -201,6 +190,11 @@ def _transcribe(
     paths = [path for path in paths if path.exists()]
     if not paths:
         return
+    # Before the slow part: it raises if the new rows' speaker is in doubt.
+    if speaker := metadata.speaker():
+        logger.info(
+            "The new clips are listed as %r's. `--set speaker=NAME` names another.", speaker
+        )
     whisper.load()
     with progress_bar("Transcribing", len(paths)) as advance:
         for start in range(0, len(paths), whisper.batch_size):
@@ -237,10 +231,21 @@ def _mind_the_language(heard: Sequence[Heard], asked: str, may_refuse: bool) -> 
 
 def _conclude(out: Path, journal: Journal, metadata: Metadata) -> Prepared:
     texts = metadata.texts()
-    clips = [clip for _, clip in journal.clips() if clip.name in texts]
+    gone = metadata.without_audio()
+    if gone and len(gone) == len(texts):
+        raise InputError(
+            f"{out / 'wavs'}: has none of the clips that metadata.csv lists. Run `prepare` with "
+            "the recordings that they came from, and they are cut again."
+        )
+    if gone:
+        logger.warning(
+            "metadata.csv lists clips that are gone: %s. Restore them, or remove their rows.",
+            listed(sorted(gone)),
+        )
+    clips = [clip for _, clip in journal.clips() if clip.name in texts and clip.name not in gone]
     if removed := [name for name, t in journal.transcripts.items() if t.text and name not in texts]:
         logger.info("Removed from metadata.csv, and left so: %s", listed(removed))
-    doubtful = write_doubts(out / "doubtful.txt", journal, texts)
+    doubtful = write_doubts(out / "doubtful.txt", journal, texts, gone)
     minutes = sum(max(clip.end - clip.start, MIN_SECONDS) for clip in clips) / 60
     logger.info("%s: %d clips, %.1f minutes", metadata.path, len(clips), minutes)
     if doubtful:

@@ -16,10 +16,14 @@ class _Stored(BaseModel):
 
 
 class PlannedClip(_Stored):
-    name: str = Field(pattern=r"^[\w-]+$")
+    name: str = Field(pattern=r"^[0-9]+_[\w-]+$")
     start: float
     end: float
     doubts: tuple[str, ...]
+
+    @property
+    def number(self) -> int:
+        return int(self.name.partition("_")[0])
 
 
 class Recording(_Stored):

@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tenuto.data.problems import printable
 from tenuto.data.reading.delimited import read_sheet
 from tenuto.data.reading.finding import AudioFinder
 from tenuto.data.settings import Column, DataSettings
-from tenuto.errors import InputError
-from tenuto.files import write_text
+from tenuto.errors import InputError, listed
+from tenuto.text.appending import append_lines
 from tenuto.text.encodings import read_any_text
 
 
@@ -19,19 +20,21 @@ def as_cell(text: str) -> str:
 
 
 class Metadata:
-    """No row that is there is ever changed. New ones follow its separator and columns."""
+    """No byte that is there is ever changed. New rows follow its separator and columns."""
 
-    def __init__(self, path: Path, language: str) -> None:
-        self.path, self._language = path, language
+    def __init__(self, path: Path, language: str, speaker: str | None = None) -> None:
+        self.path, self._language, self._speaker = path, language, speaker
         self._text, self._separator = "", "|"
         self._columns: Sequence[Column] = ("audio", "text")
         self._texts: dict[str, str] = {}
+        self._written: dict[str, str] = {}
+        self._speakers: set[str] = set()
 
     def texts(self) -> Mapping[str, str]:
         """The text of each clip that is listed now, by the clip's name."""
         text = read_any_text(self.path, None, self._language) if self.path.exists() else ""
         if text != self._text:
-            self._text, self._texts = text, {}
+            self._text, self._texts, self._written, self._speakers = text, {}, {}, set()
             if text.strip():
                 self._parse()
         return self._texts
@@ -50,19 +53,37 @@ class Metadata:
             written = record.cells["audio"]
             name = (finder.find(written, record.place) or Path(written)).stem
             self._texts[name] = record.cells.get("text", "")
+            self._written[name] = written
+            self._speakers |= {record.cells.get("speaker", "")} - {""}
+
+    def without_audio(self) -> set[str]:
+        finder = AudioFinder(self.path.parent)
+        return {name for name in self.texts() if not finder.knows(self._written.get(name, name))}
+
+    def speaker(self) -> str:
+        """Whose the new rows are. Empty where the manifest names no speakers."""
+        self.texts()
+        if self._speaker and "speaker" not in self._columns:
+            raise InputError(
+                f"speaker: {self.path} has no column of speakers. Add one, or leave this out."
+            )
+        if not self._speaker and len(self._speakers) > 1:
+            raise InputError(
+                f"{self.path}: has the speakers {printable(listed(sorted(self._speakers)))}. Say "
+                "whose the new clips are, with --set speaker=NAME."
+            )
+        return self._speaker or next(iter(self._speakers), "")
 
     def add(self, texts: Mapping[str, str]) -> None:
-        listed = self.texts()
-        new = {name: text for name, text in texts.items() if text and name not in listed}
-        if not new:
-            return
-        rows = "".join(self._row(name, text) for name, text in new.items())
-        text = self._text + ("\n" if self._text[-1:] not in ("", "\n") else "") + rows
-        write_text(self.path, text)
-        self._text = text
-        self._texts |= new
+        present = self.texts()
+        if new := {name: text for name, text in texts.items() if text and name not in present}:
+            speaker = self.speaker()
+            rows = [self._row(name, text, speaker) for name, text in new.items()]
+            append_lines(self.path, rows, self._language)
+            self._text = read_any_text(self.path, None, self._language)
+            self._texts |= new
 
-    def _row(self, name: str, text: str) -> str:
-        needs_quotes = self._separator in text and self._separator != " "
-        cells = {"audio": name, "text": f'"{text}"' if needs_quotes else text}
-        return self._separator.join(cells.get(column, "") for column in self._columns) + "\n"
+    def _row(self, name: str, text: str, speaker: str) -> str:
+        cells, mark = {"audio": name, "text": text, "speaker": speaker}, self._separator
+        row = (cells.get(column, "") for column in self._columns)
+        return mark.join(f'"{cell}"' if mark in cell and mark != " " else cell for cell in row)
