@@ -102,6 +102,7 @@ def test_every_way_of_saving_gives_the_same_clips(folder, content):
         "audio_file|text|speaker_name\na|One, two.|Ann\nb|Café; three|Bo",
         "a.wav|Ann|EN|One, two.\nb.wav|Bo|EN|Café; three",
         'file, text, speaker\na.wav, "One, two.", Ann\nb.wav, Café; three, Bo',
+        'file,text,speaker\na.wav,"One, two.", Ann \nb.wav,Café; three,Bo',
         'a.wav, Ann, "One, two."\nb.wav, Bo, "Café; three"',
         "a|Ann|One, 2.|One, two.\nb|Bo|Café; 3|Café; three",
         "client_id\tpath\tsentence_id\tsentence\tup_votes\tage\n"
@@ -132,6 +133,12 @@ def test_the_one_file_that_names_clips_is_the_manifest(tmp_path, name):
     (tmp_path / "words.txt").write_text("a1|Ho")
     with pytest.raises(InputError, match="Give the path of the manifest itself"):
         read_listing(tmp_path, DataSettings())
+
+
+def test_a_stray_space_before_a_known_speaker(folder):
+    assert read(folder, "file,text,speaker\na,Yes, Ann\nb,No,Ann")[0] == ("a.wav", "Ann", "Yes")
+    ((problem, _),) = listing(folder, "file,text,speaker\na,Yes, sir\nb,No,Ann").unread
+    assert "may go on" in problem.message
 
 
 def test_the_log_says_what_each_column_was_taken_for(folder, caplog):

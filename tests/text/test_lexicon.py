@@ -80,6 +80,7 @@ TABLE = {"1,000": "one thousand", "cat": "[[kæt]]", "etc": "and so on, and on"}
         'Word,Say as,Notes\n"1,000",one thousand,ask Bo\ncat,[kæt]\netc,"and so on, and on","a\nb"',
         "My words\n\nNo.;Notes;Pronunciation;Term\n1;;one thousand;1,000\n2;a pet;kæt;cat\n"
         "No.;Notes;Pronunciation;Term\n3;;and so on, and on;etc",
+        'word,say,notes\n"1,000",one thousand\ncat,kæt\netc,"and so on, and on", rare',
         "# word|pronunciation|notes\n1,000|one thousand|why\ncat|kæt\netc|and so on, and on|",
         "word|ipa|respelling\n1,000||one thousand\ncat|kæt|kat\netc||and so on, and on",
         "| word | spoken |\n|--|--|\n| 1,000 | one thousand |\n| cat | kæt |\n"

@@ -32,10 +32,24 @@ def test_settings_are_read_as_people_mean_them(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "```yaml\nsteps: 8\ndata:\n  lexicon: a\xa0b\n```",
+        "steps:\xa08\ndata:\n\xa0\xa0lexicon:\xa0a\xa0b",
+        "steps:\t8\n\t\ndata:\n\tlexicon: a\xa0b",
+    ],
+)
+def test_a_config_that_was_pasted_or_typed_with_tabs(tmp_path, text):
+    (path := tmp_path / "c.yaml").write_text(text, encoding="utf-8")
+    assert read_config(path) == {"steps": 8, "data": {"lexicon": "a\xa0b"}}
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("steps: 1\nsteps: 2", ":2: .*repeated"),
         ("a: 1\n b: [", ":2: not valid YAML"),
+        ("a:\n  b: 1\n\tc: 2", ":3: indented with a tab"),
         ("- steps", ":1: expected settings"),
         ("a: &x [1]\nb: *x", ":2: .*aliases"),
     ],

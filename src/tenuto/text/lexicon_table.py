@@ -184,8 +184,7 @@ def _first_two(row: Row) -> _Columns:
 def _picked(row: Row, columns: _Columns, separator: str) -> Cells:
     at = next((at for at in columns.sounds if row.cell(at)), min(columns.sounds))
     word, spoken, later = row.cell(columns.word), row.cell(at), row.cells[at + 1 :]
-    is_prose = separator in PROSE_MARKS and not "".join(row.cells[at : at + 1]).startswith(" ")
-    goes_on = is_prose and bool(later) and later[0].startswith(" ") and not later[0].isspace()
+    goes_on = separator in PROSE_MARKS and row.may_go_on(at)
     fault = None
     if goes_on and at == columns.count - 1 and all(cell.startswith(" ") for cell in later):
         spoken = separator.join([spoken, *later])

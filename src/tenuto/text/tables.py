@@ -25,13 +25,22 @@ Line = tuple[int, str]
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`cells` keep their spaces. Empty ones at the end are dropped."""
+    """`cells` keep their spaces. Empty ones at the end are dropped.
+
+    `closed` are those whose end CSV's quotation marks put beyond doubt.
+    """
 
     line: int
     cells: tuple[str, ...]
+    closed: tuple[int, ...] = ()
 
     def cell(self, index: int) -> str:
         return self.cells[index].strip() if index < len(self.cells) else ""
+
+    def may_go_on(self, index: int) -> bool:
+        """In "a,Yes, sir" only the space tells that the second comma may be the text's own."""
+        spaced = [c.startswith(" ") and not c.isspace() for c in self.cells[index : index + 2]]
+        return spaced == [False, True] and index not in self.closed
 
 
 def filled_lines(path: Path, text: str) -> tuple[list[Line], str | None]:
@@ -70,20 +79,19 @@ def split_rows(
     if separator in PROSE_MARKS:
         rows = _with_prose_mended(path, rows, separator)
     is_csv = quotes == "csv" or (quoting and _is_csv(path, rows, separator))
-    for index, cells in enumerate(rows):
+    result = []
+    for (number, _), cells in zip(lines, rows, strict=True):
+        closed: tuple[int, ...] = ()
         if quoting and any('"' in cell for cell in cells):
             whole_row = is_csv or bool(_QUOTED.fullmatch(cells[0]))
-            # A space after every separator tells such a row from prose, so it stays.
-            is_spaced = len(cells) > 1 and cells[1].startswith(" ")
-            rows[index] = cells = [
-                " " * (is_spaced and cell.startswith(" ")) + _unquoted(cell, separator, whole_row)
-                if '"' in cell
-                else cell
-                for cell in cells
-            ]
+            bare = [_unquoted(cell, separator, whole_row) for cell in cells]
+            closed = tuple(at for at, cell in enumerate(cells) if cell != bare[at])
+            cells = bare
         while cells and not cells[-1].strip():
             cells.pop()
-    return [Row(n, tuple(cells)) for (n, _), cells in zip(lines, rows, strict=True) if cells]
+        if cells:
+            result.append(Row(number, tuple(cells), closed))
+    return result
 
 
 def unpacked(lines: Sequence[Line], is_key: Callable[[str], bool]) -> str | None:

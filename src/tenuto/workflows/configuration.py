@@ -1,5 +1,6 @@
 """Settings as the user gives them: a YAML file, and `key=value` assignments."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,24 @@ from tenuto.yaml_text import parse_yaml
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    settings = parse_yaml(read_text(path), path)
+    settings = parse_yaml(_as_meant(read_text(path), path), path)
     if not isinstance(settings, dict | None):
         raise InputError(f"{path}:1: expected settings. Write one a line, as `batch_size: 8`.")
     return nested(settings or {})
+
+
+def _as_meant(text: str, path: Path) -> str:
+    """Without what a web page or an editor puts into YAML: fences, no-break spaces and tabs."""
+    text = re.sub(r"(?m)^```\w* *$", "", text)
+    before_a_value = r"(?m)^[^\S\n]*(?:[\w.]+[^\S\n]*:|-)?[^\S\n]*"
+    text = re.sub(before_a_value, lambda start: start[0].replace("\xa0", " "), text)
+    indents = list(re.finditer(r"(?m)^([ \t]+)[^\s#]", text))
+    tab = next((found for found in indents if "\t" in found[1]), None)
+    if tab and any(" " in found[1] for found in indents):
+        line = text.count("\n", 0, tab.start()) + 1
+        raise InputError(f"{path}:{line}: indented with a tab, and others with spaces. Use spaces.")
+    # YAML takes a tab neither before a name nor before its value.
+    return re.sub(r"(?m)^\t*(?:[\w.]+:\t+)?", lambda start: start[0].replace("\t", "  "), text)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

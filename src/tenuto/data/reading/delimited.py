@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from tenuto.data.reading.columns import column_named, columns_by_content, columns_by_name
@@ -57,8 +58,16 @@ class Sheet:
         if self.separator not in PROSE_MARKS or "text" not in self.columns:
             return False
         at = self.columns.index("text")
-        spaced = [cell.startswith(" ") and not cell.isspace() for cell in row.cells[at : at + 2]]
-        return at > 0 and spaced == [False, True]
+        is_a_speaker = (
+            "speaker" in self.columns[at + 1 : at + 2] and row.cell(at + 1) in self._speakers
+        )
+        return at > 0 and row.may_go_on(at) and not is_a_speaker
+
+    @cached_property
+    def _speakers(self) -> set[str]:
+        """Those that some row names where they cannot be the end of its text."""
+        at = self.columns.index("speaker")
+        return {row.cell(at) for row in self.rows if not row.may_go_on(at - 1)}
 
 
 def read_sheet(path: Path, text: str, settings: DataSettings, finder: AudioFinder) -> Sheet:
@@ -160,7 +169,9 @@ def _find_columns(
     typical = next(row for row in rows if len(row.cells) == usual)
     # In "a,Yes, sir" the second cell is either a speaker or the start of the text.
     spaced = [cell.startswith(" ") for cell in typical.cells[1:]]
-    may_be_prose = separator in PROSE_MARKS and any(spaced) and not spaced[0]
+    may_be_prose = (
+        separator in PROSE_MARKS and any(spaced) and not spaced[0] and 1 not in typical.closed
+    )
     columns = by_content(width)
     if (
         columns
