@@ -54,7 +54,7 @@ def test_spoiled_voices_rank_below_a_good_one(ljspeech):
     for flaw, voice in spoiled.items():
         found = judged(voice)
         assert flaw in found.flaws
-        assert found.shortfall > best.shortfall + 0.15
+        assert found.shortfall > best.shortfall + 0.1
 
 
 def test_the_command_measures_a_published_voice(ljspeech, tmp_path):

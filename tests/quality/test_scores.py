@@ -51,7 +51,7 @@ def test_doing_better_than_the_recordings_costs_nothing_and_hides_nothing():
 
 def test_a_clean_stranger_ranks_before_a_rough_twin_and_among_the_clean_likeness_decides():
     changes = [
-        {"likeness": 0.8, "naturalness": 3.9, "cer": 0.03},
+        {"likeness": 0.8, "naturalness": 3.9, "cer": 0.03, "pitch_hz": 225},
         {"likeness": 0.78},
         {"likeness": 0.1},
         {"naturalness": 3.7},

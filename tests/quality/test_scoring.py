@@ -67,8 +67,8 @@ def test_recordings_are_heard_once_by_each_set_of_judges(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("joined", "asked", "wer"),
-    [("one two three fore", [1], 0.25), ("one two", [1, 2], 0)],
-    ids=["a wrong word counts", "a lost sentence is heard again"],
+    [("one two three fore", [1], 0.25), ("one two", [1, 2], 0), ("hm", [1], 1)],
+    ids=["a wrong word counts", "a lost sentence is heard again", "babble is not"],
 )
 def test_a_quick_judge_hears_sentences_together(joined, asked, wer):
     judge, sizes = Judge("en-us", "base", "cpu", quick=True), []

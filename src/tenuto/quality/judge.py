@@ -23,9 +23,8 @@ from tenuto.quality.whisper import SAMPLE_RATE, Whisper
 _INSTALL_EXTRA = f"Run: {install_command('evaluation')}"
 # A voice that goes on for longer is babbling, and its first half minute shows that.
 _LONGEST_SECONDS = 30
-_JOINED_SAMPLES, _PAUSE = 29 * SAMPLE_RATE, np.zeros(SAMPLE_RATE // 5, np.float32)
-# A transcript of joined sentences that is further off in length has lost or repeated one.
-_LENGTH_TOLERANCE = 0.07
+_JOINED_SAMPLES, _PAUSE = 30 * SAMPLE_RATE, np.zeros(SAMPLE_RATE // 10, np.float32)
+_LENGTH_TOLERANCE, _RIGHT_WORDS = 0.07, 0.7
 
 
 @dataclass(frozen=True)
@@ -175,8 +174,7 @@ class Judge:
         joined = [_joined(group) for group in groups]
         pairs: list[tuple[str, str]] = []
         for group, whole, heard in zip(groups, joined, self._hear(joined), strict=True):
-            meant, got = (len("".join(whisper.words_of(text))) for text in (whole.text, heard))
-            if len(group) > 1 and abs(got - meant) > _LENGTH_TOLERANCE * meant:
+            if len(group) > 1 and _lost_its_place(*map(whisper.words_of, (whole.text, heard))):
                 pairs += self._hear_each(group)
             else:
                 pairs.append((whole.text, heard))
@@ -204,6 +202,14 @@ class Judge:
         wer, cer = map(float, wrong / total)
         has_words = whisper.language not in prosody.UNSPACED_LANGUAGES
         return Scores(wer=wer if has_words else None, cer=cer), misheard
+
+
+def _lost_its_place(meant: Sequence[str], heard: Sequence[str]) -> bool:
+    """Right words at the wrong length: Whisper dropped or repeated a sentence. Babble has none."""
+    length = len("".join(meant))
+    is_off = abs(len("".join(heard)) - length) > _LENGTH_TOLERANCE * length
+    words = set(heard)
+    return is_off and len(words & set(meant)) > max(_RIGHT_WORDS * len(words), 1)
 
 
 def _joined(group: Sequence[Utterance]) -> Utterance:

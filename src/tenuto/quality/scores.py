@@ -110,7 +110,8 @@ class Comparison:
     def shortfall(self) -> float:
         """From 0 to 1. Clean voices come first, under `CLEAN_BELOW`, the most alike leading."""
         if self.is_clean:
-            alike = math.prod(self.kept.get(name, 1) for name in _OF_THE_PERSON)
+            # A few sentences vary too much in pitch and pace for small gaps in those to count.
+            alike = math.prod(self.kept.get(name, 1) for name in {"likeness", *self.failing})
             return CLEAN_BELOW * (1 - alike * self.besides)
         return 1 - (1 - CLEAN_BELOW) * math.prod(self.kept.values()) * self.besides
 

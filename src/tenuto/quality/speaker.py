@@ -21,8 +21,8 @@ AUTO, WITHOUT_WEIGHTS = "auto", "cepstral"
 _DEFAULT = "funasr/campplus/campplus_cn_common.bin"
 _SUFFIXES = (".bin", ".pt")
 _CHOICES = (
-    f"Set speaker_model to a file or folder of CAM++, to OWNER/NAME/FILE on the hub, or to "
-    f"{WITHOUT_WEIGHTS}."
+    "speaker_model (in train, quality.speaker_model) takes a file or folder of CAM++, "
+    f"OWNER/NAME/FILE on the hub, or {WITHOUT_WEIGHTS}."
 )
 
 

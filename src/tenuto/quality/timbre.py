@@ -19,6 +19,8 @@ _COEFFICIENTS = 20
 _BANDS = 76
 # Keeps the covariance of a steady tone, or of silence, invertible.
 _LEAST_VARIANCE = 0.1
+# Two sets of one speaker's clips lie about this far apart, over the frames of each.
+_DISTANCE_BY_CHANCE, _FEWEST_FRAMES = 200, 300
 
 
 class Timbre:
@@ -34,7 +36,9 @@ class Timbre:
         between, shared = mean - other_mean, (spread + other_spread) / 2
         shapes = shared.logdet() - (spread.logdet() + other_spread.logdet()) / 2
         distance = float(between @ torch.linalg.solve(shared, between) / 8 + shapes / 2)
-        return 1 / (1 + distance**2)
+        frames = (max(float(each[:, 0, 0].sum()), _FEWEST_FRAMES) for each in (first, second))
+        distance -= sum(_DISTANCE_BY_CHANCE / each for each in frames)
+        return 1 / (1 + max(distance, 0) ** 2)
 
 
 def _moments(clip: Samples) -> Tensor:
