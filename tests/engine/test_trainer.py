@@ -217,7 +217,14 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
 @pytest.mark.parametrize("beside", ["notes.txt", "train.log", ".lock", "checkpoints/last.ckpt"])
 @pytest.mark.parametrize(
     "name",
-    ["config.yaml", "summary.json", "report.html", "recordings/1.wav", "checkpoints/step-9/a.pt"],
+    [
+        "config.yaml",
+        "summary.json",
+        "report.html",
+        "recordings/1.wav",
+        "evaluations/step-9.json",
+        "checkpoints/step-9/a.pt",
+    ],
 )
 def test_someone_elses_files_are_not_overwritten(tmp_path, name, beside):
     for path in (tmp_path / name, tmp_path / beside):

@@ -44,6 +44,12 @@ def test_piper_voices_share_a_folder_and_keep_their_own_tokens(runs, tmp_path, c
     assert "Use bob.tokens.txt instead" in caplog.text
 
 
+def test_an_export_needs_no_training_state(runs, tmp_path):
+    for path in runs[0].glob("checkpoints/step-[1-9]*/training.safetensors"):
+        path.unlink()
+    assert tenuto.export(runs[0], "piper", tmp_path / "voices").read_text().endswith("step-6")
+
+
 def test_an_export_that_was_edited_is_the_users(runs, tmp_path):
     (main := tenuto.export(runs[0], "piper", tmp_path / "voices")).write_text("quantised")
     with pytest.raises(InputError, match="edited since"):

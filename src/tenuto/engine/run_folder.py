@@ -21,7 +21,7 @@ _LOCK = ".lock"
 # What a run replaces or removes. It only adds to train.log and tensorboard.
 _WRITTEN = (
     *("config.yaml", "summary.json", "metrics.jsonl", "data_check.json", "report.html"),
-    *("checkpoints", "abandoned", "samples", "recordings"),
+    *("checkpoints", "abandoned", "samples", "recordings", "evaluations"),
 )
 
 
