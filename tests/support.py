@@ -13,6 +13,8 @@ import torch
 
 ROOT = Path(__file__).parents[1]
 LJSPEECH = ROOT.parent / "shared/data/ljspeech-mini"
+READERS = ROOT.parent / "shared/data/readers"
+UNSEEN = (ROOT / "benchmarks/unseen_sentences.txt").read_text().splitlines()
 PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
 
 # With `cpu`, the GPU tests themselves can be tried without a card.
@@ -89,9 +91,10 @@ def run_peer(*arguments, **environment):
     return run_python(*arguments, python=PEERS_PYTHON, **own, **environment)
 
 
-def judge(voice, *options):
-    scores = json.loads(run_peer("benchmarks/judge.py", voice, *options).splitlines()[-1])
-    print(voice.name, scores)
+def judge(voice, sentences):
+    """WER and pitch, by the benchmark's judges. `voice` is as for `benchmarks.voice`."""
+    printed = run_peer("-m", "benchmarks.voice.sentences", voice, *sentences)
+    print(voice.name, scores := json.loads(printed.splitlines()[-1]))
     return scores
 
 

@@ -15,13 +15,13 @@ from tenuto.errors import InputError
 from tenuto.models.styletts2 import symbols
 from tenuto.models.styletts2.kokoro_voice import KokoroVoice
 from tests.peers.noise import half_turns_alike, noise_by_shape
-from tests.support import LJSPEECH, ROOT, judge, relative_error, run_peer
+from tests.support import LJSPEECH, UNSEEN, judge, relative_error, run_peer
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("ljspeech")]
 
 REPOSITORY = "onnx-community/Kokoro-82M-v1.0-ONNX"
 AF_HEART = LJSPEECH.with_name("kokoro-voices") / "af_heart.bin"
-SENTENCES = (ROOT / "benchmarks/unseen_sentences.txt").read_text().splitlines()[:10]
+SENTENCES = UNSEEN[:10]
 # The graph's inverse STFT does not divide by its windows' overlap.
 GRAPH_GAIN = 1.5
 
@@ -39,9 +39,9 @@ def inputs_for(model, text):
 
 def test_it_speaks_intelligibly(kokoro, peers, tmp_path):
     with patch("tenuto.workflows.voices.load_voice", lambda _: kokoro):
-        for number, text in enumerate(SENTENCES):
-            tenuto.say("kokoro", text, tmp_path / f"{number:02}.wav", speaker=str(AF_HEART))
-    scores = judge(tmp_path)
+        for number, text in enumerate(SENTENCES, 1):
+            tenuto.say("kokoro", text, tmp_path / f"{number}.wav", speaker=str(AF_HEART))
+    scores = judge(tmp_path, SENTENCES)
     assert scores["wer"] <= 0.05
     assert scores["voiced"] > 0.4
 
