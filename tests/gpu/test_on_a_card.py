@@ -44,6 +44,13 @@ def test_a_published_voice_is_fine_tuned(dataset, tiny_export, tmp_path, recipe)
     assert_usable(tmp_path / "run", progress, "piper", tmp_path / "export")
 
 
+@pytest.mark.parametrize("precision", ["fp32", "auto", "fp16"])
+def test_a_published_voice_is_revoiced(dataset, tiny_export, tmp_path, precision):
+    settings, run = SETTINGS | {"precision": precision, "quality.share": 0}, tmp_path / "run"
+    progress = tenuto.train(dataset, run, base=tiny_export, steps=150, settings=settings)
+    assert_usable(run, progress, "piper", tmp_path / "export")
+
+
 def test_the_card_speaks_as_the_cpu_does(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = with_source()

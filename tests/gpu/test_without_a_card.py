@@ -54,3 +54,10 @@ def test_so_does_a_fine_tuning_step(dataset, tiny_export, tmp_path, monkeypatch)
     )
     assert watcher.phases == {"rebuild", "warm_up", "generator", "discriminator"}
     assert set(watcher.reads) == SEARCH | LIGHT
+
+
+def test_a_revoicing_step_reads_nothing_back(dataset, tiny_export, tmp_path, monkeypatch):
+    watcher = Watcher(monkeypatch)
+    tenuto.train(dataset, tmp_path, base=tiny_export, steps=3, settings=FAST, callbacks=[watcher])
+    assert watcher.phases == {"warm_up", "revoice"}
+    assert not watcher.reads

@@ -144,7 +144,7 @@ def test_coquis_symbol_tables_give_coquis_ids_and_fine_tune(dataset, tmp_path):
     progress = tenuto.train(
         dataset, tmp_path / "run", base=tmp_path / "ipa", steps=2, settings=QUICK
     )
-    assert progress.updates == {"warm_up": 1, "discriminator": 1, "generator": 1}
+    assert progress.updates == {"warm_up": 1, "revoice": 1}
 
 
 @needs_espeak

@@ -51,7 +51,7 @@ def hub(tmp_path, monkeypatch, tiny_export, caplog):
 
 
 def test_a_run_takes_the_nearest_base_and_keeps_it_when_resumed(hub, dataset, tmp_path, caplog):
-    for name, hertz in {"en_US-bass": 90, "en_GB-alto": 180, "de_DE-twin": 160}.items():
+    for name, hertz in {"en_US-bass": 90, "en_US-alto": 180, "de_DE-twin": 160}.items():
         hub.publish(f"{name}-medium", hertz)
     run = tmp_path / "run"
     tenuto.train(dataset, run, base="auto", steps=4, settings=QUICK)
@@ -61,7 +61,7 @@ def test_a_run_takes_the_nearest_base_and_keeps_it_when_resumed(hub, dataset, tm
     hub.publish("en_US-twin-medium", 160)
     assert nearest_base(dataset, {}) == "piper:en_US-twin-medium"
     assert tenuto.train(dataset, run, base="auto", steps=5).step == 5
-    assert yaml.safe_load((run / "config.yaml").read_text())["base"] == "piper:en_GB-alto-medium"
+    assert yaml.safe_load((run / "config.yaml").read_text())["base"] == "piper:en_US-alto-medium"
 
 
 def test_a_base_that_cannot_be_had_is_named_and_the_next_is_taken(hub, dataset, caplog):
@@ -73,6 +73,15 @@ def test_a_base_that_cannot_be_had_is_named_and_the_next_is_taken(hub, dataset, 
     assert nearest_base(dataset, {}) == "piper:en_US-bass-medium"
     assert all(f"Passed over piper:en_US-{name}-medium" in caplog.text for name in ("gone", "twin"))
     assert tenuto.check(dataset, base="auto").trainable
+
+
+def test_the_dialect_that_is_asked_for_outweighs_an_octave(hub, dataset):
+    hub.publish("en_GB-twin-medium", 160)
+    assert nearest_base(dataset, {}) == "piper:en_GB-twin-medium"
+    hub.publish("en_US-bass-medium", 90)
+    assert nearest_base(dataset, {}) == "piper:en_US-bass-medium"
+    for language in ("en", "en-gb-x-rp"):
+        assert nearest_base(dataset, {"language": language}) == "piper:en_GB-twin-medium"
 
 
 def test_a_low_sample_rate_must_be_clearly_nearer(hub, dataset):

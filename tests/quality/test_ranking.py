@@ -229,9 +229,15 @@ def test_a_slow_voice_is_judged_on_fewer_sentences_and_its_base_not_at_all(monke
 
 
 def test_a_base_far_from_the_speaker_is_warned_of(dataset, tiny_run, tmp_path, monkeypatch, caplog):
-    for hertz in (170, 80):
+    for hertz, recipe in ((170, "light"), (70, "revoice"), (80, "light")):
         monkeypatch.setattr(
             "tenuto.workflows.reporting.read_audio", lambda *_, at=hertz: hum(1, at, 16000)
         )
-        tenuto.train(dataset, tmp_path / str(hertz), base=tiny_run, steps=0, settings=QUICK)
+        tenuto.train(
+            dataset,
+            tmp_path / str(hertz),
+            base=tiny_run,
+            steps=0,
+            settings=QUICK | {"recipe": recipe},
+        )
         assert (f"The base speaks at {hertz} Hz" in caplog.text) == (hertz == 80)

@@ -101,7 +101,7 @@ def test_the_demo_leaves_its_samples(tiny_export, two_speaker_run, tmp_path, mon
     def by_steps(*places, base, minutes):
         """A few seconds would not be enough on every machine."""
         assert minutes == 7
-        tenuto.train(*places, base=base, steps=4, settings={"match_pace": False})
+        tenuto.train(*places, base=base, steps=4, settings={"quality.share": 0})
 
     monkeypatch.setattr(demonstration, "train", by_steps)
     tenuto.demo(tmp_path, minutes=7, base=str(tiny_export), target=str(two_speaker_run))

@@ -64,7 +64,7 @@ def examine_and_cache(source: Path, sample_rate: int, max_seconds: float) -> Mea
     key = digest(_MEASURES_VERSION, str(source.resolve()), status.st_size, status.st_mtime_ns)
     path = cache_folder(f"measures/{key[:2]}") / f"{key}.json"
     # A crash of the machine can leave a file of the wrong size. It is then made again.
-    if path.exists() and path.stat().st_size:
+    if is_stored(path):
         measures = Measures(**read_json_object(path))
         audio = place_in_cache(source, measures, sample_rate)
         size = audio.path.stat().st_size if audio.path.exists() else None
@@ -81,17 +81,27 @@ def cached_lines(texts: Sequence[str], convert: Callable[[str], str], *rules: ob
     """`convert` of each text. `rules` must be JSON, and tell this conversion from any other."""
     key = digest(_CACHE_VERSION, version("piper-tts"), rules, texts)
     path = cache_folder("symbols") / f"{key}.json"
-    if path.exists() and path.stat().st_size:
+    if is_stored(path):
         return list(json.loads(path.read_bytes()))
     lines = [convert(text) for text in with_progress(texts, len(texts), "Phonemising")]
     store(path, lines)
     return lines
 
 
+def is_stored(path: Path) -> bool:
+    # A crash of the machine can leave an empty file. It is then made again.
+    return path.exists() and path.stat().st_size > 0
+
+
 def store(path: Path, value: object) -> None:
     """Write a JSON file of the cache."""
     with _writing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         json.dump(value, file, ensure_ascii=False)
+
+
+def store_bytes(path: Path, content: bytes) -> None:
+    with _writing(path) as scratch:
+        scratch.write_bytes(content)
 
 
 @contextmanager

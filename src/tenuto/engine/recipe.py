@@ -100,6 +100,7 @@ class Phase:
     The context holds the shared values in `uses` with their graphs, and those in `reads`
     detached. The phase runs on the first step of its stage and then on every `every`-th.
     `edit_gradients` may change the unscaled `.grad` of the phase's parameters before clipping.
+    `after_update` runs without gradients once the optimizers have stepped, as an average needs.
     `watch` names the losses whose lasting rise rolls the run back. `needs` completes "It needs
     ..." in the refusal of a run in which the phase would pass on every batch.
     With `steps_itself`, `loss` calls backward and step, and returns its losses only for the log.
@@ -115,6 +116,7 @@ class Phase:
     watch: Mapping[str, Watch] = field(default_factory=dict)
     needs: str | None = None
     steps_itself: bool = False
+    after_update: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)

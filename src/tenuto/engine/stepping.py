@@ -88,6 +88,9 @@ def _check_and_step(
         if hardware.precision == "fp16":
             optimizers[name].scale.record_update()
             metrics[f"loss_scale/{name}"] = optimizers[name].scale.value
+    if phase.after_update:
+        with torch.no_grad():
+            phase.after_update()
     return PhaseResult(phase.name, "updated", metrics)
 
 

@@ -144,6 +144,7 @@ class Plan:
 
     `voice` speaks with the weights that are being trained. It is None if the run's last stage
     does not shape speech. `main_loss` is the validation metric that says the most about that stage.
+    With `learns_any_pitch`, a base far from the speaker's pitch is as good as a near one.
     """
 
     recipe: Recipe
@@ -153,15 +154,20 @@ class Plan:
     voice: Callable[[], Voice] | None
     base_speaks: bool
     main_loss: str
+    learns_any_pitch: bool = False
 
 
 @dataclass(frozen=True)
 class PublishedBase:
-    """`source` is its name for `--from`. A voice of a low sample rate limits what it can learn."""
+    """`source` is its name for `--from`. A voice of a low sample rate limits what it can learn.
+
+    One of another dialect than was asked for brings that dialect's phonemes.
+    """
 
     source: str
     download_sample: Callable[[], Path]
     has_low_rate: bool = False
+    is_other_dialect: bool = False
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def choose_hardware(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict
 
 def review_changes(before: RunSettings, after: RunSettings) -> None:
     """Log each changed setting that a resumed run can apply, and refuse any other by name."""
-    old, new = _flat(before.model_dump(mode="json")), _flat(after.model_dump(mode="json"))
+    old, new = dotted(before.model_dump(mode="json")), dotted(after.model_dump(mode="json"))
     changes = {key: f"{key} from {old[key]} to {new[key]}" for key in new if old[key] != new[key]}
     refused = [
         change
@@ -106,10 +106,10 @@ def review_changes(before: RunSettings, after: RunSettings) -> None:
         logger.info("Changed %s", change)
 
 
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+            dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
         )
     return flat

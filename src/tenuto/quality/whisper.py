@@ -124,7 +124,8 @@ class Whisper:
         """Without case and punctuation; in English, with one spelling of numbers and words."""
         tokenizer = self._loaded[0].tokenizer
         plain = tokenizer.normalize if self.language == "en" else tokenizer.basic_normalize
-        return str(plain(text)).split()
+        # The normaliser would drop whatever stands in brackets.
+        return str(plain(re.sub(r"[][()]", " ", text))).split()
 
     @cached_property
     def _banned(self) -> list[int]:

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors.numpy import load_file, save
 
 from tenuto.audio.decoding import AudioError
 from tenuto.audio.files import Samples, read_audio
+from tenuto.data.cache import digest, is_stored, store_bytes
 from tenuto.data.manifest import read_listing
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError
+from tenuto.files import cache_folder
 from tenuto.models import DEFAULT_MODEL, family
 from tenuto.models.interface import PublishedBase
 from tenuto.models.settings import RunSettings
@@ -35,6 +38,8 @@ _LONGEST_SAMPLE_SECONDS = 120
 # In units of likeness. An octave weighs about as much as being a stranger does.
 _COST_OF_A_SEMITONE = 0.06
 _COST_OF_A_LOW_RATE = 0.2
+# No training undoes phonemes that lack a sound which the speaker says.
+_COST_OF_ANOTHER_DIALECT = 2.0
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class _Match:
     @property
     def distance(self) -> float:
         costs = _COST_OF_A_SEMITONE * self.semitones + _COST_OF_A_LOW_RATE * self.base.has_low_rate
-        return costs - self.likeness
+        return costs + _COST_OF_ANOTHER_DIALECT * self.base.is_other_dialect - self.likeness
 
     def __str__(self) -> str:
         return f"{self.base.source}: {self.pitch_hz:.0f} Hz, likeness {self.likeness:.2f}"
@@ -132,7 +137,10 @@ def _speech_of(base: PublishedBase, texts: Sequence[str]) -> list[Samples]:
         return [read_audio(base.download_sample(), SAMPLE_RATE, _LONGEST_SAMPLE_SECONDS)]
     except InputError:
         logger.info("%s has no sample to be had, so the voice itself is heard", base.source)
-    voice = load_voice(base.source)
-    voice.device = "cpu"
-    speech = islice(spoken(voice, texts, speaker=None, seed=0), _TEXTS_SPOKEN)
-    return [utterance.samples for utterance in speech]
+    path = cache_folder("bases") / f"{digest(base.source, texts)}.safetensors"
+    if not is_stored(path):
+        voice = load_voice(base.source)
+        voice.device = "cpu"
+        speech = islice(spoken(voice, texts, speaker=None, seed=0), _TEXTS_SPOKEN)
+        store_bytes(path, save({str(at): each.samples for at, each in enumerate(speech)}))
+    return [samples for _, samples in sorted(load_file(path).items())]

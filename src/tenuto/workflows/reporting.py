@@ -70,7 +70,11 @@ class Reporter(Callback):
             write_json(self._run / DATA_CHECK, _data_check(self._plan.corpus))
 
     def on_evaluation_end(self, trainer: Trainer, metrics: Mapping[str, float]) -> None:
-        if trainer.progress.step == 0 and self._plan.base_speaks:
+        if (
+            trainer.progress.step == 0
+            and self._plan.base_speaks
+            and not self._plan.learns_any_pitch
+        ):
             with self._surviving():
                 self._warn_of_a_far_base()
 

@@ -107,7 +107,7 @@ def test_a_stretch_multiplies_every_duration():
 @pytest.mark.full
 @pytest.mark.parametrize(("base", "count"), [("john", 40), ("ljspeech", 0)])
 def test_only_a_far_base_gets_a_source(ljspeech, tmp_path, base, count):
-    settings = QUICK | {"evaluate_first": False}
+    settings = QUICK | {"recipe": "light", "evaluate_first": False}
     tenuto.train(ljspeech, tmp_path, base=f"piper:en_US-{base}-medium", steps=0, settings=settings)
     assert config(tmp_path)["architecture"]["harmonics"] == count
 

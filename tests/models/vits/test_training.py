@@ -19,7 +19,7 @@ from tests.support import QUICK, TEXTS, assert_same_tensors, metrics, summary, w
 
 FULL = {"recipe": "full", "architecture.discriminator_channels": 32}
 # An untrained base buzzes an octave below the clips, which would get it a harmonic source.
-PLAIN = QUICK | {"architecture.harmonics": 0}
+PLAIN = QUICK | {"recipe": "light", "architecture.harmonics": 0}
 
 
 def config(run):
@@ -122,22 +122,10 @@ def test_a_run_as_base_rebuilds_only_what_it_lacks(dataset, tiny_run, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("on_gpu", "given", "recipe"),
-    [
-        (False, {}, "light"),
-        (True, {}, "full"),
-        (True, {"minutes": 5}, "light"),
-        (True, {"steps": 9000}, "full"),
-    ],
-)
-def test_the_recipe_suits_the_device_and_budget(on_gpu, given, recipe):
-    assert fine_tuning_defaults(small_model(), VitsSettings(**given), on_gpu)["recipe"] == recipe
-
-
-@pytest.mark.parametrize(
     ("given", "noise"), [({}, 0.4), ({"recipe": "full"}, 0.667), ({"steps": 0}, 0.667)]
 )
 def test_only_light_training_lowers_the_noise(given, noise):
+    given = {"recipe": "light"} | given
     defaults = fine_tuning_defaults(small_model(), VitsSettings(**given), on_gpu=False)
     assert defaults["sampling"]["noise"] == noise
 
@@ -169,21 +157,21 @@ def test_new_symbols_extend_a_base_and_are_trained(tmp_path):
     data, run = write_dataset(tmp_path / "data", ["Señor!"] * 4), tmp_path / "run"
     with pytest.raises(InputError, match="no symbol for 'ñ'"):
         tenuto.say(base, "Señor")
-    tenuto.train(data, run, base=base, steps=3, settings=QUICK | {"keep_checkpoints": 9})
+    tenuto.train(data, run, base=base, steps=3, settings=PLAIN | {"keep_checkpoints": 9})
     assert "New symbols: '!' (U+0021), 'ñ' (U+00F1)" in (run / "train.log").read_text()
     assert "text_encoder" in changed_parts(run, 2, 3)
     assert len(tenuto.say(run, "Señor!").samples) > 0
 
 
-@pytest.mark.parametrize("from_onnx", [False, True])
-def test_an_interrupted_run_ends_identical(dataset, tiny_export, tmp_path, from_onnx):
+@pytest.mark.parametrize("recipe", ["full", "light", "revoice"])
+def test_an_interrupted_run_ends_identical(dataset, tiny_export, tmp_path, recipe):
     class Interrupt(Callback):
         def on_step_start(self, trainer):
             if trainer.progress.step in (1, 6):
                 os.kill(os.getpid(), signal.SIGTERM)
 
-    start = {"base": tiny_export} if from_onnx else {"preset": "tiny"}
-    options = {"steps": 8, "settings": QUICK, **start}
+    start = {"preset": "tiny"} if recipe == "full" else {"base": tiny_export}
+    options = {"steps": 8, "settings": QUICK | {"recipe": recipe}, **start}
     tenuto.train(dataset, tmp_path / "straight", **options)
     for _ in range(2):
         with pytest.raises(TrainingInterruptedError):
@@ -218,9 +206,10 @@ def test_a_runs_config_starts_the_same_run_again(dataset, tiny_run, tmp_path):
         ({"preset": "tiny"}, "the base decides the model's sizes"),
         ({"settings": {"architecture.flow_layers": 3}}, r"architecture\.flow_layers: the base"),
         ({"settings": {"audio.sample_rate": 16000}}, r"audio\.sample_rate: the base"),
-        ({"stages": ["train"]}, "Add rebuild"),
-        ({"stages": ["joint"]}, "Choose from rebuild,warm_up,train"),
-        ({"settings": {"best_metric": "duration"}}, "can never have a value"),
+        ({"stages": ["train"], "settings": PLAIN}, "Add rebuild"),
+        ({"stages": ["joint"], "settings": PLAIN}, "Choose from rebuild,warm_up,train"),
+        ({"stages": ["joint"]}, "Choose from warm_up,train"),
+        ({"settings": {"best_metric": "kl"}}, "can never have a value"),
         ({"settings": {"batchsize": 2}}, "did you mean batch_size"),
         ({"settings": {"learning_rate": -1}}, "learning_rate: .* greater than 0"),
     ],

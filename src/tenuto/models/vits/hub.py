@@ -44,7 +44,7 @@ def published_bases(language: str) -> list[PublishedBase]:
     fix = "Name a base instead of auto."
     path = download(_REPOSITORY, "voices.json", fix=fix)
     catalogue = validated(_Catalogue, read_json_object(path), path).root
-    code = re.split("[-_]", language.lower())[0]
+    code, region, *_ = *re.split("[-_]", language.lower()), ""
     voices = [
         parts
         for parts in map(_NAME.fullmatch, catalogue)
@@ -64,6 +64,7 @@ def published_bases(language: str) -> list[PublishedBase]:
             f"piper:{parts[0]}",
             partial(download, _REPOSITORY, f"{_folder(parts)}/samples/speaker_0.mp3", fix=fix),
             has_low_rate=parts["quality"].endswith("low"),
+            is_other_dialect=bool(region) and parts["locale"].lower() != f"{code}_{region}",
         )
         for parts in best.values()
     ]

@@ -6,8 +6,9 @@ from tenuto.engine import Checkpoint
 from tenuto.errors import InputError, listed
 from tenuto.models.interface import Source
 from tenuto.models.vits.convert import coqui_import, piper_import
-from tenuto.models.vits.convert.assembly import assemble
+from tenuto.models.vits.convert.assembly import assemble, without_part
 from tenuto.models.vits.hub import download_piper_voice
+from tenuto.models.vits.networks.revoicer import LEARNER
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.voice import VitsVoice
 from tenuto.validation import validated
@@ -53,10 +54,10 @@ def open_checkpoint(checkpoint: Checkpoint) -> VitsVoice:
         for part, stage in checkpoint.metadata["ready_after"].items()
         if stage not in checkpoint.finished_stages
     }
-    weights = checkpoint.weights()
-    tensors = {name: weights[name] for name in weights if name.partition(".")[0] not in unready}
-    spec = spec_of(checkpoint)
+    weights, spec, left_out = checkpoint.weights(), spec_of(checkpoint), {*unready, LEARNER}
+    tensors = {name: weights[name] for name in weights if name.partition(".")[0] not in left_out}
     if "harmonics" in unready:
-        sizes = spec.architecture.model_copy(update={"harmonics": 0})
-        spec = spec.model_copy(update={"architecture": sizes})
+        spec, tensors = without_part("harmonics", spec, tensors)
+    if spec.architecture.revoicer_channels and not tensors["revoicer.usual_hz"].any():
+        spec, tensors = without_part("revoicer", spec, tensors)
     return VitsVoice(assemble(spec, tensors, checkpoint.path))

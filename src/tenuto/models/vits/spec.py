@@ -57,6 +57,9 @@ class Architecture(Frozen):
     residual_pairs: bool = False
     # How many sines are added to the decoder's waveform. Piper's and Coqui's voices have none.
     harmonics: Annotated[int, Field(ge=0, le=128)] = 0
+    # The width of a revoicer, which speaks in the decoder's place. 0 is a plain VITS.
+    revoicer_channels: Annotated[int, Field(ge=0, le=2048)] = 0
+    revoicer_layers: Small = 4
 
     posterior_input: Literal["linear", "mel"] = "linear"
     posterior_layers: Small = 16
@@ -126,6 +129,8 @@ class VoiceSpec(Frozen):
     def _check(self) -> Self:
         if math.prod(self.architecture.upsample_rates) != self.audio.hop_size:
             raise ValueError("the product of the upsample rates must equal the hop size")
+        if self.architecture.revoicer_channels and self.audio.hop_size % 2:
+            raise ValueError("a revoicer needs an even hop size; use recipe=light")
         if max(self.front_end.used_ids(), default=0) >= self.embedding_rows:
             raise ValueError(f"a symbol's id lies beyond the {self.embedding_rows} embedding rows")
         if not 0 <= self.default_speaker < max(len(self.speakers), 1):

@@ -90,6 +90,24 @@ def assemble(spec: VoiceSpec, tensors: Mapping[str, Tensor], source: object) -> 
 
 
 def speaking_copy(model: Vits) -> Vits:
-    """A copy on the CPU and in eval mode, without the training parts."""
-    speaking = {n: t for n, t in model.state_dict().items() if not n.startswith(TRAINING_PARTS)}
+    """A copy on the CPU and in eval mode, with only the parts that speak."""
+    silent = (*TRAINING_PARTS, "decoder", "harmonics") if model.is_revoiced else TRAINING_PARTS
+    speaking = {n: t for n, t in model.state_dict().items() if not n.startswith(silent)}
     return assemble(model.spec, speaking, "The voice")
+
+
+def without_part(
+    part: str, spec: VoiceSpec, tensors: Mapping[str, Tensor]
+) -> tuple[VoiceSpec, dict[str, Tensor]]:
+    """A voice without its `harmonics` or its `revoicer`."""
+    size = {"harmonics": "harmonics", "revoicer": "revoicer_channels"}[part]
+    sizes = spec.architecture.model_copy(update={size: 0})
+    others = {name: each for name, each in tensors.items() if name.partition(".")[0] != part}
+    return spec.model_copy(update={"architecture": sizes}), others
+
+
+def base_of(model: Vits) -> Vits:
+    """A copy that speaks through the decoder, if the model still has one."""
+    if not hasattr(model, "decoder"):
+        return speaking_copy(model)
+    return assemble(*without_part("revoicer", model.spec, model.state_dict()), "The base")

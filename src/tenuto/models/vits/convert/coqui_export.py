@@ -60,6 +60,11 @@ def write_coqui(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
 
 def _refuse_what_coqui_lacks(spec: VoiceSpec) -> None:
     front_end, sizes = spec.front_end, spec.architecture
+    if sizes.revoicer_channels:
+        raise InputError(
+            "Coqui's VITS has no place for this voice's revoicer. Export it to piper, or train "
+            "a plain VITS from the base with --set recipe=light or --set recipe=full."
+        )
     compound = [s for s, ids in front_end.symbols.items() if len(ids) != 1]
     compound += ["".join(cluster) for cluster in front_end.vowel_clusters]
     marks = (front_end.blank, front_end.start, front_end.end)

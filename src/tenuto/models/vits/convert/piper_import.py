@@ -48,16 +48,20 @@ def read_onnx(path: Path) -> Vits:
     with reading(path, "a Piper voice"):
         stored, convolutions = _read_graph(network.graph)
         tensors = _renamed(stored)
-        sizes = sizes_from_shapes(tensors)
-        sizes |= _sizes_from_nodes(sizes, convolutions)
+        own = next((p.value for p in network.metadata_props if p.key == SPEC_KEY), None)
+        original = VoiceSpec.model_validate_json(own) if own else None
+        if original and original.architecture.revoicer_channels:
+            # It has no decoder whose sizes could be read.
+            sizes = original.architecture.model_dump()
+        else:
+            sizes = sizes_from_shapes(tensors)
+            sizes |= _sizes_from_nodes(sizes, convolutions)
+            sizes["harmonics"] = original.architecture.harmonics if original else 0
     with reading(config_path, "a Piper voice's config"):
         audio = {
             "sample_rate": config["audio"]["sample_rate"],
             "hop_size": config.get("hop_length", 256),
         }
-        own = next((p.value for p in network.metadata_props if p.key == SPEC_KEY), None)
-        original = VoiceSpec.model_validate_json(own) if own else None
-        sizes["harmonics"] = original.architecture.harmonics if original else 0
         spec = _spec(config, audio, sizes, tensors)
         if original:
             front_end = spec.front_end.model_copy(update={"lexicon": original.front_end.lexicon})
@@ -76,8 +80,10 @@ def _read_graph(graph: onnx.GraphProto) -> tuple[dict[str, Tensor], dict[str, on
     for node in graph.node:
         if node.op_type == "Identity" and node.input[0] in values:
             values[node.output[0]] = values[node.input[0]]
-    modules = ("enc_p.", "dp.", "flow.", "dec.", "emb_g.", "harmonics.")
+    modules = ("enc_p.", "dp.", "flow.", "dec.", "emb_g.", "harmonics.", "revoicer.")
     tensors = {name: value for name, value in values.items() if name.startswith(modules)}
+    # The vocoder's tables are not weights, and are made again.
+    tensors = {name: each for name, each in tensors.items() if ".vocoder." not in name}
     convolutions, centred = {}, None
     for node in graph.node:
         first, second, third = [*node.input, "", "", ""][:3]
@@ -86,7 +92,7 @@ def _read_graph(graph: onnx.GraphProto) -> tuple[dict[str, Tensor], dict[str, on
             layer = third.removesuffix(".bias")
             tensors[layer + ".weight"], convolutions[layer] = values[second], node
         elif node.op_type == "Gather" and second == "input" and first in values:
-            tensors["enc_p.emb.weight"] = values[first]
+            tensors.setdefault("enc_p.emb.weight", values[first])
         elif node.op_type == "Exp" and first in values:
             tensors["dp.flows.0.logs"] = -values[first]
         elif node.op_type == "Sub" and second == "dp.flows.0.m":

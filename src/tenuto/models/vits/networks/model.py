@@ -11,7 +11,8 @@ from tenuto.models.vits.networks.durations import DurationPosterior, DurationPre
 from tenuto.models.vits.networks.flow import Flow
 from tenuto.models.vits.networks.harmonics import HarmonicSource
 from tenuto.models.vits.networks.posterior import PosteriorEncoder
-from tenuto.models.vits.networks.text_encoder import TextEncoder
+from tenuto.models.vits.networks.revoicer import Revoicer, describe_frames, describe_tokens
+from tenuto.models.vits.networks.text_encoder import EncodedText, TextEncoder
 from tenuto.models.vits.spec import Architecture, Sampling, VoiceSpec
 from tenuto.nn.discriminators import Discriminator
 from tenuto.nn.hifigan import HifiGan
@@ -34,6 +35,24 @@ class Synthesis(NamedTuple):
     durations: Tensor
 
 
+def _decoder(sizes: Architecture, speaker_channels: int) -> HifiGan:
+    return HifiGan(
+        sizes.latent_channels,
+        sizes.decoder_channels,
+        list(zip(sizes.upsample_rates, sizes.upsample_kernels, strict=True)),
+        list(zip(sizes.residual_kernels, sizes.residual_dilations, strict=True)),
+        sizes.residual_pairs,
+        speaker_channels,
+    )
+
+
+def _frames_of(durations: Tensor, most_frames: int | None) -> tuple[Tensor, Tensor]:
+    """Each frame's token [batch, frames], and the mask [batch, 1, frames]."""
+    frame_counts = durations.sum(1).clamp(1, most_frames)
+    frames = frame_counts.max()
+    return token_of_each_frame(durations, frames), length_mask(frame_counts, frames)
+
+
 def _discriminator(sizes: Architecture) -> Discriminator:
     if sizes.discriminator_kind == "spectrogram":
         return Discriminator.of_spectrograms(_JUDGED_FFT_SIZES, sizes.discriminator_channels)
@@ -41,9 +60,12 @@ def _discriminator(sizes: Architecture) -> Discriminator:
 
 
 class Vits(nn.Module):
-    """The networks that speak, and those of `TRAINING_PARTS` that are asked for."""
+    """The networks that speak, and those of `TRAINING_PARTS` that `optional_parts` names.
 
-    def __init__(self, spec: VoiceSpec, training_parts: Collection[str] = ()) -> None:
+    Beside a revoicer, the decoder is optional too.
+    """
+
+    def __init__(self, spec: VoiceSpec, optional_parts: Collection[str] = ()) -> None:
         super().__init__()
         self.spec = spec
         sizes, speaker_channels = spec.architecture, spec.speaker_channels
@@ -51,28 +73,28 @@ class Vits(nn.Module):
         self.text_encoder = TextEncoder(spec.embedding_rows, sizes)
         self.durations = DurationPredictor(sizes, speaker_channels)
         self.flow = Flow(sizes, speaker_channels)
-        self.decoder = HifiGan(
-            sizes.latent_channels,
-            sizes.decoder_channels,
-            list(zip(sizes.upsample_rates, sizes.upsample_kernels, strict=True)),
-            list(zip(sizes.residual_kernels, sizes.residual_dilations, strict=True)),
-            sizes.residual_pairs,
-            speaker_channels,
-        )
-        if sizes.harmonics:
-            self.harmonics = HarmonicSource(spec)
+        if "decoder" in optional_parts or not sizes.revoicer_channels:
+            self.decoder = _decoder(sizes, speaker_channels)
+            if sizes.harmonics:
+                self.harmonics = HarmonicSource(spec)
+        if sizes.revoicer_channels:
+            self.revoicer = Revoicer(spec)
         if spec.speakers:
             self.speakers = nn.Embedding(len(spec.speakers), speaker_channels)
-        if "posterior" in training_parts:
+        if "posterior" in optional_parts:
             self.posterior = PosteriorEncoder(spec)
-        if "duration_posterior" in training_parts:
+        if "duration_posterior" in optional_parts:
             self.duration_posterior = DurationPosterior(sizes)
-        if "discriminator" in training_parts:
+        if "discriminator" in optional_parts:
             self.discriminator = _discriminator(sizes)
 
     @property
     def training_parts(self) -> list[str]:
         return [part for part in TRAINING_PARTS if hasattr(self, part)]
+
+    @property
+    def is_revoiced(self) -> bool:
+        return hasattr(self, "revoicer") and self.revoicer.is_ready
 
     @property
     def device(self) -> torch.device:
@@ -102,18 +124,46 @@ class Vits(nn.Module):
         token_mask = length_mask(token_counts, tokens.shape[1])
         text = self.text_encoder(tokens, token_mask)
         lengths = self.token_lengths(text.hidden, token_mask, speaker, scales[2])
+        if self.is_revoiced:
+            inputs = tokens, token_mask, text, lengths
+            return self._revoiced(*inputs, scales, speaker_ids, most_frames)
         durations = (lengths * token_mask[:, 0] * scales[1]).ceil().long()
-
-        frame_counts = durations.sum(1).clamp(1, most_frames)
-        frames = frame_counts.max()
-        frame_mask = length_mask(frame_counts, frames)
-        owners = token_of_each_frame(durations, frames)
+        owners, frame_mask = _frames_of(durations, most_frames)
         mean, log_scale = take(text.mean, owners), take(text.log_scale, owners)
         prior_sample = mean + torch.randn_like(mean) * log_scale.exp() * scales[0]
         latent = self.flow.inverse(prior_sample, frame_mask, speaker) * frame_mask
         waveform = self.decoder(latent, speaker)
         if self.spec.architecture.harmonics:
             waveform = (waveform + self.harmonics(latent, frame_mask, speaker)).clamp(-1, 1)
+        return Synthesis(waveform, latent, durations)
+
+    def _revoiced(
+        self,
+        tokens: Tensor,
+        token_mask: Tensor,
+        text: EncodedText,
+        lengths: Tensor,
+        scales: Tensor,
+        speaker_ids: Tensor,
+        most_frames: int | None,
+    ) -> Synthesis:
+        revoicer, inside = self.revoicer, token_mask[:, 0]
+        identity = revoicer.predictors.identify(tokens, speaker_ids)
+        hidden, mask = text.hidden.transpose(1, 2), token_mask.transpose(1, 2)
+        phrasing = revoicer.predictors.phrase(
+            describe_tokens(hidden, lengths, mask), identity, mask
+        )
+        durations = revoicer.durations(lengths, phrasing.stretch, scales[1]) * inside.long()
+        owners, frame_mask = _frames_of(durations, most_frames)
+        prior = take(text.mean, owners)
+        latent = self.flow.inverse(prior, frame_mask, self.speaker_vectors(speaker_ids))
+        waveform = revoicer(
+            describe_frames(latent, prior, durations),
+            take(identity.transpose(1, 2), owners).transpose(1, 2),
+            revoicer.melody(phrasing.melody, inside, scales[0]).gather(1, owners),
+            frame_mask.transpose(1, 2),
+            speaker_ids,
+        )
         return Synthesis(waveform, latent, durations)
 
     def token_lengths(

@@ -19,6 +19,15 @@ logger = logging.getLogger(__name__)
 UNNAMED_SPEAKER = "default"
 
 _FREE_TO_CHANGE = ("text_dropout", "duration_dropout")
+# Tables with a row for each symbol, and for each speaker.
+_BY_SYMBOL = ("text_encoder.embedding.weight", "revoicer.predictors.symbols.weight")
+_BY_SPEAKER = (
+    "speakers.weight",
+    "revoicer.predictors.speakers.weight",
+    "revoicer.usual_hz",
+    "revoicer.pitch_spread",
+    "revoicer.usual_envelope",
+)
 
 
 def extended_speakers(known: Sequence[str], in_data: Collection[str | None]) -> tuple[str, ...]:
@@ -30,6 +39,14 @@ def extended_speakers(known: Sequence[str], in_data: Collection[str | None]) -> 
     if new:
         logger.info("New speakers: %s", listed(new, len(new)))
     return (*known, *new)
+
+
+def own_speakers(known: Sequence[str], in_data: Collection[str | None]) -> tuple[str, ...]:
+    """Only the data's speakers, in its order. A revoicer speaks as nobody else."""
+    names = tuple(dict.fromkeys(name or UNNAMED_SPEAKER for name in in_data))
+    if left_out := [name for name in known if name not in names]:
+        logger.info("The voice will not have the base's speakers %s", listed(left_out))
+    return names if known or len(names) > 1 else ()
 
 
 def speaker_id(spec: VoiceSpec, clip: Clip) -> int:
@@ -45,6 +62,8 @@ def usable_training_parts(base: Vits, settings: VitsSettings) -> list[str]:
         fixed = [key for key in fixed if "speaker" not in key]
     if not old["harmonics"]:
         fixed = [key for key in fixed if key != "harmonics"]
+    if not old["revoicer_channels"]:
+        fixed = [key for key in fixed if "revoicer" not in key]
     names = [f"architecture.{key}" for key in fixed]
     names += [
         f"audio.{key}" for key, value in settings.audio if value != getattr(base.spec.audio, key)
@@ -70,7 +89,7 @@ def inherit(model: Vits, base: Vits, training_parts: Collection[str]) -> None:
             tensors[name] = fresh
         elif name in inherited:
             tensors[name] = inherited[name]
-        elif part == "harmonics" and not base.spec.architecture.harmonics:
+        elif part in ("harmonics", "revoicer") and not hasattr(base, part):
             tensors[name] = fresh
         elif part == "speakers" or name.endswith("from_speaker.bias"):
             # A first speaker table starts at zero, so the layers that read it add nothing.
@@ -78,14 +97,13 @@ def inherit(model: Vits, base: Vits, training_parts: Collection[str]) -> None:
         elif ".from_speaker." in name:
             tensors[name] = fresh
     old, new = base.spec, model.spec
-    symbols = "text_encoder.embedding.weight"
     known = sorted(old.front_end.used_ids())
     added = sorted(new.front_end.used_ids() - set(known))
-    tensors[symbols] = _with_rows(tensors[symbols], new.embedding_rows, known, added)
-    if old.speakers:
-        rows = list(range(len(new.speakers)))
-        known, added = rows[: len(old.speakers)], rows[len(old.speakers) :]
-        tensors["speakers.weight"] = _with_rows(tensors["speakers.weight"], len(rows), known, added)
+    for name in inherited.keys() & _BY_SYMBOL:
+        tensors[name] = _with_rows(inherited[name], new.embedding_rows, known, added)
+    for name in inherited.keys() & _BY_SPEAKER:
+        rows, mean = dict(zip(old.speakers, inherited[name], strict=False)), inherited[name].mean(0)
+        tensors[name] = torch.stack([rows.get(each, mean) for each in new.speakers or [""]])
     load_strictly(model, tensors, "The base")
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,12 +13,16 @@ from tenuto.engine import Checkpoint, randomness
 from tenuto.errors import InputError
 from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.models.settings import choose_hardware, layered, review_changes
+from tenuto.models.vits.convert.assembly import assemble
 from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.networks.revoicer import LEARNER
 from tenuto.models.vits.sources import spec_of
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training import extension, matching
-from tenuto.models.vits.training.presets import fine_tuning_defaults, scratch_defaults
 from tenuto.models.vits.training.recipe import STAGE_THAT_TRAINS, build_recipe
+from tenuto.models.vits.training.recipe_choice import first_settings, refuse_settings_without_effect
+from tenuto.models.vits.training.revoicing import recipe as revoicing
+from tenuto.models.vits.training.revoicing.lessons import digest_of
 from tenuto.models.vits.training.rules import VitsRules
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.training.validation import SAMPLES
@@ -39,12 +43,16 @@ _STAGES = ("rebuild", "warm_up", "train")
 
 @dataclass(frozen=True)
 class _Start:
-    """`ready_after` maps each part that the base lacks to the stage that trains it."""
+    """`ready_after` maps each part that the base lacks to the stage that trains it.
+
+    For a revoicer, `base_digest` finds what is cached of the base.
+    """
 
     model: Vits
     settings: VitsSettings
     corpus: Corpus
     ready_after: dict[str, str]
+    base_digest: str | None = None
 
 
 def plan_training(request: TrainingRequest) -> Plan:
@@ -54,12 +62,14 @@ def plan_training(request: TrainingRequest) -> Plan:
     else:
         start = _begin(request, given)
     settings = start.settings
-    metadata = {
+    metadata: dict[str, Any] = {
         "model": "vits",
         "voice": start.model.spec.model_dump(mode="json"),
         "ready_after": start.ready_after,
         "data": start.corpus.fingerprint(),
     }
+    revoices = settings.recipe == "revoice"
+    metadata |= {"base": start.base_digest} if revoices else {}
     clips = start.corpus.training, start.corpus.validation
     logger.info(
         "VITS, %s recipe: stages %s; batch %d x %d",
@@ -69,30 +79,24 @@ def plan_training(request: TrainingRequest) -> Plan:
         settings.grad_accum_steps,
     )
     return Plan(
-        build_recipe(start.model, settings, clips, metadata),
+        (revoicing.build_recipe if revoices else build_recipe)(
+            start.model, settings, clips, metadata
+        ),
         settings,
         start.corpus,
         shown=start.corpus.validation[:SAMPLES],
         voice=partial(VitsVoice, start.model) if "train" in settings.stages else None,
         base_speaks=settings.base is not None,
-        main_loss="mel",
+        main_loss="envelope" if revoices else "mel",
+        learns_any_pitch=revoices,
     )
 
 
 def clip_rules(request: TrainingRequest) -> tuple[VitsRules, DataSettings]:
     given = {**request.given, **choose_hardware(request.given, {})}
     base = request.base.model if isinstance(request.base, VitsVoice) else None
-    settings = _first_settings(base, given)
+    settings = first_settings(base, given)
     return _first_rules(base, settings), settings.data
-
-
-def _first_settings(base: Vits | None, given: Mapping[str, Any]) -> VitsSettings:
-    # Sizes are judged only once the defaults that go with them are in place.
-    others = {key: value for key, value in given.items() if key not in ("architecture", "audio")}
-    asked = validated(VitsSettings, others, "Settings")
-    on_gpu = asked.device.startswith("cuda")
-    defaults = fine_tuning_defaults(base, asked, on_gpu) if base else scratch_defaults(asked)
-    return validated(VitsSettings, layered(defaults, given), "Settings")
 
 
 def _first_rules(base: Vits | None, settings: VitsSettings) -> VitsRules:
@@ -108,7 +112,9 @@ def _training_parts(settings: VitsSettings) -> list[str]:
 def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str, Any]) -> _Start:
     stored = request.stored or {}
     settings = validated(VitsSettings, layered(stored, given), "Settings")
-    review_changes(validated(VitsSettings, stored, "config.yaml"), settings)
+    before = validated(VitsSettings, stored, "config.yaml")
+    refuse_settings_without_effect(before, settings)
+    review_changes(before, settings)
     spec = spec_of(checkpoint)
     warn_if_edited(settings.data.lexicon, spec.front_end.lexicon, settings.language)
     corpus = load_corpus(request.data, settings.data, VitsRules(spec.front_end, settings.audio))
@@ -117,13 +123,18 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str
             f"{request.data}: these are not the clips that the run began with. Restore them, or "
             "start a new run from this one: --from RUN --out NEW."
         )
+    if settings.recipe == "revoice":
+        # The clips are studied with these weights, before the trainer would load them.
+        weights = {n: t for n, t in checkpoint.weights().items() if not n.startswith(LEARNER)}
+        model = assemble(spec, weights, checkpoint.path)
+        return _Start(model, settings, corpus, {}, checkpoint.metadata["base"])
     model = Vits(spec, _training_parts(settings))
     return _Start(model, settings, corpus, checkpoint.metadata["ready_after"])
 
 
 def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Start:
     base = request.base.model if isinstance(request.base, VitsVoice) else None
-    settings = _first_settings(base, given)
+    settings = first_settings(base, given)
     inherited = extension.usable_training_parts(base, settings) if base else []
 
     rules = _first_rules(base, settings)
@@ -131,6 +142,12 @@ def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Start:
     if rules.new_symbols:
         logger.info("New symbols: %s", describe_symbols(rules.new_symbols))
     spec = _spec(base.spec if base else None, settings, corpus, rules.front_end)
+    if base and settings.recipe == "revoice":
+        settings = _with_stages(settings, revoicing.STAGES)
+        randomness.seed_everything(settings.seed)
+        model = Vits(spec, [name for name, _ in base.named_children() if name == "decoder"])
+        extension.inherit(model, base, ())
+        return _Start(model, settings, corpus, {}, digest_of(base))
     if base:
         settings = _decide_on_text(settings, base.spec, spec, "train_text" in given)
         if "harmonics" not in given.get("architecture", {}):
@@ -171,7 +188,8 @@ def _spec(
     base: VoiceSpec | None, settings: VitsSettings, corpus: Corpus, front_end: FrontEnd
 ) -> VoiceSpec:
     in_data = [clip.speaker or extension.UNNAMED_SPEAKER for clip in corpus.clips]
-    speakers = extension.extended_speakers(base.speakers if base else (), in_data)
+    named = extension.own_speakers if settings.recipe == "revoice" else extension.extended_speakers
+    speakers = named(base.speakers if base else (), in_data)
     rows = base.embedding_rows if base else _EMBEDDING_ROWS
     same_language = base and base.front_end.language == settings.language
     fields = {
@@ -225,12 +243,17 @@ def _decide_on_harmonics(
 
 def _decide_on_stages(settings: VitsSettings, ready_after: Mapping[str, str]) -> VitsSettings:
     available = [stage for stage in _STAGES if stage in (*ready_after.values(), "train")]
+    settings = _with_stages(settings, available)
+    if "rebuild" in available and "rebuild" not in settings.stages:
+        raise InputError("stages: the base lacks parts that training needs. Add rebuild.")
+    return settings
+
+
+def _with_stages(settings: VitsSettings, available: Sequence[str]) -> VitsSettings:
     chosen = settings.stages or tuple(available)
     if list(chosen) != [stage for stage in available if stage in chosen]:
         raise InputError(
             f"stages: this run cannot take {','.join(chosen)}. "
             f"Choose from {','.join(available)}, in that order."
         )
-    if "rebuild" in available and "rebuild" not in chosen:
-        raise InputError("stages: the base lacks parts that training needs. Add rebuild.")
     return settings.model_copy(update={"stages": chosen})

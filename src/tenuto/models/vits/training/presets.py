@@ -1,9 +1,9 @@
-"""Default settings: a preset from scratch, or a recipe that suits the base, device and budget."""
+"""Default settings: a preset from scratch, or a recipe for the base."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from tenuto.errors import InputError
+from tenuto.models.settings import overlaid
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.training.settings import TextSettings, VitsSettings
 
@@ -77,6 +77,17 @@ _FINE_TUNING: Layer = {
     "clip_norm": 1000.0,
 }
 _RECIPES: dict[str, Layer] = {
+    "revoice": {
+        "minutes": 15,
+        "batch_size": 12,
+        "learning_rate": 2e-3,
+        "rise_steps": 40,
+        "betas": (0.9, 0.98),
+        "weight_decay": 0.1,
+        "clip_norm": 1.0,
+        "train_text": False,
+        "log_every": 250,
+    },
     "light": {
         "minutes": 30,
         "batch_size": 6,
@@ -105,45 +116,60 @@ _DISCRIMINATORS: dict[str, Layer] = {
 }
 # A short run leaves the flow rough far from the prior's means, and speech drawn there is slurred.
 _MOST_NOISE_AFTER_LIGHT = 0.4
-# Below these the full discriminator cannot learn enough to help, even on a GPU.
-_FULL_RECIPE_NEEDS = {"steps": 2000, "minutes": 15}
+_REVOICER_CHANNELS = 192
+# The base's noise on durations is its own speaker's, and slurs the rhythm learned on top of it.
+_MOST_DURATION_NOISE_OF_A_REVOICER = 0.3
+# Its steps are so small that a card would idle.
+_REVOICING_BATCH_ON_A_GPU = 48
 
 
 def scratch_defaults(asked: VitsSettings) -> Layer:
     preset = asked.preset or DEFAULT_PRESET
     if preset not in PRESETS:
         raise InputError(f"preset: VITS has no {preset!r}. Choose from: {', '.join(PRESETS)}.")
-    if asked.recipe == "light" or not asked.train_text:
-        raise InputError("recipe=light and train_text=false need a trained base. Give --from.")
+    if asked.recipe != "full" or not asked.train_text:
+        what = "train_text=false" if asked.recipe == "full" else f"recipe={asked.recipe}"
+        raise InputError(f"{what} needs a trained base. Give --from.")
     return {"preset": preset, **PRESETS[preset]}
 
 
 def fine_tuning_defaults(base: Vits, asked: VitsSettings, on_gpu: bool) -> Layer:
     if asked.preset is not None:
         raise InputError("preset: the base decides the model's sizes. Leave out --preset.")
-    recipe = asked.recipe
-    if "recipe" not in asked.model_fields_set:
-        budget: Mapping[str, Any] = asked.model_dump()
-        short = any((budget[key] or need) < need for key, need in _FULL_RECIPE_NEEDS.items())
-        recipe = "full" if on_gpu and not short else "light"
-    spec = base.spec
-    architecture = spec.architecture.model_dump()
-    if "posterior" not in base.training_parts:
-        architecture |= _NEW_POSTERIOR
-    wanted = _DISCRIMINATORS[recipe]
-    kind = "discriminator_kind"
-    if "discriminator" not in base.training_parts or architecture[kind] != wanted[kind]:
-        architecture |= wanted
-    sampling = spec.sampling.model_dump()
-    if recipe == "light" and asked.steps != 0:
-        sampling["noise"] = min(sampling["noise"], _MOST_NOISE_AFTER_LIGHT)
-    return {
+    recipe, spec = asked.recipe if "recipe" in asked.model_fields_set else "revoice", base.spec
+    defaults = {
         "recipe": recipe,
         "language": spec.front_end.language,
         "audio": spec.audio.model_dump(),
-        "architecture": architecture,
+        "architecture": spec.architecture.model_dump(),
         "text": TextSettings.of(spec.front_end).model_dump(),
-        "sampling": sampling,
+        "sampling": spec.sampling.model_dump(),
         **_FINE_TUNING,
         **_RECIPES[recipe],
     }
+    own = _for_revoicing(base, on_gpu) if recipe == "revoice" else _for_a_plain_vits(base, recipe)
+    if asked.steps == 0:
+        del own["sampling"]
+    return overlaid(defaults, own)
+
+
+def _for_revoicing(base: Vits, on_gpu: bool) -> Layer:
+    channels = base.spec.architecture.revoicer_channels or _REVOICER_CHANNELS
+    noise = min(base.spec.sampling.duration_noise, _MOST_DURATION_NOISE_OF_A_REVOICER)
+    own = {"architecture": {"revoicer_channels": channels}, "sampling": {"duration_noise": noise}}
+    return own | ({"batch_size": _REVOICING_BATCH_ON_A_GPU} if on_gpu else {})
+
+
+def _for_a_plain_vits(base: Vits, recipe: str) -> Layer:
+    if base.is_revoiced:
+        raise InputError(
+            f"recipe={recipe} trains a decoder, and this base speaks through a revoicer. "
+            "Leave the recipe out, or start from the voice that the base began with."
+        )
+    sizes = {} if "posterior" in base.training_parts else dict(_NEW_POSTERIOR)
+    wanted = _DISCRIMINATORS[recipe]
+    is_same_kind = base.spec.architecture.discriminator_kind == wanted["discriminator_kind"]
+    if "discriminator" not in base.training_parts or not is_same_kind:
+        sizes |= wanted
+    noise = min(base.spec.sampling.noise, _MOST_NOISE_AFTER_LIGHT)
+    return {"architecture": sizes, "sampling": {"noise": noise} if recipe == "light" else {}}

@@ -71,7 +71,7 @@ class TextSettings(Frozen):
 class VitsSettings(RunSettings):
     """The defaults here are Piper's recipe."""
 
-    recipe: Literal["full", "light"] = "full"
+    recipe: Literal["full", "light", "revoice"] = "full"
     order: Literal["alternating", "simultaneous"] = "simultaneous"
     # Whether the text encoder and the durations learn.
     train_text: bool = True

@@ -1,6 +1,6 @@
 """What is measured and shown for the held-out clips."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from tenuto.data.corpus import Clip
 from tenuto.engine import Audio, Context, Evaluation, Image, Loss
 from tenuto.engine.tensors import to_device
+from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.training import passes
 from tenuto.models.vits.training.batch import ClipBatch, Collator
 from tenuto.models.vits.training.extension import speaker_id
@@ -19,15 +20,27 @@ _DECODED_FRAMES = 256
 SAMPLES = 2
 
 
-class _OneByOne:
-    def __init__(self, clips: Sequence[Clip], collate: Collator) -> None:
+class OneByOne:
+    def __init__(self, clips: Sequence[Clip], collate: Callable[[list[Clip]], object]) -> None:
         self._clips, self._collate = clips, collate
 
     def __len__(self) -> int:
         return len(self._clips)
 
-    def __iter__(self) -> "map[ClipBatch]":
+    def __iter__(self) -> Iterator[object]:
         return map(self._collate, ([clip] for clip in self._clips))
+
+
+def spoken_sample(model: Vits, clip: Clip, number: int) -> dict[str, Audio | Image]:
+    """The clip's text in the model's voice, and the spectrograms of both."""
+    speaker, sampling = speaker_id(model.spec, clip), model.spec.sampling
+    spoken = model.speak(clip.tokens.tolist(), speaker, sampling, 3 * clip.frames).waveform
+    recorded = torch.from_numpy(clip.audio.read())[None].to(model.device)
+    return {
+        f"speech/{number}": Audio(spoken[0], model.spec.audio.sample_rate),
+        f"spectrogram/{number}/speech": Image(model.spectrogram(spoken)[0]),
+        f"spectrogram/{number}/recording": Image(model.spectrogram(recorded)[0]),
+    }
 
 
 def validation(objectives: Objectives, clips: Sequence[Clip], collate: Collator) -> Evaluation:
@@ -53,19 +66,11 @@ def validation(objectives: Objectives, clips: Sequence[Clip], collate: Collator)
             encoded = passes.encode_audio(model, batch.waveform, counts, batch.speaker_ids)
             flowed = model.flow(encoded.latent, encoded.frame_mask, encoded.speaker)
             found = passes.align(flowed, objectives.encode_text(batch), batch.token_counts, counts)
-            speaker, sampling = speaker_id(model.spec, clip), model.spec.sampling
-            spoken = model.speak(clip.tokens.tolist(), speaker, sampling, 3 * clip.frames).waveform
-            shown |= {
-                f"speech/{number}": Audio(spoken[0], model.spec.audio.sample_rate),
-                f"spectrogram/{number}/speech": Image(model.spectrogram(spoken)[0]),
-                f"spectrogram/{number}/recording": Image(
-                    model.spectrogram.to_log_mel(encoded.magnitudes)[0]
-                ),
-            }
+            shown |= spoken_sample(model, clip, number)
             if found.unchecked_durations.any():
                 owners = token_of_each_frame(found.unchecked_durations, clip.frames)[0]
                 shown[f"alignment/{number}"] = Image(F.one_hot(owners, len(clip.tokens)).T)
         return shown
 
     metrics = ["mel", "kl", "duration"] if objectives.settings.train_text else ["mel", "kl"]
-    return Evaluation(_OneByOne(clips, collate), measure, metrics, media)
+    return Evaluation(OneByOne(clips, collate), measure, metrics, media)

@@ -1,0 +1,69 @@
+"""Which recipe a run takes, so that no setting is without effect."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from tenuto.errors import InputError, listed
+from tenuto.models.settings import dotted, layered
+from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.training.presets import fine_tuning_defaults, scratch_defaults
+from tenuto.models.vits.training.settings import VitsSettings
+from tenuto.validation import validated
+
+logger = logging.getLogger(__name__)
+
+# The beginnings of the names of what only the recipes `light` and `full` have.
+_OF_A_PLAIN_VITS = (
+    "order",
+    "train_text",
+    "match_pace",
+    "segment_frames",
+    "losses",
+    "compile",
+    "posterior",
+    "discriminator",
+    "architecture.harmonics",
+    "architecture.posterior",
+    "architecture.discriminator",
+    "architecture.text_dropout",
+    "architecture.duration_dropout",
+)
+
+
+def first_settings(base: Vits | None, given: Mapping[str, Any]) -> VitsSettings:
+    """Without a `recipe`, a fine-tune takes `revoice`, unless a setting asks for a plain VITS."""
+    # Sizes are judged only once the defaults that go with them are in place.
+    others = {key: value for key, value in given.items() if key not in ("architecture", "audio")}
+    asked = validated(VitsSettings, others, "Settings")
+    on_gpu = asked.device.startswith("cuda")
+    defaults = fine_tuning_defaults(base, asked, on_gpu) if base else scratch_defaults(asked)
+    settings = validated(VitsSettings, layered(defaults, given), "Settings")
+    if bool(settings.architecture.revoicer_channels) != (settings.recipe == "revoice"):
+        raise InputError(
+            "architecture.revoicer_channels: recipe=revoice needs a number above 0, and the "
+            "other recipes need 0. Leave it out."
+        )
+    usual = validated(VitsSettings, defaults, "Settings")
+    if base and not base.is_revoiced and "recipe" not in given:
+        wanted = _without_effect(usual, settings) + ["stages"] * ("rebuild" in settings.stages)
+        if wanted:
+            logger.warning(
+                "Taking recipe=light, because revoice has no such %s. Its voices are rougher.",
+                listed(wanted),
+            )
+            return first_settings(base, {**given, "recipe": "light"})
+    refuse_settings_without_effect(usual, settings)
+    return settings
+
+
+def refuse_settings_without_effect(before: VitsSettings, after: VitsSettings) -> None:
+    if names := _without_effect(before, after):
+        raise InputError(f"{listed(names)}: recipe=revoice has no such setting. Leave it out.")
+
+
+def _without_effect(before: VitsSettings, after: VitsSettings) -> list[str]:
+    if after.recipe != "revoice":
+        return []
+    old, new = dotted(before.model_dump()), dotted(after.model_dump())
+    return [key for key in new if key.startswith(_OF_A_PLAIN_VITS) and old[key] != new[key]]

@@ -1,0 +1,1 @@
+"""The `revoice` recipe: what the recordings teach a revoicer, and how."""

@@ -1,0 +1,174 @@
+"""Batches of excerpts: a crop of a clip's frames, and one of its tokens."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from tenuto.data.corpus import Clip
+from tenuto.engine import Portion
+from tenuto.models.vits.networks.revoicer import ROUNDING, describe_tokens, smoothed
+from tenuto.models.vits.spec import VoiceSpec
+from tenuto.models.vits.training.extension import speaker_id
+from tenuto.models.vits.training.revoicing.lessons import Lessons
+
+_CROP_FRAMES, _CROP_TOKENS = 64, 64
+_CLIPS_IN_MEMORY = 1500
+_MELODY_FRAMES = 15
+# The silence around a clip is where it was cut, and no habit of the speaker's.
+_ENDS, _MOST_FRAMES_AT_AN_END = (slice(2), slice(-2, None)), 4
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """`clip` is an index among the collator's."""
+
+    clip: int
+    frames: range
+    tokens: range
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Inputs and targets in the units of `Predictors`, and masks [batch, length, 1].
+
+    The first group has a row for each frame of the excerpts, and the second for each token.
+    `voiced_share` is how much of each token is voiced.
+    """
+
+    frames: Tensor
+    frame_tokens: Tensor
+    pitch: Tensor
+    moves: Tensor
+    voiced: Tensor
+    envelopes: Tensor
+    frame_mask: Tensor
+
+    text: Tensor
+    tokens: Tensor
+    base_lengths: Tensor
+    stretch: Tensor
+    melody: Tensor
+    voiced_share: Tensor
+    token_mask: Tensor
+
+    speaker_ids: Tensor
+    envelope_spread: Tensor
+    excerpts: tuple[Excerpt, ...]
+
+
+class Collator:
+    def __init__(self, clips: Sequence[Clip], lessons: Lessons, spec: VoiceSpec) -> None:
+        self._clips, self._lessons, self._spec = clips, lessons, spec
+        self._indices = {clip: index for index, clip in enumerate(clips)}
+        self._examples = lru_cache(_CLIPS_IN_MEMORY)(self._whole_example)
+
+    def __call__(self, excerpts: Sequence[Excerpt]) -> Batch:
+        rows = [self._row(excerpt) for excerpt in excerpts]
+        clips = [self._clips[excerpt.clip] for excerpt in excerpts]
+        return Batch(
+            **{name: pad_sequence([row[name] for row in rows], True) for name in rows[0]},
+            speaker_ids=torch.tensor([speaker_id(self._spec, clip) for clip in clips]),
+            envelope_spread=self._lessons.habits.envelope_spread,
+            excerpts=tuple(excerpts),
+        )
+
+    def whole(self, clips: Sequence[Clip]) -> Batch:
+        return self(
+            [Excerpt(self._indices[c], range(c.frames), range(len(c.tokens))) for c in clips]
+        )
+
+    def crop(self, clip: Clip, place: float) -> Excerpt:
+        """Around `place`, from 0 to 1."""
+        frames = _around(place, clip.frames, _CROP_FRAMES)
+        return Excerpt(self._indices[clip], frames, _around(place, len(clip.tokens), _CROP_TOKENS))
+
+    def names(self, batch: Batch) -> list[str]:
+        return [self._clips[excerpt.clip].name for excerpt in batch.excerpts]
+
+    def select(self, batch: Batch, rows: Sequence[int]) -> Batch:
+        return self([batch.excerpts[row] for row in rows])
+
+    def count(self, batch: Batch) -> Mapping[str, float]:
+        audio, frames = self._spec.audio, sum(len(each.frames) for each in batch.excerpts)
+        return {
+            "items": len(batch.excerpts),
+            "tokens": sum(len(each.tokens) for each in batch.excerpts),
+            "frames": frames,
+            "audio_seconds": frames * audio.hop_size / audio.sample_rate,
+        }
+
+    def _row(self, excerpt: Excerpt) -> dict[str, Tensor]:
+        of_frames, of_tokens = self._examples(self._clips[excerpt.clip])
+        frames, tokens = (slice(span.start, span.stop) for span in (excerpt.frames, excerpt.tokens))
+        row = {name: values[frames] for name, values in of_frames.items()}
+        row |= {name: values[tokens] for name, values in of_tokens.items()}
+        return row | {"frames": row["frames"].float()}
+
+    def _whole_example(self, clip: Clip) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        study, habits = self._lessons[clip], self._lessons.habits
+        speaker, tokens = speaker_id(self._spec, clip), torch.from_numpy(clip.tokens).long()
+        pitch = (study.hertz / habits.usual_hz[speaker]).log2() / habits.pitch_spread[speaker]
+        melody = smoothed(pitch[None], torch.ones_like(pitch)[None], _MELODY_FRAMES)[0]
+        owners, token_mask = torch.repeat_interleave(study.durations), torch.ones(len(tokens), 1)
+        sums = torch.zeros(len(tokens), 2)
+        sums.index_add_(0, owners, torch.stack([melody, study.voiced], 1))
+        means, wanted = sums / study.durations[:, None], study.durations.float()
+        for end in _ENDS:
+            wanted[end].clamp_(max=_MOST_FRAMES_AT_AN_END)
+        of_frames = {
+            "frames": study.frames,
+            "frame_tokens": tokens[owners],
+            "pitch": pitch,
+            "moves": pitch - melody,
+            "voiced": study.voiced,
+            "envelopes": (study.cepstra - habits.usual_envelope[speaker]) / habits.envelope_spread,
+            "frame_mask": torch.ones(clip.frames, 1),
+        }
+        return of_frames, {
+            "text": describe_tokens(study.text[None], study.base_lengths[None], token_mask[None])[
+                0
+            ],
+            "tokens": tokens,
+            "base_lengths": study.base_lengths,
+            "stretch": (wanted / (study.base_lengths + ROUNDING)).log(),
+            "melody": means[:, 0],
+            "voiced_share": means[:, 1],
+            "token_mask": token_mask,
+        }
+
+
+class Crops:
+    """An epoch has as many crops of each clip as would cover it, at random places."""
+
+    def __init__(self, clips: Sequence[Clip], size: int, collate: Collator, seed: int) -> None:
+        self._clips, self._size, self._collate, self._seed = clips, size, collate, seed
+        counts = [math.ceil(clip.frames / _CROP_FRAMES) for clip in clips]
+        self._owners = np.repeat(np.arange(len(clips)), counts)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._owners) / self._size)
+
+    def largest(self) -> Batch:
+        wordiest = self._collate.crop(max(self._clips, key=lambda clip: len(clip.tokens)), 0)
+        return self._collate([wordiest] * min(self._size, len(self._owners)))
+
+    def batches(self, portion: Portion) -> Iterator[Batch]:
+        generator = np.random.default_rng([self._seed, portion.epoch, portion.order])
+        owners, places = generator.permutation(self._owners), generator.random(len(self._owners))
+        for index in range(portion.start, len(self), portion.stride):
+            span = slice(index * self._size, (index + 1) * self._size)
+            chosen = zip(owners[span], places[span], strict=True)
+            yield self._collate([self._collate.crop(self._clips[at], to) for at, to in chosen])
+
+
+def _around(place: float, length: int, size: int) -> range:
+    """A crop that reaches past an end is moved in, or a clip's ends would seldom be heard."""
+    size = min(size, length)
+    start = min(max(int(place * length) - size // 2, 0), length - size)
+    return range(start, start + size)

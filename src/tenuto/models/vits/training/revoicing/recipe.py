@@ -1,0 +1,143 @@
+"""`revoice` as a recipe. In `warm_up` the base still speaks, and in `train` the revoicer does."""
+
+import copy
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.optim.lr_scheduler import ExponentialLR
+
+from tenuto.data.corpus import Clip
+from tenuto.engine import (
+    Audio,
+    Context,
+    Evaluation,
+    Image,
+    Loss,
+    Optimizer,
+    Phase,
+    Recipe,
+    Stage,
+    Watch,
+)
+from tenuto.engine.precision import choose_device
+from tenuto.models.vits.convert.assembly import speaking_copy
+from tenuto.models.vits.convert.piper_export import write_piper
+from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.networks.revoicer import LEARNER
+from tenuto.models.vits.training.revoicing import objectives
+from tenuto.models.vits.training.revoicing.batches import Collator, Crops
+from tenuto.models.vits.training.revoicing.following import Follower
+from tenuto.models.vits.training.revoicing.lessons import Lessons
+from tenuto.models.vits.training.revoicing.studying import spread_over
+from tenuto.models.vits.training.settings import VitsSettings
+from tenuto.models.vits.training.validation import SAMPLES, OneByOne, spoken_sample
+
+logger = logging.getLogger(__name__)
+
+STAGES = ("warm_up", "train")
+
+_WARM_UP_SHARE, _MOST_WARM_UP_STEPS = 0.15, 300
+_LAST_RATE = 0.05
+# Measuring this many minutes of speech takes about a fifth of a minute on two slow cores.
+_MINUTES_HEARD_A_MINUTE, _FEWEST_MINUTES_HEARD = 4, 10
+
+
+def build_recipe(
+    model: Vits,
+    settings: VitsSettings,
+    clips: tuple[Sequence[Clip], Sequence[Clip]],
+    metadata: Mapping[str, Any],
+) -> Recipe:
+    """`clips` holds the training and the validation clips. `model` has its weights already."""
+    training, held_out = _affordable(clips[0], settings), clips[1]
+    learner = copy.deepcopy(model.revoicer.predictors)
+    model.requires_grad_(False).eval().to(choose_device(settings.device))
+    lessons = Lessons(model, [*training, *held_out], metadata["base"])
+    collate = Collator([*training, *held_out], lessons, model.spec)
+    follower = Follower(model.revoicer, learner, lessons, collate, (training, held_out))
+
+    def losses(context: Context) -> dict[str, Loss]:
+        return objectives.losses(learner, context.batch)
+
+    def media() -> dict[str, Audio | Image]:
+        shown: dict[str, Audio | Image] = {}
+        for number, clip in enumerate(held_out[:SAMPLES], 1):
+            owners = torch.repeat_interleave(lessons[clip].durations)
+            shown |= spoken_sample(model, clip, number)
+            shown[f"alignment/{number}"] = Image(F.one_hot(owners, len(clip.tokens)).T)
+        return shown
+
+    parts = dict(model.named_children())
+    learning = Phase("revoice", losses, [LEARNER], watch={"envelope": Watch(0.5)})
+    stages = [
+        Stage(
+            "warm_up",
+            [replace(learning, name="warm_up")],
+            _WARM_UP_SHARE,
+            _MOST_WARM_UP_STEPS,
+            eval_mode=list(parts),
+            rise_steps=settings.rise_steps,
+        ),
+        Stage(
+            "train",
+            [replace(learning, after_update=follower.follow)],
+            1 - _WARM_UP_SHARE,
+            eval_mode=list(parts),
+            rate=_falling if settings.schedule == "ramp" else None,
+            rise_steps=settings.rise_steps,
+            on_enter=follower.take_over,
+        ),
+    ]
+    validation = OneByOne(held_out, collate.whole)
+    return Recipe(
+        parts={**parts, LEARNER: learner},
+        optimizers={LEARNER: _optimizer(settings)},
+        stages=[stage for stage in stages if stage.name in settings.stages],
+        data=Crops(training, settings.batch_size, collate, settings.seed),
+        evaluation=Evaluation(validation, losses, objectives.METRICS, media),
+        count=collate.count,
+        logged_counts=["audio_seconds"],
+        select=collate.select,
+        item_names=collate.names,
+        state={"follower": follower},
+        metadata=metadata,
+        export=lambda folder: write_piper(speaking_copy(model), folder, "rehearsal"),
+    )
+
+
+def _falling(progress: float) -> float:
+    return 1 - (1 - _LAST_RATE) * progress
+
+
+def _optimizer(settings: VitsSettings) -> Optimizer:
+    build = partial(
+        torch.optim.AdamW,
+        lr=settings.learning_rate,
+        betas=settings.betas,
+        eps=settings.epsilon,
+        weight_decay=settings.weight_decay,
+        fused=True,
+    )
+    scheduler = partial(ExponentialLR, gamma=settings.epoch_decay)
+    return Optimizer([LEARNER], build, settings.clip_norm, scheduler, schedule_per="epoch")
+
+
+def _affordable(clips: Sequence[Clip], settings: VitsSettings) -> Sequence[Clip]:
+    """Measuring many hours would take all of a short run. Every speaker keeps a clip."""
+    if settings.minutes is None:
+        return clips
+    minutes = max(_MINUTES_HEARD_A_MINUTE * settings.minutes, _FEWEST_MINUTES_HEARD)
+    frames = minutes * 60 * settings.audio.sample_rate / settings.audio.hop_size
+    chosen = {*spread_over(clips, frames), *{clip.speaker: clip for clip in clips}.values()}
+    if len(chosen) < len(clips):
+        logger.warning(
+            "A run of %g minutes has time for %d of the %d clips, %.0f minutes of speech. "
+            "Give it more minutes, or a budget in steps, to learn from all.",
+            *(settings.minutes, len(chosen), len(clips), minutes),
+        )
+    return [clip for clip in clips if clip in chosen]
