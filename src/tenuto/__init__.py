@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from tenuto.workflows.demonstration import demo
     from tenuto.workflows.diagnosis import Finding, doctor
     from tenuto.workflows.evaluation import evaluate
+    from tenuto.workflows.exporting import export
     from tenuto.workflows.preparation import prepare
     from tenuto.workflows.reporting import report
     from tenuto.workflows.training import train
-    from tenuto.workflows.voices import export, load_voice, say
+    from tenuto.workflows.voices import load_voice, say
 
 __all__ = [
     "Assessment",
@@ -57,7 +58,7 @@ _HOMES = {
     "demo": "tenuto.workflows.demonstration",
     "doctor": "tenuto.workflows.diagnosis",
     "evaluate": "tenuto.workflows.evaluation",
-    "export": "tenuto.workflows.voices",
+    "export": "tenuto.workflows.exporting",
     "load_voice": "tenuto.workflows.voices",
     "prepare": "tenuto.workflows.preparation",
     "report": "tenuto.workflows.reporting",
