@@ -24,12 +24,15 @@ class Hub:
     def __init__(self, root, voice):
         self.root, self.voice, self.catalogue, self.asked = root, voice, {}, []
 
-    def publish(self, name, hertz=None, speakers=1, has_model=True):
+    def publish(self, name, hertz=None, speakers=1, has_model=True, licence=None, training=""):
         locale, voice, quality = name.split("-")
         folder = self.root / locale.partition("_")[0] / locale / voice / quality
         (folder / "samples").mkdir(parents=True)
         if hertz:
             soundfile.write(folder / "samples/speaker_0.mp3", hum(2, hertz), 22050)
+        if licence:
+            card = f"# Model card for {voice}\n\n* License: {licence}\n\n## Training\n\n{training}"
+            (folder / "MODEL_CARD").write_text(card)
         for suffix in ("", ".json") * has_model:
             shutil.copy(f"{self.voice}{suffix}", folder / f"{name}.onnx{suffix}")
         self.catalogue[name] = {"num_speakers": speakers}
@@ -37,7 +40,9 @@ class Hub:
 
     def download(self, repository, file, revision):
         self.asked.append(file)
-        return (self.root / file).resolve(strict=True)
+        if not (self.root / file).exists():
+            raise FileNotFoundError("not here")
+        return self.root / file
 
 
 @pytest.fixture
@@ -45,6 +50,7 @@ def hub(tmp_path, monkeypatch, tiny_export, caplog):
     caplog.set_level(logging.INFO)
     made = Hub(tmp_path / "hub", tiny_export)
     monkeypatch.setattr("tenuto.weights.hub.hf_hub_download", made.download)
+    monkeypatch.setattr("tenuto.weights.hub.try_to_load_from_cache", lambda *_: None)
     # Only pitch is to tell these hums apart.
     monkeypatch.setattr("tenuto.quality.timbre.Timbre.likeness", lambda *_: 0.5)
     return made
@@ -67,11 +73,13 @@ def test_a_run_takes_the_nearest_base_and_keeps_it_when_resumed(hub, dataset, tm
 def test_a_base_that_cannot_be_had_is_named_and_the_next_is_taken(hub, dataset, caplog):
     hub.publish("en_US-gone-medium", has_model=False)
     hub.publish("en_US-twin-medium", 160, has_model=False)
-    with pytest.raises(InputError, match="no published voice of en-us could be opened"):
+    with pytest.raises(InputError, match="no published voice of en-us could be opened.*not here"):
         nearest_base(dataset, {})
     hub.publish("en_US-bass-medium", 90)
     assert nearest_base(dataset, {}) == "piper:en_US-bass-medium"
-    assert all(f"Passed over piper:en_US-{name}-medium" in caplog.text for name in ("gone", "twin"))
+    assert [line for line in caplog.messages if "gone" in line or "twin" in line] == [
+        "Passed over: piper:en_US-gone-medium, piper:en_US-twin-medium (not here)."
+    ]
     assert tenuto.check(dataset, base="auto").trainable
 
 
@@ -102,14 +110,47 @@ def test_each_voice_counts_once_and_a_crowd_only_where_there_is_no_other(hub):
         assert [base.source for base in piper_hub.published_bases(language)] == [f"piper:{name}"]
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [({"language": "fi"}, "no voice of fi"), ({"model": "xtts"}, "xtts has no catalogue")],
-)
-def test_where_there_is_nothing_to_choose_from(hub, dataset, tmp_path, options, message):
+def test_a_model_without_a_catalogue_is_refused(hub, dataset, tmp_path):
+    with pytest.raises(InputError, match="xtts has no catalogue"):
+        tenuto.train(dataset, tmp_path / "run", base="auto", model="xtts")
+
+
+def test_a_language_without_a_voice_takes_an_english_one_and_says_so(hub, dataset, caplog):
     hub.publish("en_US-alto-medium", 180)
-    with pytest.raises(InputError, match=message):
-        tenuto.train(dataset, tmp_path / "run", base="auto", **options)
+    hub.publish("de_DE-gone-medium", 160, has_model=False)
+    for language, why in {"fi": "is published", "de": "could be opened"}.items():
+        assert nearest_base(dataset, {"language": language}) == "piper:en_US-alto-medium"
+        assert f"No voice of {language} {why}, so an English one is the base" in caplog.text
+    hub.publish("de_DE-bass-medium", 90)
+    assert nearest_base(dataset, {"language": "de"}) == "piper:de_DE-bass-medium"
+
+
+def test_a_freer_licence_outweighs_an_octave_and_only_the_freest_are_heard(hub, dataset):
+    ever_freer = [
+        ("twin", 160, "CC BY-NC-SA 4.0", ""),
+        ("alto", 180, "CC0", "Finetuned from U.S. English lessac voice (medium quality)."),
+        ("tenor", 120, "CC BY 4.0", "Trained from scratch."),
+        ("bass", 80, "public domain", "Finetuned from Kristin (above) on medium quality."),
+    ]
+    for name, hertz, licence, training in ever_freer:
+        hub.publish(f"en_US-{name}-medium", hertz, licence=licence, training=training)
+        hub.asked.clear()
+        assert nearest_base(dataset, {}) == f"piper:en_US-{name}-medium"
+        assert {file.split("/")[2] for file in hub.asked if ".mp3" in file} == {name}
+
+
+def test_the_licence_is_told_and_lies_beside_exports_of_any_descent(hub, dataset, tmp_path, caplog):
+    hub.publish("en_US-alto-medium", 180, licence="CC BY-NC 4.0")
+    first, second = tmp_path / "first", tmp_path / "second"
+    tenuto.train(dataset, first, base="auto", steps=4, settings=QUICK)
+    assert "Licence of piper:en_US-alto-medium: CC BY-NC 4.0" in caplog.text
+    shutil.rmtree(hub.root)
+    exported = tenuto.export(first, "piper", tmp_path / "out")
+    tenuto.train(dataset, second, base=exported, steps=4, settings=QUICK)
+    shutil.rmtree(exported.parent)
+    notice = tenuto.export(second, "piper", tmp_path / "again").with_suffix(".licence.txt")
+    assert "Licence: CC BY-NC 4.0\nUse: It forbids" in notice.read_text()
+    assert str(tmp_path) not in notice.read_text()
 
 
 def test_a_run_from_scratch_does_not_resume_from_a_base(hub, dataset, tiny_run, tmp_path):

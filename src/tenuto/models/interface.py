@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tenuto.data.settings import DataSettings
     from tenuto.engine import Checkpoint, Recipe
     from tenuto.models.settings import RunSettings
+    from tenuto.weights.licences import Licence
 
 MAX_CHARACTERS = 100_000
 
@@ -177,6 +178,7 @@ class Family:
     `read_foreign_config` gives the settings that another tool's `--config` file stands for, or
     None for a file of another kind. `clip_rules` gives what `plan_training` would screen the same
     request's data by, without building the model. `published_bases` lists those of a language.
+    `licence_of` gives what is stated for a hub name or a file, or None.
     """
 
     name: str
@@ -186,3 +188,4 @@ class Family:
     read_foreign_config: Callable[[Path], dict[str, Any] | None] = lambda path: None
     clip_rules: Callable[[TrainingRequest], tuple[ClipRules, DataSettings]] | None = None
     published_bases: Callable[[str], list[PublishedBase]] | None = None
+    licence_of: Callable[[str], Licence | None] = lambda source: None

@@ -1,8 +1,10 @@
-"""`--from auto`: the published voice that is nearest to the speaker in likeness and pitch."""
+"""`--from auto`: of the freest published voices of the dialect, the nearest to the speaker."""
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,7 +18,7 @@ from tenuto.audio.files import Samples, read_audio
 from tenuto.data.cache import digest, is_stored, store_bytes
 from tenuto.data.manifest import read_listing
 from tenuto.data.settings import DataSettings
-from tenuto.errors import InputError
+from tenuto.errors import InputError, listed
 from tenuto.files import cache_folder
 from tenuto.models import DEFAULT_MODEL, family
 from tenuto.models.interface import PublishedBase
@@ -26,6 +28,9 @@ from tenuto.quality.prosody import pitch_of, semitones_apart
 from tenuto.quality.whisper import SAMPLE_RATE
 from tenuto.terminal import with_progress
 from tenuto.validation import validated
+from tenuto.weights.hub import HubError
+from tenuto.weights.licences import Freedom
+from tenuto.workflows.licensing import licence_of
 from tenuto.workflows.listening import spoken
 from tenuto.workflows.voices import load_voice
 
@@ -38,8 +43,9 @@ _LONGEST_SAMPLE_SECONDS = 120
 # In units of likeness. An octave weighs about as much as being a stranger does.
 _COST_OF_A_SEMITONE = 0.06
 _COST_OF_A_LOW_RATE = 0.2
-# No training undoes phonemes that lack a sound which the speaker says.
-_COST_OF_ANOTHER_DIALECT = 2.0
+# It has the most voices, and the freest.
+_STAND_IN_LANGUAGE = "en"
+_CARDS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class _Match:
     @property
     def distance(self) -> float:
         costs = _COST_OF_A_SEMITONE * self.semitones + _COST_OF_A_LOW_RATE * self.base.has_low_rate
-        return costs + _COST_OF_ANOTHER_DIALECT * self.base.is_other_dialect - self.likeness
+        return costs - self.likeness
 
     def __str__(self) -> str:
         return f"{self.base.source}: {self.pitch_hz:.0f} Hz, likeness {self.likeness:.2f}"
@@ -77,40 +83,90 @@ class _Speaker:
         return _Match(base, pitch_hz, semitones_apart(pitch_hz, self.pitch_hz), likeness)
 
 
+class _Search:
+    """It keeps what it passed over, to tell of all that in one line."""
+
+    def __init__(self, target: _Speaker) -> None:
+        self._target = target
+        self._passed_over: dict[str, list[str]] = {}
+
+    def best_of(self, bases: Sequence[PublishedBase]) -> str | None:
+        """Likeness decides only among equals in dialect and licence: training mends neither."""
+        with ThreadPoolExecutor(_CARDS_AT_ONCE) as pool:
+            licences = pool.map(licence_of, [base.source for base in bases])
+            read = list(with_progress(licences, len(bases), "Reading licences"))
+        ranks: dict[tuple[bool, Freedom], list[PublishedBase]] = {}
+        for base, licence in zip(bases, read, strict=True):
+            ranks.setdefault((base.is_other_dialect, licence.freedom), []).append(base)
+        return next(filter(None, (self._nearest(ranks[rank]) for rank in sorted(ranks))), None)
+
+    def passed_over(self) -> str:
+        groups = self._passed_over.items()
+        return "; ".join(f"{listed(names, _BASES_NAMED)} ({reason})" for reason, names in groups)
+
+    def _nearest(self, bases: Sequence[PublishedBase]) -> str | None:
+        matches, target = [], self._target
+        for base in with_progress(bases, len(bases), "Hearing bases"):
+            with self._passing_over(base):
+                matches.append(target.match(base, _speech_of(base, target.texts)))
+        matches.sort(key=lambda match: match.distance)
+        for at, match in enumerate(matches):
+            with self._passing_over(match.base):
+                load_voice(match.base.source)
+                logger.info(
+                    "The speaker is at %.0f Hz. The nearest bases, with likeness by %s:%s",
+                    target.pitch_hz,
+                    target.model.name,
+                    "".join(f"\n  {each}" for each in matches[at : at + _BASES_NAMED]),
+                )
+                if match.base.is_other_dialect:
+                    logger.warning("No voice of that dialect can be had, so another's is taken.")
+                return match.base.source
+        return None
+
+    @contextmanager
+    def _passing_over(self, base: PublishedBase) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            reason = error.reason if isinstance(error, HubError) else " ".join(str(error).split())
+            self._passed_over.setdefault(reason, []).append(base.source)
+
+
 def nearest_base(data: Path, given: Mapping[str, Any]) -> str:
-    """What `--from` would name. A base that cannot be had is passed over, with the reason."""
+    """What `--from` would name. Where the language has no voice to be had, an English one."""
     model = family(str(given.get("model", DEFAULT_MODEL)))
     if model.published_bases is None:
         raise InputError(f"--from auto: {model.name} has no catalogue of voices. Name a base.")
     known = {key: given[key] for key in ("language", "data", "quality") if key in given}
     settings = validated(RunSettings, known, "Settings")
-    bases = model.published_bases(settings.language)
-    target, matches = _Speaker(data, settings), []
-    for base in with_progress(bases, len(bases), "Hearing bases"):
-        try:
-            matches.append(target.match(base, _speech_of(base, target.texts)))
-        except InputError as error:
-            logger.warning("Passed over %s. %s", base.source, error)
-    matches.sort(key=lambda match: match.distance)
-    nearest = "".join(f"\n  {match}" for match in matches[:_BASES_NAMED])
-    logger.info(
-        "The speaker is at %.0f Hz. The nearest bases, with likeness by %s:%s",
-        target.pitch_hz,
-        target.model.name,
-        nearest,
-    )
-    for match in matches:
-        try:
-            load_voice(match.base.source)
-        except InputError as error:
-            logger.warning("Passed over %s. %s", match.base.source, error)
-        else:
-            logger.info("Starting from %s. Its model card has its licence.", match.base.source)
-            return match.base.source
-    raise InputError(
-        f"--from auto: no published voice of {settings.language} could be opened. "
-        "Check the connection, or give the path of a base."
-    )
+    language, own = settings.language, model.published_bases(settings.language)
+    logger.info("Choosing a base for %s", language)
+    search = _Search(_Speaker(data, settings))
+    chosen = search.best_of(own)
+    others = [] if chosen else model.published_bases(_STAND_IN_LANGUAGE)
+    is_borrowed = bool(others) and others[0].source not in [base.source for base in own]
+    if is_borrowed:
+        chosen = search.best_of(others)
+    passed_over = search.passed_over()
+    if chosen is None:
+        raise InputError(
+            f"--from auto: no published voice of {language} could be opened. "
+            + f"Passed over: {passed_over}. " * bool(passed_over)
+            + "Try again, or give the path of a base."
+        )
+    if passed_over:
+        logger.warning("Passed over: %s.", passed_over)
+    if is_borrowed:
+        logger.warning(
+            "No voice of %s %s, so an English one is the base. It learns %s from your "
+            "recordings alone, and may keep an accent.",
+            language,
+            "could be opened" if own else "is published",
+            language,
+        )
+    logger.info("Starting from %s", chosen)
+    return chosen
 
 
 def _some_clips(
@@ -136,7 +192,7 @@ def _speech_of(base: PublishedBase, texts: Sequence[str]) -> list[Samples]:
     try:
         return [read_audio(base.download_sample(), SAMPLE_RATE, _LONGEST_SAMPLE_SECONDS)]
     except InputError:
-        logger.info("%s has no sample to be had, so the voice itself is heard", base.source)
+        logger.debug("%s has no sample to be had, so the voice itself is heard", base.source)
     path = cache_folder("bases") / f"{digest(base.source, texts)}.safetensors"
     if not is_stored(path):
         voice = load_voice(base.source)

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from tenuto.errors import InputError
-from tenuto.files import make_folder
+from tenuto.files import make_folder, write_text
 from tenuto.ownership import Ledger, drafting
+from tenuto.workflows.licensing import NOTICE_SUFFIX, announce, licence_of
 from tenuto.workflows.verdicts import repeat_a_bad_verdict
 from tenuto.workflows.voices import load_voice, run_of
 
@@ -21,7 +22,7 @@ def export(voice: str | Path, format: str, out: str | Path, *, name: str | None 
     """Write the voice into the folder `out`, and return the main file.
 
     Nothing reaches `out` until the export has been checked against the model. It replaces only an
-    earlier export of the same voice in the same format.
+    earlier export of the same voice in the same format. The base's licence is written beside it.
     """
     loaded, source = load_voice(voice), Path(voice).absolute()
     folder = make_folder(Path(out))
@@ -31,9 +32,12 @@ def export(voice: str | Path, format: str, out: str | Path, *, name: str | None 
     ):
         raise InputError(f"{out}: the voice itself lies here. Export to another folder.")
     origin = (run_of(source) or source).resolve() if source.exists() else voice
+    licence = licence_of(str(voice))
     with drafting(folder) as scratch:
         main = loaded.write(format, scratch, name or _name_of(source))
+        write_text(scratch / (main.stem + NOTICE_SUFFIX), licence.notice())
         _deliver(scratch, main, folder, f"{format} export of {origin}")
+    announce(licence)
     repeat_a_bad_verdict(loaded)
     return folder / main.name
 

@@ -15,6 +15,7 @@ from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.workflows.base_choice import AUTO, nearest_base
 from tenuto.workflows.configuration import nested, read_config
 from tenuto.workflows.launching import other_ranks
+from tenuto.workflows.licensing import with_licence
 from tenuto.workflows.ranking import Ranking
 from tenuto.workflows.reporting import Reporter, recordings_of
 from tenuto.workflows.requests import first_request, given_settings
@@ -75,6 +76,7 @@ def train(
             plan = _plan(Path(data), given, folder)
             recordings = recordings_of(plan)
             recipe = Ranking(plan, recordings).added_to(plan.recipe)
+        recipe = with_licence(recipe, plan.settings.base, folder.path, ranks)
         callbacks = [*[Reporter(folder.path, plan, recordings)] * ranks.is_first, *callbacks]
         progress = Trainer(recipe, plan.settings, folder, callbacks, started_at=started_at).fit()
         if ranks.is_first:

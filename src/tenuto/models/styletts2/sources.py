@@ -14,6 +14,7 @@ from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.models.styletts2.voice import StyleTts2Voice
 from tenuto.validation import validated
 from tenuto.weights.hub import commit_of, download
+from tenuto.weights.licences import Freedom, Licence
 
 _PUBLISHED = {
     "yl4579/StyleTTS2-LibriTTS": "Models/LibriTTS/epochs_2nd_00020.pth",
@@ -110,6 +111,19 @@ def _from_hub(kind: str, name: str) -> Voice:
     if voice := _open_path(Source(str(path)), repository):
         return voice
     raise InputError(f"{kind}:{name}: {file} is not a model of StyleTTS 2 or Kokoro. {fix}")
+
+
+def published_licence(source: str) -> Licence | None:
+    """That of a model of `_PUBLISHED`, as its makers state it."""
+    found = _HUB_NAME.fullmatch(source.removeprefix("styletts2:").removeprefix("kokoro:"))
+    if not found or (repository := found["repository"]) not in _PUBLISHED:
+        return None
+    if "Kokoro" in repository:
+        terms, page = "Apache-2.0", f"huggingface.co/{repository}"
+    else:
+        terms = "tell listeners that the speech is synthesised, unless its speaker has consented"
+        page = "github.com/yl4579/StyleTTS2"
+    return Licence(base=repository, terms=terms, freedom=Freedom.CONDITIONS, stated_at=page)
 
 
 def spec_of(checkpoint: Checkpoint) -> VoiceSpec:

@@ -2,7 +2,7 @@
 
 from tenuto.models.interface import Family
 from tenuto.models.vits.convert.coqui_config import read_coqui_config
-from tenuto.models.vits.hub import published_bases
+from tenuto.models.vits.hub import published_bases, published_licence
 from tenuto.models.vits.sources import open_checkpoint, open_foreign
 from tenuto.models.vits.training.plan import clip_rules, plan_training
 
@@ -14,4 +14,5 @@ FAMILY = Family(
     read_coqui_config,
     clip_rules,
     published_bases,
+    licence_of=published_licence,
 )

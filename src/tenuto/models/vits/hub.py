@@ -7,10 +7,12 @@ from pathlib import Path
 from pydantic import BaseModel, RootModel
 
 from tenuto.errors import InputError
-from tenuto.files import read_json_object
+from tenuto.files import read_json_object, read_text
 from tenuto.models.interface import PublishedBase
+from tenuto.models.vits import model_cards
 from tenuto.validation import validated
-from tenuto.weights.hub import commit_of, download
+from tenuto.weights.hub import HubError, commit_of, download, download_once
+from tenuto.weights.licences import UNKNOWN, Licence
 
 _REPOSITORY = "rhasspy/piper-voices"
 _NAME = re.compile(r"(?P<locale>(?P<family>[a-z]{2,3})_[A-Z]{2})-(?P<voice>\w+)-(?P<quality>\w+)")
@@ -50,11 +52,6 @@ def published_bases(language: str) -> list[PublishedBase]:
         for parts in map(_NAME.fullmatch, catalogue)
         if parts and parts["family"] == _FAMILIES.get(code, code) and parts["quality"] in _QUALITIES
     ]
-    if not voices:
-        raise InputError(
-            f"--from auto: Piper publishes no voice of {language}. "
-            "Name a base of a related language, and keep --language."
-        )
     voices = [parts for parts in voices if catalogue[parts[0]].num_speakers == 1] or voices
     best: dict[tuple[str, str], re.Match[str]] = {}
     for parts in sorted(voices, key=lambda parts: _QUALITIES.index(parts["quality"])):
@@ -68,6 +65,24 @@ def published_bases(language: str) -> list[PublishedBase]:
         )
         for parts in best.values()
     ]
+
+
+def published_licence(source: str) -> Licence | None:
+    """What a voice's model card says. For a file, only a card beside it counts."""
+    if not source.startswith("piper:"):
+        return model_cards.licence_beside(Path(source))
+    if not (parts := _NAME.fullmatch(source.removeprefix("piper:"))):
+        return None
+    file = f"{_folder(parts)}/{model_cards.FILE}"
+    page = f"huggingface.co/{_REPOSITORY}/blob/main/{file}"
+    try:
+        card = read_text(download_once(_REPOSITORY, file, fix=""))
+    except HubError as error:
+        unread = f"{UNKNOWN}, for want of its model card: {error.reason}"
+        return model_cards.as_last_read(source, page) or Licence(
+            base=source, terms=unread, stated_at=page
+        )
+    return model_cards.licence_in(card, source, page)
 
 
 def _folder(parts: re.Match[str]) -> str:

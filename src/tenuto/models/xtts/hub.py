@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 
 from tenuto.errors import InputError
+from tenuto.files import read_bytes
 from tenuto.models.xtts.convert import coqui_import as files
 from tenuto.weights.hub import commit_of, download, download_if_present
+from tenuto.weights.licences import Freedom, Licence
 
 logger = logging.getLogger(__name__)
 
@@ -31,3 +33,18 @@ def download_model(name: str) -> Path:
     for file in (files.LICENCE, files.MEL_STATS, files.SPEAKERS, files.DVAE):
         download_if_present(repository, file, revision=revision, fix=fix)
     return download(repository, files.MODEL, revision=revision, fix=fix)
+
+
+def published_licence(source: str) -> Licence | None:
+    """Another repository's model is taken for a fine-tune of the only published one."""
+    path = Path(source)
+    beside = (path if path.is_dir() else path.parent) / files.LICENCE
+    says_so = path.exists() and beside.is_file() and b"Coqui Public Model" in read_bytes(beside)
+    if not (says_so or source.startswith("xtts:") or source == PUBLISHED):
+        return None
+    return Licence(
+        base=f"xtts:{PUBLISHED}",
+        terms="Coqui Public Model License 1.0.0, non-commercial use only",
+        freedom=Freedom.RESTRICTED,
+        stated_at=f"huggingface.co/{PUBLISHED}/blob/main/{files.LICENCE}",
+    )
