@@ -73,7 +73,7 @@ def test_a_run_takes_the_nearest_base_and_keeps_it_when_resumed(hub, dataset, tm
 def test_a_base_that_cannot_be_had_is_named_and_the_next_is_taken(hub, dataset, caplog):
     hub.publish("en_US-gone-medium", has_model=False)
     hub.publish("en_US-twin-medium", 160, has_model=False)
-    with pytest.raises(InputError, match="no published voice of en-us could be opened.*not here"):
+    with pytest.raises(InputError, match=r"no published voice of en-us could be opened.*not here"):
         nearest_base(dataset, {})
     hub.publish("en_US-bass-medium", 90)
     assert nearest_base(dataset, {}) == "piper:en_US-bass-medium"
