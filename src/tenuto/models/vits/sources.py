@@ -35,7 +35,8 @@ def _only_model_in(folder: Path) -> Path | None:
     found = [
         path
         for path in sorted(folder.iterdir())
-        if path.suffix.lower() in _SUFFIXES and not path.name.startswith(("speaker", "."))
+        if path.suffix.lower() in _SUFFIXES
+        and not path.name.startswith(("speaker", "language_ids", "."))
     ]
     if len(found) > 1:
         names = listed([path.name for path in found])

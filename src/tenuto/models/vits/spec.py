@@ -34,6 +34,8 @@ class Architecture(Frozen):
     hidden_channels: Width = 192
     latent_channels: Width = 192
     speaker_channels: Width = 512
+    # The width inside the flow and the posterior encoder, if it is not the hidden width.
+    wavenet_channels: Width | None = None
 
     text_layers: Small = 6
     text_heads: Small = 2
@@ -69,6 +71,10 @@ class Architecture(Frozen):
     discriminator_kind: Literal["waveform", "spectrogram"] = "waveform"
     discriminator_channels: Width = 1024
     discriminator_periods: tuple[Small, ...] = (2, 3, 5, 7, 11)
+
+    @property
+    def wavenet_width(self) -> int:
+        return self.wavenet_channels or self.hidden_channels
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -124,6 +130,10 @@ class VoiceSpec(Frozen):
     @property
     def speaker_channels(self) -> int:
         return self.architecture.speaker_channels if self.speakers else 0
+
+    def with_lexicon(self, lexicon: dict[str, str]) -> Self:
+        front_end = self.front_end.model_copy(update={"lexicon": lexicon})
+        return self.model_copy(update={"front_end": front_end})
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -16,6 +16,15 @@ from tenuto.models.vits.spec import VoiceSpec
 from tenuto.validation import describe
 from tenuto.weights.loading import DIRECTION, load_strictly
 
+# Tables with a row for each speaker.
+BY_SPEAKER = (
+    "speakers.weight",
+    "revoicer.predictors.speakers.weight",
+    "revoicer.usual_hz",
+    "revoicer.pitch_spread",
+    "revoicer.usual_envelope",
+)
+
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
@@ -61,6 +70,8 @@ def sizes_from_shapes(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
         ],
         "residual_pairs": bool(each("decoder.stacks.0.plain")),
     }
+    if (wavenet := shape("flow.couplings.0.input")[0]) != hidden:
+        sizes["wavenet_channels"] = wavenet
     if "speakers.weight" in tensors:
         sizes["speaker_channels"] = shape("speakers")[1]
         sizes["durations_depend_on_speaker"] = "durations.from_speaker.weight" in tensors
@@ -94,6 +105,18 @@ def speaking_copy(model: Vits) -> Vits:
     silent = (*TRAINING_PARTS, "decoder", "harmonics") if model.is_revoiced else TRAINING_PARTS
     speaking = {n: t for n, t in model.state_dict().items() if not n.startswith(silent)}
     return assemble(model.spec, speaking, "The voice")
+
+
+def with_default_speaker_first(model: Vits) -> Vits:
+    """Runtimes that know of no default take row 0. Two rows swap, so the others keep their ids."""
+    spec = model.spec
+    if not spec.default_speaker:
+        return model
+    order = list(range(len(spec.speakers)))
+    order[0], order[spec.default_speaker] = spec.default_speaker, 0
+    tensors = {n: t[order] if n in BY_SPEAKER else t for n, t in model.state_dict().items()}
+    changes = {"speakers": tuple(spec.speakers[row] for row in order), "default_speaker": 0}
+    return assemble(spec.model_copy(update=changes), tensors, "The voice")
 
 
 def without_part(

@@ -14,6 +14,7 @@ from tenuto.files import read_json_object, read_text
 from tenuto.models.settings import overlaid
 from tenuto.models.vits.convert import coqui_import, coqui_keys
 from tenuto.models.vits.convert.assembly import reading
+from tenuto.models.vits.spec import Architecture
 from tenuto.models.vits.training.settings import TextSettings, VitsSettings
 
 logger = logging.getLogger(__name__)
@@ -91,6 +92,18 @@ class _Translation:
         ours["architecture.residual_dilations"] = [each[: 3 if paired else 2] for each in dilations]
         if hidden := ours.get("architecture.hidden_channels"):
             self._set("architecture.latent_channels", hidden, "model_args.hidden_channels")
+        languages = self._left.get("model_args.num_languages") or len(
+            self._config.get("languages") or ()
+        )
+        if self._left.get("model_args.use_language_embedding") and languages == 1:
+            # The embedding of one language is a constant that widens the text encoder.
+            hidden = hidden or Architecture().hidden_channels
+            ours["architecture.wavenet_channels"] = hidden
+            ours["architecture.hidden_channels"] = hidden + self._number(
+                "model_args.embedded_language_dim", 4
+            )
+            del self._left["model_args.use_language_embedding"]
+            self._left.pop("use_language_embedding", None)
 
     def _take_optimizers(self) -> None:
         rate = self._number("lr_gen", _COQUIS_RATE)

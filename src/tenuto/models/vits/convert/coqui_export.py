@@ -14,11 +14,13 @@ from torch import Tensor
 from tenuto.errors import InputError
 from tenuto.files import write_json
 from tenuto.models.vits.convert import coqui_import
+from tenuto.models.vits.convert.assembly import with_default_speaker_first
 from tenuto.models.vits.convert.checking import check_export, speaker_of
 from tenuto.models.vits.convert.names import coqui_names
 from tenuto.models.vits.networks import spline
 from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
 from tenuto.models.vits.spec import Architecture, VoiceSpec
+from tenuto.text.exported_lexicon import HAS_LEXICON
 from tenuto.text.front_end import FrontEnd, describe_symbols
 from tenuto.text.lexicon import export_lexicon
 from tenuto.weights.pickles import read_torch_file
@@ -35,8 +37,9 @@ _LANGUAGES_WITH_CEDILLA = ("am", "az", "bg", "cy", "de", "el", "ga", "gd", "is",
 
 def write_coqui(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
     """Returns the checkpoint, and its largest difference from the model once read back."""
+    _refuse_what_coqui_lacks(model.spec)
+    model = with_default_speaker_first(model)
     spec = model.spec
-    _refuse_what_coqui_lacks(spec)
     tensors, sizes, untrained = _coqui_shaped(model)
     names = coqui_names(sizes.residual_pairs)
     config = _config(spec, sizes, name, any(key.startswith("discriminator.") for key in tensors))
@@ -46,6 +49,7 @@ def write_coqui(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
         write_json(folder / "speakers.json", {name: row for row, name in enumerate(spec.speakers)})
     stored = {names.to_theirs(key): tensor.cpu().clone() for key, tensor in tensors.items()}
     content = {"model": stored, "config": config, "step": 0, "epoch": 0}
+    content |= {HAS_LEXICON: True} if spec.front_end.lexicon else {}
     torch.save(content | {coqui_import.UNTRAINED_KEY: untrained}, path)
     export_lexicon(spec.front_end.lexicon, folder, "Coqui")
     if untrained:
@@ -80,8 +84,8 @@ def _refuse_what_coqui_lacks(spec: VoiceSpec) -> None:
         ),
         "splits accents from their letters (such as ç)": front_end.dialect == "piper"
         and decomposes,
-        "has a latent width other than its hidden width": (
-            sizes.latent_channels != sizes.hidden_channels
+        "has another width in its text encoder than in its flow": (
+            {sizes.latent_channels, sizes.wavenet_width} != {sizes.hidden_channels}
         ),
         f"has a duration width that does not divide {_DURATION_CHANNELS}": (
             _DURATION_CHANNELS % sizes.duration_channels != 0

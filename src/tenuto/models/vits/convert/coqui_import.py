@@ -2,17 +2,19 @@
 
 import logging
 import string
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from tenuto.errors import InputError
 from tenuto.files import read_json_object
 from tenuto.models.vits.convert.assembly import assemble, reading, sizes_from_shapes, speaker_names
+from tenuto.models.vits.convert.coqui_language import LANGUAGES, with_language_folded
 from tenuto.models.vits.convert.names import coqui_names
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.text.cleaners import CLEANERS
+from tenuto.text.exported_lexicon import HAS_LEXICON, lexicon_beside
 from tenuto.text.front_end import FrontEnd
 from tenuto.weights.pickles import read_torch_file
 
@@ -73,7 +75,6 @@ _DEFAULT_PUNCTUATION = "!'(),-.:;? "
 
 _UNSUPPORTED = (
     "use_d_vector_file",
-    "use_language_embedding",
     "encoder_sample_rate",
     "use_spectral_norm_disriminator",  # Coqui's spelling.
 )
@@ -92,23 +93,34 @@ def read_checkpoint(path: Path, content: Mapping[str, Any]) -> Vits:
         untrained = content.get(UNTRAINED_KEY, ())
         renamed = {names.to_ours(name): tensor for name, tensor in content["model"].items()}
         tensors = {n: tensor for n, tensor in renamed.items() if n.split(".")[0] not in untrained}
+        if len(tensors.get(LANGUAGES, ())) > 1:
+            raise InputError(
+                f"{path}: has {len(tensors[LANGUAGES])} languages (use_language_embedding), and "
+                "Tenuto's VITS has one. Use another base."
+            )
+        if LANGUAGES in tensors:
+            tensors = with_language_folded(tensors)
         sizes = sizes_from_shapes(tensors)
         embedding_rows = len(tensors["text_encoder.embedding.weight"])
     with reading(config_path, "a Coqui VITS config"):
         sizes |= _pick(SIZE_FIELDS, arguments)
         used = 3 if sizes["residual_pairs"] else 2
         sizes["residual_dilations"] = [each[:used] for each in sizes["residual_dilations"]]
-        speakers = _speaker_ids(config_path, config) if "speakers.weight" in tensors else {}
+        ids = _speaker_ids(config_path, config) if "speakers.weight" in tensors else {}
+        speakers = speaker_names(ids, tensors)
         spec = VoiceSpec.model_validate(
             {
                 "audio": _pick(AUDIO_FIELDS, config["audio"]),
                 "architecture": sizes,
-                "front_end": front_end_of(config, embedding_rows),
+                "front_end": front_end_of(_with_language(config_path, config), embedding_rows),
                 "embedding_rows": embedding_rows,
-                "speakers": speaker_names(speakers, tensors),
+                "speakers": speakers,
+                "default_speaker": _first_real_speaker(ids) if speakers else 0,
                 "sampling": {"duration_noise": 1.0} | _pick(SAMPLING_FIELDS, arguments),
             }
         )
+    if HAS_LEXICON in content:
+        spec = spec.with_lexicon(lexicon_beside(path, spec.front_end.language))
     return assemble(spec, tensors, path)
 
 
@@ -179,18 +191,43 @@ def front_end_of(config: Mapping[str, Any], embedding_rows: int | None = None) -
     )
 
 
+def _with_language(path: Path, config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A model of letters needs no `phoneme_language`, so only its data may tell its language."""
+    if config["use_phonemes"] and config.get("phoneme_language"):
+        return config
+    embedded = config["model_args"].get("use_language_embedding")
+    names = (
+        (embedded and _ids_beside(path, config, "language_ids_file", ["language_ids.json"]))
+        or config.get("languages")
+        or sorted(filter(None, {each.get("language") for each in config.get("datasets") or ()}))
+    )
+    return {**config, "phoneme_language": next(iter(names))} if names else config
+
+
 def _speaker_ids(config_path: Path, config: Mapping[str, Any]) -> dict[str, int]:
     if names := config.get("speakers"):
         return {name: row for row, name in enumerate(names)}
-    # The config's path is that of the machine it was trained on, so look beside it.
-    written = config["model_args"].get("speakers_file") or config.get("speakers_file") or ""
-    for name in (
-        PureWindowsPath(written).name,
-        "speakers.json",
-        "speaker_ids.json",
-        "speakers.pth",
-    ):
+    usual = ["speakers.json", "speaker_ids.json", "speakers.pth"]
+    if not (ids := _ids_beside(config_path, config, "speakers_file", usual)):
+        logger.warning(
+            "%s: no speakers file lies beside it, so speakers go by number.", config_path
+        )
+    return ids
+
+
+def _ids_beside(
+    config_path: Path, config: Mapping[str, Any], key: str, usual: Sequence[str]
+) -> dict[str, int]:
+    """The config's path is that of the machine it was trained on, so look beside it."""
+    written = config["model_args"].get(key) or config.get(key) or ""
+    for name in (PureWindowsPath(written).name, *usual):
         if (path := config_path.parent / name).is_file():
             return read_json_object(path) if path.suffix == ".json" else read_torch_file(path)
-    logger.warning("%s: no speakers file lies beside it, so speakers go by number.", config_path)
     return {}
+
+
+def _first_real_speaker(ids: Mapping[str, int]) -> int:
+    """A broken line in a dataset's list leaves a speaker without speech, as VCTK's first."""
+    names = {row: str(name) for name, row in ids.items()}
+    real = (row for row, name in names.items() if name.strip() and name.isprintable())
+    return min(real, default=0)

@@ -15,6 +15,7 @@ from piper.phonemize_espeak import ESPEAK_DATA_DIR
 
 from tenuto.audio.files import Samples
 from tenuto.files import write_json, write_text
+from tenuto.models.vits.convert.assembly import with_default_speaker_first
 from tenuto.models.vits.convert.checking import Speaker, check_export
 from tenuto.models.vits.convert.onnx_graph import to_onnx
 from tenuto.models.vits.convert.piper_import import SPEC_KEY
@@ -22,6 +23,7 @@ from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.spec import Sampling, VoiceSpec
 from tenuto.text.cleaners import CLEANERS
 from tenuto.text.espeak import espeak_voice
+from tenuto.text.exported_lexicon import HAS_LEXICON
 from tenuto.text.front_end import FrontEnd
 from tenuto.text.lexicon import export_lexicon
 
@@ -38,14 +40,13 @@ _LOCALES |= {"cmn": "zh_CN", "es-419": "es_MX", "nb": "no_NO"}
 
 def write_piper(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
     """Returns the ONNX file, and its largest difference from the model."""
+    model = with_default_speaker_first(model)
     spec = model.spec
     # Hyphens separate the three parts of a Piper voice's name.
     middle = re.sub(r"\W+", "_", name).strip("_")[:100] or "voice"
     path = folder / f"{_locale(spec)}-{middle}-{_quality(spec)}.onnx"
     network = to_onnx(model)
-    onnx.helper.set_model_props(
-        network, _sherpa_metadata(spec) | {SPEC_KEY: spec.model_dump_json()}
-    )
+    onnx.helper.set_model_props(network, _sherpa_metadata(spec) | _own_metadata(spec))
     onnx.save(network, path)
     write_json(path.with_name(path.name + ".json"), _config(spec, path.stem))
     write_text(folder / "tokens.txt", _sherpa_tokens(spec.front_end))
@@ -53,12 +54,6 @@ def write_piper(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
         shutil.copytree(ESPEAK_DATA_DIR, folder / "espeak-ng-data")
     _warn_of_limits(spec.front_end)
     export_lexicon(spec.front_end.lexicon, folder, "Piper and sherpa-onnx")
-    if spec.default_speaker:
-        logger.warning(
-            "The speaker %s has id %d. Give that id to sherpa-onnx, which would use 0.",
-            spec.speakers[spec.default_speaker],
-            spec.default_speaker,
-        )
     return path, check_export(model, _speaker_of_file(path, spec.front_end))
 
 
@@ -122,6 +117,12 @@ def _config(spec: VoiceSpec, stem: str) -> dict[str, Any]:
 def _is_plain_piper(front_end: FrontEnd) -> bool:
     marks = (front_end.blank, front_end.start, front_end.end)
     return front_end.units == "phonemes" and front_end.dialect == "piper" and all(marks)
+
+
+def _own_metadata(spec: VoiceSpec) -> dict[str, str]:
+    """Without the lexicon: it may hold private names, and nobody would look for them here."""
+    metadata = {SPEC_KEY: spec.model_dump_json(exclude={"front_end": {"lexicon"}})}
+    return metadata | ({HAS_LEXICON: "1"} if spec.front_end.lexicon else {})
 
 
 def _sherpa_metadata(spec: VoiceSpec) -> dict[str, str]:

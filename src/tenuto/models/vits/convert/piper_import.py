@@ -17,6 +17,7 @@ from tenuto.models.vits.convert.assembly import assemble, reading, sizes_from_sh
 from tenuto.models.vits.convert.names import piper_names
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.spec import Sampling, VoiceSpec
+from tenuto.text.exported_lexicon import HAS_LEXICON, lexicon_beside
 from tenuto.text.front_end import FrontEnd
 
 logger = logging.getLogger(__name__)
@@ -48,7 +49,8 @@ def read_onnx(path: Path) -> Vits:
     with reading(path, "a Piper voice"):
         stored, convolutions = _read_graph(network.graph)
         tensors = _renamed(stored)
-        own = next((p.value for p in network.metadata_props if p.key == SPEC_KEY), None)
+        metadata = {entry.key: entry.value for entry in network.metadata_props}
+        own = metadata.get(SPEC_KEY)
         original = VoiceSpec.model_validate_json(own) if own else None
         if original and original.architecture.revoicer_channels:
             # It has no decoder whose sizes could be read.
@@ -68,6 +70,8 @@ def read_onnx(path: Path) -> Vits:
             spec = spec.model_copy(update={"audio": original.audio, "front_end": front_end})
             if original.front_end.dialect != "piper":
                 spec = spec.model_copy(update={"front_end": original.front_end})
+    if HAS_LEXICON in metadata:
+        spec = spec.with_lexicon(lexicon_beside(path, spec.front_end.language))
     return assemble(spec, tensors, path)
 
 
@@ -180,7 +184,8 @@ def _spec(
     sizes: Mapping[str, Any],
     tensors: Mapping[str, Tensor],
 ) -> VoiceSpec:
-    kind = config.get("phoneme_type", "espeak")
+    # Some configs hold the name of the member of Piper's enum, instead of its value.
+    kind = str(config.get("phoneme_type") or "espeak").removeprefix("PhonemeType.").lower()
     if kind not in _UNITS:
         raise ValueError(f"phoneme_type {kind!r} is not supported, only espeak and text")
     if config.get("phoneme_map"):
@@ -191,7 +196,8 @@ def _spec(
         language=config["espeak"]["voice"],
         vowel_clusters=config.get("vowel_clusters") or (),
     )
-    inference, usual = config.get("inference", {}), Sampling()
+    inference, usual = config.get("inference") or {}, Sampling()
+    language = config.get("language")
     return VoiceSpec.model_validate(
         {
             "audio": audio,
@@ -199,12 +205,12 @@ def _spec(
             "front_end": front_end,
             "embedding_rows": len(tensors["text_encoder.embedding.weight"]),
             "speakers": speaker_names(config.get("speaker_id_map") or {}, tensors),
-            "default_speaker": config.get("default_speaker_id", 0),
+            "default_speaker": config.get("default_speaker_id") or 0,
             "sampling": {
                 "noise": inference.get("noise_scale", usual.noise),
                 "duration_noise": inference.get("noise_w", usual.duration_noise),
                 "length_scale": inference.get("length_scale", usual.length_scale),
             },
-            "locale": config.get("language", {}).get("code"),
+            "locale": language.get("code") if isinstance(language, Mapping) else language,
         }
     )

@@ -15,7 +15,7 @@ class ShiftCoupling(nn.Module):
 
     def __init__(self, sizes: Architecture, speaker_channels: int) -> None:
         super().__init__()
-        half, hidden = sizes.latent_channels // 2, sizes.hidden_channels
+        half, hidden = sizes.latent_channels // 2, sizes.wavenet_width
         self.input = nn.Conv1d(half, hidden, 1)
         self.wavenet = WaveNet(
             hidden,

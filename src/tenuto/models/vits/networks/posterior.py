@@ -15,15 +15,15 @@ class PosteriorEncoder(nn.Module):
         sizes = spec.architecture
         self.takes_mels = sizes.posterior_input == "mel"
         bins = spec.audio.mel_bins if self.takes_mels else spec.audio.linear_bins
-        self.input = nn.Conv1d(bins, sizes.hidden_channels, 1)
+        self.input = nn.Conv1d(bins, sizes.wavenet_width, 1)
         self.wavenet = WaveNet(
-            sizes.hidden_channels,
+            sizes.wavenet_width,
             sizes.posterior_kernel,
             sizes.posterior_dilation_growth,
             sizes.posterior_layers,
             spec.speaker_channels,
         )
-        self.output = nn.Conv1d(sizes.hidden_channels, 2 * sizes.latent_channels, 1)
+        self.output = nn.Conv1d(sizes.wavenet_width, 2 * sizes.latent_channels, 1)
 
     def forward(
         self, features: Tensor, frame_mask: Tensor, speaker: Tensor | None

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tenuto.data.corpus import Clip
 from tenuto.errors import InputError, listed
+from tenuto.models.vits.convert.assembly import BY_SPEAKER
 from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.settings import VitsSettings
@@ -19,15 +20,8 @@ logger = logging.getLogger(__name__)
 UNNAMED_SPEAKER = "default"
 
 _FREE_TO_CHANGE = ("text_dropout", "duration_dropout")
-# Tables with a row for each symbol, and for each speaker.
+# Tables with a row for each symbol.
 _BY_SYMBOL = ("text_encoder.embedding.weight", "revoicer.predictors.symbols.weight")
-_BY_SPEAKER = (
-    "speakers.weight",
-    "revoicer.predictors.speakers.weight",
-    "revoicer.usual_hz",
-    "revoicer.pitch_spread",
-    "revoicer.usual_envelope",
-)
 
 
 def extended_speakers(known: Sequence[str], in_data: Collection[str | None]) -> tuple[str, ...]:
@@ -101,7 +95,7 @@ def inherit(model: Vits, base: Vits, training_parts: Collection[str]) -> None:
     added = sorted(new.front_end.used_ids() - set(known))
     for name in inherited.keys() & _BY_SYMBOL:
         tensors[name] = _with_rows(inherited[name], new.embedding_rows, known, added)
-    for name in inherited.keys() & _BY_SPEAKER:
+    for name in inherited.keys() & BY_SPEAKER:
         rows, mean = dict(zip(old.speakers, inherited[name], strict=False)), inherited[name].mean(0)
         tensors[name] = torch.stack([rows.get(each, mean) for each in new.speakers or [""]])
     load_strictly(model, tensors, "The base")
