@@ -1,5 +1,6 @@
 """The errors that Tenuto raises on purpose. Anything else is a bug."""
 
+import re
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,9 @@ class TenutoError(Exception):
     exit_code = 1
     # Set where all ranks raise this error, so that only the first needs to report it.
     on_every_rank = False
+
+    def __str__(self) -> str:
+        return harmless(super().__str__())
 
 
 class InputError(TenutoError):
@@ -32,6 +36,10 @@ class DamagedCheckpointError(InputError):
 
 class NonFiniteWeightsError(InputError):
     """A model file holds NaN or infinity."""
+
+
+class NonFiniteSpeechError(InputError):
+    """A voice's weights are finite, but what it makes of them is not."""
 
 
 class ExportError(TenutoError):
@@ -73,7 +81,12 @@ def install_command(extra: str) -> str:
     return f'{python} -m pip install "tenuto[{extra}]"'
 
 
+def harmless(text: str) -> str:
+    """`text`, with what a terminal would obey or cannot encode spelled out. Lines and tabs stay."""
+    return re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda c: repr(c[0])[1:-1], text)
+
+
 def listed(items: Sequence[str], most: int = 10, separator: str = ", ") -> str:
     """Join the first `most` items for a message, and count the rest."""
     rest = [f"and {len(items) - most} more"] if len(items) > most else []
-    return separator.join([*items[:most], *rest])
+    return separator.join([*map(harmless, items[:most]), *rest])

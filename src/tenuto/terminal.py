@@ -7,7 +7,16 @@ from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    SpinnerColumn,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
+
+from tenuto.errors import harmless
 
 logger = logging.getLogger(__name__)
 
@@ -17,6 +26,25 @@ _SECONDS_BETWEEN_LINES = 30
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 Item = TypeVar("Item")
+
+_activities: list[tuple[Callable[[], str], bool]] = []
+
+
+@contextmanager
+def doing(what: str | Callable[[], str], *, has_bar: bool = False) -> Iterator[None]:
+    """Name the work of a block that may be long and quiet, as in "Loading the judges"."""
+    _activities.append(own := (what if callable(what) else lambda: what, has_bar))
+    try:
+        yield
+    finally:
+        _activities.remove(own)
+
+
+def activity() -> str | None:
+    """The innermost `doing`, or None while a terminal shows its bar. Any thread may ask."""
+    for describe, has_bar in _activities[-1:]:
+        return None if has_bar and console.is_terminal else describe()
+    return "Still working"
 
 
 def with_progress(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
@@ -30,20 +58,24 @@ def with_progress(items: Iterable[Item], total: int, description: str) -> Iterat
 def progress_bar(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances the bar. A log gets a line every half minute instead."""
     columns = (
+        SpinnerColumn("line"),
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TimeRemainingColumn(),
     )
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task, logged_at = bar.add_task(description, total=total), time.monotonic()
+    task, logged_at = bar.add_task(harmless(description), total=total), time.monotonic()
+
+    def status() -> str:
+        return harmless(description) + (f": {bar.tasks[0].percentage:.0f}%" if total else "")
 
     def advance(amount: float) -> None:
         nonlocal logged_at
         bar.advance(task, amount)
         if bar.disable and time.monotonic() - logged_at > _SECONDS_BETWEEN_LINES:
             logged_at = time.monotonic()
-            logger.info("%s%s", description, f": {bar.tasks[0].percentage:.0f}%" if total else "")
+            logger.info("%s", status())
 
-    with nullcontext() if bar.disable else bar:
+    with nullcontext() if bar.disable else bar, doing(status, has_bar=True):
         yield advance

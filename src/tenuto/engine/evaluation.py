@@ -5,11 +5,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
 
-from tenuto.engine import randomness
+from tenuto.engine import memory, randomness
 from tenuto.engine.batches import Portion, batches_of
 from tenuto.engine.context import Context, counted
 from tenuto.engine.media import Audio, Image
@@ -49,7 +51,10 @@ def review(
     if evaluation.review is None:
         return Review()
     with undisturbed(recipe, hardware, seed):
-        found = evaluation.review(occasion)
+        found = memory.if_it_fits(partial(evaluation.review, occasion), hardware.device)
+    if found is None:
+        logger.warning("Step %d: out of memory, so it is not reviewed.", occasion.progress.step)
+        return Review()
     if unknown := found.values.keys() - set(evaluation.metrics):
         raise RecipeError(f"The review returned {min(unknown)!r}. Add it to the `metrics`.")
     return found
@@ -58,21 +63,60 @@ def review(
 def evaluate(
     recipe: Recipe, evaluation: Evaluation, hardware: Hardware, step: int, seed: int
 ) -> tuple[dict[str, float], Mapping[str, Audio | Image]]:
-    """Count-weighted means of the metrics, and the media. A flag makes its batch's values NaN."""
+    """Count-weighted means of the metrics, and the media. A flag makes its batch's values NaN.
+
+    A batch that does not fit the memory is split. What still does not fit is left out.
+    """
     sums: dict[str, float] = defaultdict(float)
     counts: dict[str, float] = defaultdict(float)
+    left_out = 0
     with undisturbed(recipe, hardware, seed):
         for batch in batches_of(evaluation.data, Portion(), seed):
-            context = Context(to_device(batch, hardware.device), step)
-            with hardware.autocast():
-                measured = evaluation.measure(context)
-            problems = [reason for reason, raised in context.flags.items() if raised]
-            if problems:
-                logger.warning("Evaluation at step %d: %s", step, "; ".join(problems))
-            for name, (loss, count) in counted(measured, recipe.count(batch), "Evaluation").items():
-                if name not in evaluation.metrics:
-                    raise RecipeError(f"Evaluation returned {name!r}. Add it to its `metrics`.")
-                sums[name] += math.nan if problems else float(loss.value) * count
-                counts[name] += count
-        media = evaluation.media() if evaluation.media else {}
-    return {name: total / counts[name] for name, total in sums.items()}, media
+            waiting = [batch]
+            while waiting:
+                piece = waiting.pop()
+                measure = partial(_measure, recipe, evaluation, hardware, step, piece)
+                if (found := memory.if_it_fits(measure, hardware.device)) is not None:
+                    for name, (value, count) in found.items():
+                        sums[name] += value * count
+                        counts[name] += count
+                elif (items := memory.items_in(recipe, piece)) > 1:
+                    waiting += reversed(memory.split(recipe, [piece], math.ceil(items / 2)))
+                else:
+                    left_out += 1
+        media = memory.if_it_fits(evaluation.media or dict, hardware.device)
+    if left_out:
+        logger.warning(
+            "Step %d: out of memory on %d of the held-out batches, so this evaluation gives no "
+            "means. Hold out shorter items, or free some memory. Training goes on.",
+            step,
+            left_out,
+        )
+        # Means over the rest could not be compared with those of other steps.
+        sums.clear()
+    if media is None:
+        logger.warning("Step %d: out of memory, so it has no samples. Training goes on.", step)
+    return {name: total / counts[name] for name, total in sums.items()}, media or {}
+
+
+def _measure(
+    recipe: Recipe, evaluation: Evaluation, hardware: Hardware, step: int, batch: Any
+) -> dict[str, tuple[float, float]]:
+    """Each metric's mean over `batch`, and its count."""
+    context = Context(to_device(batch, hardware.device), step)
+    with hardware.autocast():
+        measured = evaluation.measure(context)
+    problems = [reason for reason, raised in context.flags.items() if raised]
+    if problems:
+        logger.warning("Evaluation at step %d: %s", step, "; ".join(problems))
+    found = {}
+    for name, (loss, count) in counted(measured, recipe.count(batch), "Evaluation").items():
+        if name not in evaluation.metrics:
+            raise RecipeError(f"Evaluation returned {name!r}. Add it to its `metrics`.")
+        found[name] = math.nan if problems else float(loss.value), count
+    return found
+
+
+def non_finite_in(values: Mapping[str, float], media: Mapping[str, Audio | Image]) -> list[str]:
+    sounds = [name for name, item in media.items() if isinstance(item, Audio) and item.is_spoiled]
+    return [name for name, value in values.items() if not math.isfinite(value)] + sounds

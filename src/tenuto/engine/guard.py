@@ -8,7 +8,7 @@ from typing import Any
 
 from tenuto.engine.diagnosis import Diagnosis
 from tenuto.engine.precision import Hardware
-from tenuto.engine.progress import Recovery
+from tenuto.engine.progress import Progress, Recovery
 from tenuto.engine.recipe import Stage
 from tenuto.engine.stepping import PhaseResult
 from tenuto.engine.trends import Trend
@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 _RECENT_ATTEMPTS, _FAULTS_ALLOWED = 20, 7
 _SCALE_COLLAPSE, _SCALE_MEMORY_STEPS = 256, 2000
 _STRIKES = 2
+# One fault may be its batch's.
+_FAULTS_TO_END_ON = 2
 _MOST_SET_ASIDE = 0.25
 # An incident is over once the run is this far past its trouble.
 _STEPS_TO_RECOVER = 200
@@ -82,6 +84,18 @@ class Guard:
                     trend = self._trends.setdefault(name, Trend(step - 1))
                     if trend.add(step, result.metrics[loss]) and (rise := trend.divergence(watch)):
                         raise self._trouble(stage, f"{name} {rise}", step)
+
+    def approve_the_end(self, stage: Stage, progress: Progress, *, is_evaluated: bool) -> None:
+        """Raises `Trouble` for a divergence that began too late for the other rules to see."""
+        faults = self.faults_in_a_row()
+        # The weights that gave the first fault were already bad.
+        last_healthy_step = progress.step - faults - 1
+        if spoiled := progress.newly_spoiled:
+            what = f"the finished model gives NaN or infinity for {listed(spoiled, 3)}"
+            raise self._trouble(stage, what, last_healthy_step)
+        if faults >= _FAULTS_TO_END_ON and not is_evaluated:
+            what = f"the last {faults} steps gave NaN or infinity"
+            raise self._trouble(stage, what, last_healthy_step)
 
     def _observe_scale(
         self, stage: Stage, step: int, name: str, scale: float, worked: bool

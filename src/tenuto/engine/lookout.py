@@ -1,14 +1,21 @@
 """Quick looks at the model between the steps of the last stage, for faults that no loss shows."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
+from tenuto.engine import memory
 from tenuto.engine.clock import Clock
 from tenuto.engine.distributed import Ranks
 from tenuto.engine.evaluation import undisturbed
 from tenuto.engine.guard import Trouble, prolong_incident
 from tenuto.engine.recipe import Glance, Occasion, Recipe
 from tenuto.engine.training_state import TrainingState
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_AFTER_NO_MEMORY = 60
 
 
 @dataclass
@@ -33,10 +40,14 @@ class Lookout:
             progress.seconds < self._due_at and not even_if_early
         ):
             return
-        own = Glance()
+        own: Glance | None = Glance()
         if self.ranks.is_first:
             with undisturbed(self.recipe, self.state.hardware, self.seed):
-                own = evaluation.glance(occasion())
+                glance = partial(evaluation.glance, occasion())
+                own = memory.if_it_fits(glance, self.state.hardware.device)
+        if own is None:
+            logger.warning("Step %d: out of memory for a look at the model.", progress.step)
+            own = Glance(_SECONDS_AFTER_NO_MEMORY, progress.review_seconds)
         found = self.ranks.share("glance", own)[0]
         progress.review_seconds = found.closing_seconds
         self.clock.note_closing_cost("review", found.closing_seconds)

@@ -17,6 +17,10 @@ class Audio:
     samples: Tensor
     sample_rate: int
 
+    @property
+    def is_spoiled(self) -> bool:
+        return not self.samples.isfinite().all()
+
     def array(self) -> NDArray[np.float32]:
         return self.samples.detach().float().nan_to_num().clamp(-1, 1).cpu().numpy()
 

@@ -3,10 +3,10 @@
 import gc
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 import torch
@@ -24,6 +24,8 @@ _OUT_OF_MEMORY_WORDS = (
 )
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
+Result = TypeVar("Result")
+
 
 class BatchTooLargeError(TrainingFailedError):
     """A batch does not fit, and cannot be split."""
@@ -40,6 +42,19 @@ def release(device: torch.device) -> None:
     gc.collect()
     if device.type == "cuda":
         torch.cuda.empty_cache()
+
+
+def if_it_fits(work: Callable[[], Result], device: torch.device) -> Result | None:
+    """None if `work` runs out of memory twice, the second time with all that could be freed."""
+    for _ in range(2):
+        try:
+            return work()
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        # Only here, past the handler, has the failed work let go of its tensors.
+        release(device)
+    return None
 
 
 def usable_bytes(device: torch.device) -> float:

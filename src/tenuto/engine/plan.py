@@ -58,11 +58,14 @@ def announce(
         most = findings.most_items[stage.name]
         lines.append(
             f"  {stage.name} ({', '.join(phase.name for phase in stage.phases)}): about {steps} "
-            f"steps of {pace:.2g} s" + (f", in micro-batches of at most {most}" if most else "")
+            f"steps of {pace:.2g} s"
+            + (f", in micro-batches of at most {most}" if most else "")
+            + (f"; {stage.purpose}" if stage.purpose else "")
         )
     logger.info(
         "Plan, from a rehearsal on the largest batch:\n%s\n  %s\n  peak memory %.2g GB; "
-        "a checkpoint %.2g GB; estimated time %s",
+        "a checkpoint %.2g GB; estimated time %s\n"
+        "A loss is how wrong the model still is. Most of them should fall as it learns.",
         "\n".join(lines),
         f"batches of up to {findings.largest_batch} items; in a step {batches_a_step}",
         findings.peak_bytes / 1e9,

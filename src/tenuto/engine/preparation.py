@@ -17,6 +17,7 @@ from tenuto.engine.run_folder import RunFolder
 from tenuto.engine.settings import TrainerSettings
 from tenuto.engine.training_state import TrainingState
 from tenuto.errors import InputError, listed
+from tenuto.terminal import doing
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +58,8 @@ class Preparation:
 
     def rehearse(self, folder: RunFolder) -> None:
         ranks, settings, began = self.ranks, self.settings, self.clock.now()
-        with ranks.together("rehearsal"):
+        logger.info("Rehearsing each stage, so that a fault shows now and not hours into the run")
+        with ranks.together("rehearsal"), doing("Rehearsing"):
             scratch = folder.path / ".rehearsal" if ranks.is_first else None
             findings = Rehearsal(self.recipe, settings, self.state).run(scratch)
             self._most_items = findings.most_items

@@ -51,11 +51,18 @@ class Progress:
     recovery: Recovery = field(default_factory=Recovery)
 
     evaluated_step: int | None = None
+    # What that evaluation found not finite, and what has been so since the run began.
+    spoiled: list[str] = field(default_factory=list)
+    spoiled_at_first: list[str] = field(default_factory=list)
     # The time that the run's last review will need.
     review_seconds: float = 0.0
     best_metric: list[str] | None = None
     best_step: int | None = None
     best_value: float | None = None
+
+    @property
+    def newly_spoiled(self) -> list[str]:
+        return [name for name in self.spoiled if name not in self.spoiled_at_first]
 
     @property
     def stage_step(self) -> int:

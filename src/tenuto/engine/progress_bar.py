@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
 
 from tenuto.engine.callbacks import Callback
 from tenuto.terminal import console
@@ -25,6 +25,7 @@ class ProgressBar(Callback):
 
     def __init__(self) -> None:
         self._bar = Progress(
+            SpinnerColumn("line"),
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TaskProgressColumn(),

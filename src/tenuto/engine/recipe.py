@@ -132,6 +132,7 @@ class Stage:
     also tries it, and undoes what it did to the parts, the optimizers and the recipe's state.
     `until` ends the stage as soon as it is true. Such a stage's data is measured anew after each
     `on_train_epoch_start`, so it may change between epochs, and be empty in some.
+    `purpose` tells the user in a few plain words what the stage is for.
     """
 
     name: str
@@ -146,6 +147,7 @@ class Stage:
     on_enter: Callable[[], None] | None = None
     until: Callable[[Progress], bool] | None = None
     rise_steps: int = 0
+    purpose: str = ""
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,7 @@ class Review:
 
     `stop` is a reason to end the last stage now. With `forget_best`, the values so far cannot be
     compared with those from here on. `notes` are texts for the evaluation's line of metrics.
+    The log shows `in_words`, if given, in place of the values.
     """
 
     values: Mapping[str, float] = field(default_factory=dict)
@@ -171,6 +174,7 @@ class Review:
     stop: str | None = None
     forget_best: bool = False
     notes: Mapping[str, str] = field(default_factory=dict)
+    in_words: str = ""
 
 
 @dataclass(frozen=True)

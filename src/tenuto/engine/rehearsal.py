@@ -23,7 +23,7 @@ from tenuto.engine.recipe import Recipe, Stage
 from tenuto.engine.settings import TrainerSettings
 from tenuto.engine.training_state import TrainingState
 from tenuto.engine.update import StageUpdater
-from tenuto.errors import InputError, RecipeError, TenutoError
+from tenuto.errors import ExportError, InputError, RecipeError, TenutoError
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +54,11 @@ def _rehearsing(what: str) -> Iterator[None]:
     except TenutoError:
         raise
     except Exception as error:
+        if memory.is_out_of_memory(error):
+            raise memory.BatchTooLargeError(
+                f"Out of memory in the rehearsal of {what}. Nothing was trained. Free some "
+                "memory, or take a smaller model or a device with more."
+            ) from error
         raise RecipeError(
             f"The rehearsal of {what} failed, so the run would have too: {type(error).__name__}: "
             f"{error}. Nothing was trained; train.log has the traceback."
@@ -68,9 +73,34 @@ class Rehearsal:
         self._settings = settings
         self._state = state
         self._findings = Findings()
+        self._learns = True
 
     def run(self, scratch: Path | None) -> Findings:
         """The rank that writes files gets a `scratch` folder, and also rehearses that."""
+        try:
+            self._rehearse(scratch)
+        except (ExportError, RecipeError) as error:
+            if not self._passes_without_learning(scratch):
+                raise
+            raise InputError(
+                "learning_rate: the rehearsal's few steps wrecked the model, which works without "
+                "them. Lower it, or whichever factor on it or loss weight you raised. Nothing was "
+                "trained; train.log has the details."
+            ) from error
+        device = self._state.hardware.device
+        self._findings.peak_bytes = memory.peak_bytes(device)
+        memory.release(device)
+        return self._findings
+
+    def _passes_without_learning(self, scratch: Path | None) -> bool:
+        self._learns = False
+        try:
+            self._rehearse(scratch)
+        except TenutoError:
+            return False
+        return True
+
+    def _rehearse(self, scratch: Path | None) -> None:
         state, progress = self._state, self._state.progress
         with state.undone_afterwards():
             for optimizer in state.optimizers.values():
@@ -87,9 +117,6 @@ class Rehearsal:
             if scratch:
                 self._rehearse_evaluation()
                 self._rehearse_files(scratch)
-        self._findings.peak_bytes = memory.peak_bytes(state.hardware.device)
-        memory.release(state.hardware.device)
-        return self._findings
 
     def _rehearse_stage(self, stage: Stage) -> None:
         state, settings, data = self._state, self._settings, self._recipe.data_of(stage)
@@ -105,9 +132,8 @@ class Rehearsal:
         def step(batches: Sequence[Any]) -> float:
             began = time.monotonic()
             # At a stage's step 0 every periodic phase is due.
-            result = updater.step(
-                batches, state.progress.step, 0, stage.rate(0.0) if stage.rate else 1.0
-            )
+            rate = (stage.rate(0.0) if stage.rate else 1.0) * self._learns
+            result = updater.step(batches, state.progress.step, 0, rate)
             updater.most_items = result.most_items
             for each in result.phases:
                 ran[each.phase].add(each.outcome)

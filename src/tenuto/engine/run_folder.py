@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from tenuto.engine.checkpoints import MANIFEST, Checkpoint, CheckpointStore, to_resume
 from tenuto.engine.progress import Progress
-from tenuto.errors import DiskError, InputError
+from tenuto.errors import DiskError, InputError, harmless
 from tenuto.files import make_folder, read_json_object, write_json, write_text
 from tenuto.ownership import is_vacant, refuse_to_replace
 
@@ -21,7 +21,7 @@ _LOCK = ".lock"
 # What a run replaces or removes. It only adds to train.log and tensorboard.
 _WRITTEN = (
     *("config.yaml", "summary.json", "metrics.jsonl", "data_check.json", "report.html"),
-    *("checkpoints", "abandoned", "samples", "recordings", "evaluations"),
+    *("checkpoints", "abandoned", "samples", "recordings", "evaluations", "resume.json"),
 )
 
 
@@ -61,6 +61,9 @@ def _is_a_run(folder: Path) -> bool:
 
 class _LogFile(logging.FileHandler):
     """A full disk is reported once by the run, not with a traceback for every line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return harmless(super().format(record))
 
     def handleError(self, record: logging.LogRecord) -> None:
         if not isinstance(sys.exception(), OSError):

@@ -8,6 +8,7 @@ from tenuto.engine.clock import Clock
 from tenuto.engine.keeper import Keeper
 from tenuto.engine.settings import TrainerSettings
 from tenuto.engine.training_state import TrainingState
+from tenuto.terminal import doing
 
 
 class Saver:
@@ -38,7 +39,9 @@ class Saver:
         """Waits for the disk. None if it was full and the checkpoint is not essential."""
         self.wait()
         self.saved_at = began = self._clock.agree(self._state.progress)
-        if path := self._keeper.save(essential):
+        with doing("Saving a checkpoint"):
+            path = self._keeper.save(essential)
+        if path:
             self._refresh_summary()
             self._clock.note_closing_cost("checkpoint", self._clock.now() - began)
             self._announce(path)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tenuto.engine import distributed
+from tenuto.engine import distributed, memory
 from tenuto.engine.allocator import reusing_freed_memory
 from tenuto.engine.batches import Portion, windows
 from tenuto.engine.budget import Budget
@@ -38,6 +38,7 @@ from tenuto.errors import (
     TrainingInterruptedError,
     listed,
 )
+from tenuto.terminal import doing
 
 logger = logging.getLogger(__name__)
 
@@ -130,12 +131,18 @@ class Trainer:
             try:
                 self._set_status("running", None)
                 self._emit("on_run_start")
-                self._run(resumed)
+                with doing(self._activity, has_bar=self._budget.is_limited):
+                    self._run(resumed)
             except (TrainingInterruptedError, KeyboardInterrupt) as error:
                 self._set_status("interrupted", str(error) or "interrupted twice")
                 raise
             except Exception as error:
                 self._set_status("failed", f"{type(error).__name__}: {error}")
+                if memory.is_out_of_memory(error):
+                    raise TrainingFailedError(
+                        f"Out of memory at step {self.progress.step}. Free some, or lower "
+                        "batch_size. The same command then resumes from the last checkpoint."
+                    ) from error
                 raise
             self._set_status("finished", self._budget.stop_reason(self.progress))
         return self.progress
@@ -157,6 +164,10 @@ class Trainer:
         """Add to the run's metrics what a callback measured by itself."""
         if metrics := self._keeper.metrics:
             log_validation(metrics, self.progress, values)
+
+    def _activity(self) -> str:
+        left = f", {clock_time(self.seconds_left())} left" if self._budget.is_limited else ""
+        return f"Training, at step {self.progress.step}{left if self._seconds_per_step else ''}"
 
     def _require_open(self) -> None:
         if self.status == "ready":
@@ -224,7 +235,8 @@ class Trainer:
                 stage.on_enter()
                 self._ranks.copy_from_first(list(state.weights().values()))
             progress.stage_entered = True
-        logger.info("Stage %s, from step %d", stage.name, progress.step)
+        purpose = f": {stage.purpose}" if stage.purpose else ""
+        logger.info("Stage %s, from step %d%s", stage.name, progress.step, purpose)
         self._seconds_per_step = 0.0
         self._emit("on_stage_start")
         most_items = self._preparation.micro_batch_size(stage)
@@ -244,6 +256,8 @@ class Trainer:
         if not following and self._owes_a_last_review():
             progress.evaluated_step = None
         self._evaluate_once()
+        if not following:
+            state.guard.approve_the_end(stage, progress, is_evaluated=bool(self.recipe.evaluation))
         self._emit("on_stage_end")
         if stage.name not in progress.finished_stages:
             progress.finished_stages.append(stage.name)
@@ -379,7 +393,7 @@ class Trainer:
         if metrics and (means := metrics.write_training(self.progress)) is not None:
             losses = {name: value for name, value in means.items() if name.count("/") == 1}
             left = f", {clock_time(self.seconds_left())} left" if self._budget.is_limited else ""
-            logger.info("Step %d%s: %s", self.progress.step, left, describe(losses))
+            logger.info("Step %d%s: losses %s", self.progress.step, left, describe(losses))
 
     def _stage_is_over(self) -> bool:
         return self._budget.stage_is_over(self.progress, self._seconds_per_step)
