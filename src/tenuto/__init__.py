@@ -6,6 +6,8 @@ The public API is this module's `__all__`, that of `tenuto.engine`, and `tenuto.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tenuto import errors as errors
+
 if TYPE_CHECKING:
     from tenuto.data.preparing.dataset import Prepared
     from tenuto.data.problems import Problem
@@ -20,8 +22,9 @@ if TYPE_CHECKING:
     from tenuto.workflows.exporting import export
     from tenuto.workflows.preparation import prepare
     from tenuto.workflows.reporting import report
+    from tenuto.workflows.speaking import say, say_to_file
     from tenuto.workflows.training import train
-    from tenuto.workflows.voices import load_voice, say
+    from tenuto.workflows.voices import load_voice
 
 __all__ = [
     "Assessment",
@@ -41,6 +44,7 @@ __all__ = [
     "prepare",
     "report",
     "say",
+    "say_to_file",
     "train",
 ]
 
@@ -62,13 +66,16 @@ _HOMES = {
     "load_voice": "tenuto.workflows.voices",
     "prepare": "tenuto.workflows.preparation",
     "report": "tenuto.workflows.reporting",
-    "say": "tenuto.workflows.voices",
+    "say": "tenuto.workflows.speaking",
+    "say_to_file": "tenuto.workflows.speaking",
     "train": "tenuto.workflows.training",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in ("compat", "engine"):
+            return import_module(f"tenuto.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'tenuto' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)

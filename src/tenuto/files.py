@@ -1,6 +1,7 @@
 """Reading and writing files with errors that name them."""
 
 import codecs
+import errno
 import json
 import os
 import uuid
@@ -11,9 +12,48 @@ from typing import Any
 
 import platformdirs
 
-from tenuto.errors import InputError
+from tenuto.errors import InputError, TenutoError
 
 MAX_TEXT_BYTES = 256 * 2**20
+
+_NO_ROOM = "Free some space, or choose another place."
+_FIXES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _NO_ROOM),
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Check who may read and write it."),
+    **dict.fromkeys((errno.ELOOP, errno.ENOTDIR, errno.EISDIR), "Check the path."),
+    errno.ENAMETOOLONG: "Give a shorter name, or check the order of the arguments.",
+}
+# Libraries that write in C++ or Rust, and shutil's copying of trees, give only words.
+_NO_ROOM_WORDS = (
+    *("No space left on device", "File too large", "quota exceeded", "not enough space"),
+    *("PytorchStreamWriter failed", "unexpected pos", "iostream error"),
+)
+_LONGEST_PATH_SHOWN = 200
+
+
+@contextmanager
+def explaining_file_errors(place: object = "A file") -> Iterator[None]:
+    """Turn what the system refuses, such as a full disk, into an error that names the fix.
+
+    `place` stands in where the system names no file. This also serves as a decorator.
+    """
+    try:
+        yield
+    except TenutoError:
+        raise
+    except UnicodeEncodeError as error:
+        if not "\ud800" <= error.object[error.start] <= "\udfff":
+            raise
+        near = error.object[max(error.start - 40, 0) : error.end + 40]
+        raise InputError(f"{near!r}: has a byte that is not UTF-8. Type it again.") from error
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _FIXES:
+            path = str(error.filename2 or error.filename or place)
+            path = path[:_LONGEST_PATH_SHOWN] + "..." * (len(path) > _LONGEST_PATH_SHOWN)
+            raise InputError(f"{path}: {error.strerror}. {_FIXES[error.errno]}") from error
+        if any(words in str(error) for words in _NO_ROOM_WORDS):
+            raise InputError(f"{place}: cannot be written, for lack of room. {_NO_ROOM}") from error
+        raise
 
 
 def cache_folder(name: str) -> Path:

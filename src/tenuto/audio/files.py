@@ -1,5 +1,8 @@
 """Reading and writing audio files."""
 
+import io
+import wave
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,11 +105,24 @@ def read_audio(path: Path, sample_rate: int, max_seconds: float) -> Samples:
 
 def write_wav(path: Path, samples: Samples, sample_rate: int) -> None:
     """Write [samples] as 16-bit PCM."""
+    write_wav_in_pieces(path, [samples], sample_rate)
+
+
+def write_wav_in_pieces(path: Path, pieces: Iterable[Samples], sample_rate: int) -> None:
+    """As `write_wav`, holding one piece at a time. `path` changes only once all are written."""
     make_folder(path.parent)
     try:
-        with replacing(path) as scratch, scratch.open("wb") as stream:
-            soundfile.write(stream, samples.clip(-1, 1), sample_rate, "PCM_16", format="WAV")
+        with replacing(path) as scratch, scratch.open("wb") as file, wave.open(file, "wb") as wav:
+            wav.setparams((1, 2, sample_rate, 0, "NONE", ""))
+            for piece in pieces:
+                if not np.isfinite(piece).all():
+                    raise InputError(f"{path}: not written, since the sound has NaN or infinity.")
+                # Into memory: soundfile prints a file's errors as tracebacks, and loses them.
+                pcm = io.BytesIO()
+                soundfile.write(pcm, piece.clip(-1, 1), sample_rate, "PCM_16", format="RAW")
+                wav.writeframes(pcm.getvalue())
     except OSError as error:
         raise InputError(
-            f"{path}: cannot be written ({error.strerror}). Choose another place."
+            f"{path}: cannot be written ({error.strerror}). Free some space, or choose another "
+            "place."
         ) from error

@@ -6,14 +6,15 @@ import sys
 
 from tenuto.cli import coqui as coqui  # Adds its command to the app.
 from tenuto.cli.commands import app
-from tenuto.errors import TenutoError
+from tenuto.cli.heartbeat import Heartbeat
+from tenuto.errors import TenutoError, harmless
 
 
 def _show(text: str, style: str | None = None) -> None:
     # Importing rich would take a quarter of the time of `--help`.
     from tenuto.terminal import console
 
-    console.print(text, style=style)
+    console.print(harmless(text), style=style)
 
 
 class _ConsoleHandler(logging.Handler):
@@ -22,6 +23,7 @@ class _ConsoleHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.closing: list[logging.LogRecord] = []
+        self.heartbeat = Heartbeat(lambda line: _show(line, "dim"))
 
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "closes", False):
@@ -30,6 +32,7 @@ class _ConsoleHandler(logging.Handler):
             self.show(record)
 
     def show(self, record: logging.LogRecord) -> None:
+        self.heartbeat.note_output()
         if record.levelno >= logging.WARNING:
             _show(f"Warning: {record.getMessage()}", style="yellow")
         else:
@@ -44,6 +47,9 @@ def main() -> None:
     handler = _ConsoleHandler()
     logger.addHandler(handler if is_first else logging.NullHandler())
     logger.propagate = False
+    # A Coqui script has the console to itself.
+    if is_first and sys.argv[1:2] != ["coqui"]:
+        handler.heartbeat.start()
     try:
         app(prog_name="tenuto")
     except TenutoError as error:
@@ -51,6 +57,7 @@ def main() -> None:
             _show(str(error), style="red")
         sys.exit(error.exit_code)
     finally:
+        handler.heartbeat.stop()
         if handler.closing:
             sys.stdout.flush()
         for record in handler.closing:

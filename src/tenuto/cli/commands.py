@@ -1,6 +1,8 @@
 """The commands' arguments. Each command imports its work when it runs, to keep `--help` quick."""
 
 import json
+import os
+import re
 import sys
 import time
 from collections.abc import Iterable
@@ -12,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 import tenuto
-from tenuto.errors import InputError
+from tenuto.errors import InputError, harmless
 
 app = typer.Typer(
     help="Train and fine-tune text-to-speech voices.",
@@ -41,7 +43,7 @@ def _print_lines(lines: Iterable[str]) -> None:
     """A console that lacks IPA still gets them."""
     encoding = sys.stdout.encoding or "utf-8"
     for line in lines:
-        print(line.encode(encoding, "backslashreplace").decode(encoding))
+        print(harmless(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 @app.command()
@@ -156,10 +158,27 @@ def train(
     print(out)
 
 
+def _text_or_file(text: str | None, file: Path | None) -> str | Path:
+    if file is not None and text is None:
+        return file
+    if file is not None or text is None:
+        raise InputError("Give the text to speak, or --file with its file, but not both.")
+    # Path.is_file raises for a text that is too long for a name.
+    is_a_file = re.search(r"[./\\]", text) and os.path.isfile(text)  # noqa: PTH113
+    if is_a_file or re.fullmatch(r"\S+\.(txt|text|md)", text, re.IGNORECASE):
+        raise InputError(
+            f"{text}: this is a file's name. Put --file before it to speak what the file holds, "
+            "or a full stop after it to speak the name."
+        )
+    return text
+
+
 @app.command()
 def say(
     voice: VoiceArgument,
-    text: Annotated[str, Argument(help="What to say.")],
+    text: Annotated[str | None, Argument(help="What to say.")] = None,
+    *,
+    file: Annotated[Path | None, Option(help="A text file to read, in place of TEXT.")] = None,
     out: Annotated[Path, Option(help="The WAV file to write.")],
     speaker: Speaker = None,
     reference: Reference = None,
@@ -168,11 +187,12 @@ def say(
     assignments: Assignments = None,
 ) -> None:
     """Speak a text into a WAV file."""
+    source = _text_or_file(text, file)
     from tenuto.workflows.configuration import parse_assignments
 
-    tenuto.say(
+    tenuto.say_to_file(
         voice,
-        text,
+        source,
         out,
         speaker=speaker,
         reference=reference,

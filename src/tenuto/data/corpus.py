@@ -19,13 +19,17 @@ from tenuto.data.screening import Screening, screen
 from tenuto.data.settings import DataSettings
 from tenuto.data.split import split_clips
 from tenuto.errors import InputError, listed
+from tenuto.terminal import doing
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Clip:
-    """`tokens`: [tokens]. Clips compare by identity, so a repeated row is two clips."""
+    """`tokens`: [tokens]. Clips compare by identity, so a repeated row is two clips.
+
+    `sound` is a digest of the samples in its file.
+    """
 
     name: str
     text: str
@@ -33,6 +37,7 @@ class Clip:
     tokens: NDArray[np.int32]
     audio: CachedAudio
     frames: int
+    sound: str = ""
 
 
 @dataclass(frozen=True)
@@ -63,14 +68,19 @@ def load_corpus(data: Path, settings: DataSettings, rules: ClipRules) -> Corpus:
     examine = partial(
         examine_and_cache, sample_rate=rules.sample_rate, max_seconds=settings.max_seconds
     )
-    screening = screen(listing, rules, settings, examine, keep_ids)
+    with doing("Checking the clips"):
+        screening = screen(listing, rules, settings, examine, keep_ids)
     _report(screening, settings.max_left_out)
     clips = []
     for index in screening.kept:
-        entry = listing.entries[index]
-        audio = place_in_cache(entry.audio, screening.measured[index], rules.sample_rate)
+        entry, measured = listing.entries[index], screening.measured[index]
+        audio = place_in_cache(entry.audio, measured, rules.sample_rate)
         frames = audio.samples // rules.hop_size
-        clips.append(Clip(entry.name, entry.spoken, entry.speaker, ids[index], audio, frames))
+        clips.append(
+            Clip(
+                entry.name, entry.spoken, entry.speaker, ids[index], audio, frames, measured.digest
+            )
+        )
     minutes = screening.kept_seconds / 60
     logger.info("Data: %d clips, %.1f minutes at %d Hz", len(clips), minutes, rules.sample_rate)
     if listing.first_held_out is None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenuto.errors import InputError
+from tenuto.data.roster import Roster, other_clips
+from tenuto.errors import InputError, NonFiniteSpeechError
 from tenuto.weights.pickles import read_torch_file
 
 if TYPE_CHECKING:
@@ -33,6 +35,11 @@ class Speech:
     samples: Samples
     sample_rate: int
 
+    @classmethod
+    def joined(cls, pieces: Iterable[Speech]) -> Speech:
+        held = list(pieces)
+        return cls(np.concatenate([piece.samples for piece in held]), held[0].sample_rate)
+
 
 @dataclass(frozen=True)
 class SpeechRequest:
@@ -49,6 +56,12 @@ class SpeechRequest:
     def __post_init__(self) -> None:
         if len(self.text) > MAX_CHARACTERS:
             raise InputError(f"The text has over {MAX_CHARACTERS:,} characters. Speak it in parts.")
+        if found := re.search("[\0\ud800-\udfff]", self.text):
+            before = self.text[max(found.start() - 30, 0) : found.start()]
+            raise InputError(
+                f"The text has a byte that is not UTF-8 text, after {before!r}. Type it again, or "
+                "give its file with --file, which reads other encodings."
+            )
         if not 0 <= self.seed < 2**32:
             raise InputError(f"seed: {self.seed} is out of range. Give 0 to {2**32 - 1}.")
 
@@ -85,8 +98,7 @@ class Voice(ABC):
         """`settings` are the model's own, such as its pace or its sampling temperature."""
         path = None if reference is None else Path(reference)
         request = SpeechRequest(text, speaker, path, language, seed, settings or {}, False)
-        pieces = list(self._speak(request))
-        return Speech(np.concatenate([piece.samples for piece in pieces]), pieces[0].sample_rate)
+        return Speech.joined(self.pieces(request))
 
     def stream(
         self,
@@ -100,7 +112,18 @@ class Voice(ABC):
     ) -> Iterator[Speech]:
         """As `say`, in pieces to play one after another, each as soon as it is ready."""
         path = None if reference is None else Path(reference)
-        return self._speak(SpeechRequest(text, speaker, path, language, seed, settings or {}, True))
+        return self.pieces(SpeechRequest(text, speaker, path, language, seed, settings or {}, True))
+
+    def pieces(self, request: SpeechRequest) -> Iterator[Speech]:
+        """What `say` joins and `stream` passes on."""
+        for piece in self._speak(request):
+            if not np.isfinite(piece.samples).all():
+                raise NonFiniteSpeechError(
+                    "The voice gives NaN or infinity in place of sound, so its training diverged. "
+                    "Take an earlier checkpoint (RUN/checkpoints/step-N), or train again with a "
+                    "lower learning_rate."
+                )
+            yield piece
 
     @abstractmethod
     def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
@@ -130,13 +153,25 @@ class Source:
 
 @dataclass(frozen=True)
 class TrainingRequest:
-    """`given` is what the user set this time. A resumed run has a `checkpoint`, and `stored`."""
+    """`given` is what the user set this time. A resumed run has a `checkpoint`, and `stored`.
+
+    It also has the `roster` of the clips that it began with, if it kept one.
+    """
 
     data: Path
     given: Mapping[str, Any]
     base: Voice | None = None
     checkpoint: Checkpoint | None = None
     stored: Mapping[str, Any] | None = None
+    roster: Roster | None = None
+
+    def as_begun(self, corpus: Corpus, checkpoint: Checkpoint) -> Corpus:
+        """`corpus` in the order that the run began with. Other clips are refused."""
+        if self.roster:
+            corpus = self.roster.restore(corpus, self.data)
+        if corpus.fingerprint() != checkpoint.metadata["data"]:
+            raise other_clips(self.data, "their names, order, texts or lengths differ")
+        return corpus
 
 
 @dataclass(frozen=True)

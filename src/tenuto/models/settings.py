@@ -14,7 +14,7 @@ from tenuto.validation import Frozen, validated
 
 logger = logging.getLogger(__name__)
 
-_BUDGET = ("steps", "epochs", "minutes")
+BUDGET = ("steps", "epochs", "minutes")
 
 
 class QualitySettings(Frozen):
@@ -62,8 +62,8 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Later layers win, key by key. A layer that sets any of the budget replaces all of it."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        if any(layer.get(key) is not None for key in _BUDGET):
-            merged |= dict.fromkeys(_BUDGET)
+        if any(layer.get(key) is not None for key in BUDGET):
+            merged |= dict.fromkeys(BUDGET)
         merged = overlaid(merged, layer)
     return merged
 
@@ -99,8 +99,8 @@ def review_changes(before: RunSettings, after: RunSettings) -> None:
     ]
     if refused:
         raise InputError(
-            f"A run that has begun cannot change {listed(refused)}. Undo that, or start a new "
-            "run from this one: --from RUN --out NEW."
+            f"A run that has begun cannot change {listed(refused)}. Undo that in the command or "
+            "in the run's config.yaml, or start a new run from this one: --from RUN --out NEW."
         )
     for change in changes.values():
         logger.info("Changed %s", change)

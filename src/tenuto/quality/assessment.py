@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tenuto.quality.judge import Misheard
-from tenuto.quality.scores import LABELS, Scores, compare, credits
+from tenuto.quality.scores import LABELS, MEANINGS, Scores, compare, credits
 
 _FORMAT = 1
 _MISHEARD_SHOWN = 10
@@ -43,15 +43,28 @@ class Assessment:
 
     def lines(self) -> Iterator[str]:
         beside = self.recordings or Scores()
-        rows = [("", f"Voice ({self.sentences})", f"Recordings ({self.recordings_used})")]
-        rows += [(LABELS[name][0], self.voice.shown(name), beside.shown(name)) for name in LABELS]
+        rows = [("", f"Voice ({self.sentences})", f"Recordings ({self.recordings_used})", "")]
+        rows += [
+            (LABELS[name][0], self.voice.shown(name), beside.shown(name), MEANINGS[name])
+            for name in LABELS
+        ]
         phrases = "-" if self.short_phrases is None else f"{self.short_phrases:.0%}"
         rows += [
-            ("Short phrases heard", phrases, "-"),
-            ("Real-time factor", f"{self.real_time_factor:.2g}", "-"),
-            ("Shortfall (0 is best)", f"{self.shortfall:.2f}", "-"),
+            ("Short phrases heard", phrases, "-", "Of phrases such as 'OK', those understood"),
+            (
+                "Real-time factor",
+                f"{self.real_time_factor:.2g}",
+                "-",
+                "Seconds to make a second of speech",
+            ),
+            (
+                "Shortfall (0 is best)",
+                f"{self.shortfall:.2f}",
+                "-",
+                "Its distance from the recordings, up to 1",
+            ),
         ]
-        yield from (f"{label:<23}{own:<17}{theirs}" for label, own, theirs in rows)
+        yield from ("{:<23}{:<17}{:<17}{}".format(*row).rstrip() for row in rows)
         yield ""
         yield from filter(None, [credits(self.judges)])
         for each in self.misheard[:_MISHEARD_SHOWN]:

@@ -43,6 +43,16 @@ LABELS = {
     "speaking_rate": ("Speaking rate", "{:.1f} sounds/s"),
     "naturalness": ("Naturalness", "{:.2f} of 5"),
 }
+MEANINGS = {
+    "wer": "Words that a speech recogniser gets wrong. Lower is better",
+    "cer": "The same, counted in letters",
+    "likeness": "How much it sounds like the speaker. 1 is best",
+    "voiced": "How much is tone, not breath. Best near the recordings",
+    "pitch_hz": "How high the voice is. Best near the recordings",
+    "pitch_range": "How much it rises and falls. Near 0 is a drone",
+    "speaking_rate": "How fast it speaks. Best near the recordings",
+    "naturalness": "How listeners would likely rate it. Higher is better",
+}
 # What a voice is held to where there are no recordings: the low end of read speech.
 USUAL = Scores(cer=0.01, likeness=0.95, voiced=0.55, pitch_range=2.5, naturalness=4.0)
 # Beside a reader who is livelier than this, an ordinary voice is still no drone.
@@ -58,6 +68,14 @@ _OF_THE_PERSON = ("likeness", "pitch_hz", "speaking_rate")
 def credits(judges: Mapping[str, str]) -> str:
     """Says which model gave each score."""
     return " ".join(f"{LABELS[name][0]} is by {model}." for name, model in judges.items())
+
+
+def in_words(voice: Scores, recordings: Scores) -> str:
+    scores = [
+        f"{LABELS[name][0].lower()} {voice.shown(name)} ({recordings.shown(name)})"
+        for name in voice.measured()
+    ]
+    return f"the voice (and the recordings): {', '.join(scores)}"
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tenuto.data.report import DataReport, UsableClip
 from tenuto.data.screening import screen
 from tenuto.data.transcripts import find_suspects
 from tenuto.errors import InputError
+from tenuto.files import explaining_file_errors
 from tenuto.quality.whisper import Whisper
 from tenuto.text.lexicon import read_lexicon
 from tenuto.workflows.base_choice import AUTO, nearest_base
@@ -18,6 +19,7 @@ from tenuto.workflows.configuration import nested
 from tenuto.workflows.requests import first_request, given_settings
 
 
+@explaining_file_errors()
 def check(
     data: str | Path,
     *,

@@ -38,8 +38,16 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: write key=value, such as batch_size=8.")
-        settings[key.strip()] = parse_yaml(value, f"--set {key}")
+        settings[key.strip()] = _value_of(value, f"--set {key}")
     return settings
+
+
+def _value_of(text: str, source: str) -> Any:
+    """A list, a group, a quoted text, a number, true, false or null. Anything else is as typed."""
+    bare = text.strip()
+    if not text or re.fullmatch(r"""[\[{].+|".*"|'.*'|[-+]?[\w.][\w.+-]*|~""", bare, re.DOTALL):
+        return parse_yaml(bare, source) if bare.strip(".") else bare or None
+    return bare or text
 
 
 def nested(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from tenuto.ownership import Ledger, drafting
 from tenuto.terminal import with_progress
 from tenuto.text.sentences import stock_sentences
 from tenuto.workflows.exporting import export
+from tenuto.workflows.speaking import say
 from tenuto.workflows.training import train
-from tenuto.workflows.voices import load_voice, say
+from tenuto.workflows.voices import load_voice
 
 logger = logging.getLogger(__name__)
 

@@ -14,6 +14,7 @@ from tenuto.data.cache import digest
 from tenuto.data.manifest import read_listing
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError, listed
+from tenuto.files import explaining_file_errors
 from tenuto.models.interface import Voice
 from tenuto.quality.assessment import Assessment
 from tenuto.quality.judge import Judge
@@ -23,7 +24,7 @@ from tenuto.quality.report.page import write_report
 from tenuto.quality.speaker import AUTO
 from tenuto.quality.texts import SHORT_PHRASES
 from tenuto.quality.whisper import SAMPLE_RATE
-from tenuto.terminal import with_progress
+from tenuto.terminal import doing, with_progress
 from tenuto.text.encodings import read_any_text
 from tenuto.validation import validated
 from tenuto.workflows.configuration import nested
@@ -46,6 +47,7 @@ class _Settings(BaseModel):
     data: DataSettings = DataSettings()
 
 
+@explaining_file_errors()
 def evaluate(
     voice: str | Path | Voice,
     data: str | Path | None = None,
@@ -93,19 +95,24 @@ def evaluate(
     speech = list(spoken(loaded, with_progress(texts, len(texts), "Speaking"), seed=seed, **how))
     seconds = time.monotonic() - began
 
-    judge = Judge(tongue, chosen.whisper, chosen.device, chosen.speaker_model)
+    with doing("Loading the models that judge the voice"):
+        judge = Judge(tongue, chosen.whisper, chosen.device, chosen.speaker_model)
     heard = [each.utterance() for each in recordings]
     if judge.whisper is None and "whisper" in chosen.model_fields_set:
         raise InputError(judge.missing["cer"])
+    of_recordings = None
     if heard:
-        judge.meet(heard)
+        with doing("Measuring the recordings"):
+            judge.meet(heard)
+            of_recordings = judge.score_recordings(heard)
     else:
         judge.missing.setdefault("likeness", "It needs the speaker's recordings. Give --data.")
-    scores, misheard = judge.score(speech)
-    wrong_phrases = judge.misheard_phrases(phrases)
+    with doing("Listening to what the voice said"):
+        scores, misheard = judge.score(speech)
+        wrong_phrases = judge.misheard_phrases(phrases)
     assessment = Assessment(
         voice=scores,
-        recordings=judge.score_recordings(heard) if heard else None,
+        recordings=of_recordings,
         sentences=len(speech),
         recordings_used=len(heard),
         short_phrases=1 - len(wrong_phrases) / len(phrases) if phrases and judge.whisper else None,

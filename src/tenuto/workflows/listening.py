@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tenuto.errors import InputError
+from tenuto.errors import InputError, NonFiniteSpeechError
 from tenuto.models.interface import Voice
 from tenuto.quality.judge import Utterance
 from tenuto.quality.recordings import Recording
@@ -42,6 +42,8 @@ def spoken(
             speech = voice.say(
                 text, speaker=speaker, reference=reference, language=language, seed=seed
             )
+        except NonFiniteSpeechError:
+            raise
         except InputError as error:
             refusals.append((text, error))
         else:

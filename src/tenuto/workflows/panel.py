@@ -12,6 +12,7 @@ from tenuto.quality.judge import Judge, Utterance
 from tenuto.quality.recordings import Recording
 from tenuto.quality.scores import LABELS, Scores, compare, credits
 from tenuto.quality.whisper import SAMPLE_RATE
+from tenuto.terminal import doing
 from tenuto.workflows.listening import spoken, texts_to_judge
 
 logger = logging.getLogger(__name__)
@@ -51,9 +52,12 @@ class Panel:
             return False
         settings, quality = self._plan.settings, self._plan.settings.quality
         # On the CPU, since a GPU's memory has been given to the batches.
-        judge = Judge(settings.language, quality.whisper, "cpu", quality.speaker_model, quick=True)
-        judge.meet(self.recordings)
-        self.target, self.judge = judge.score_recordings(self.recordings), judge
+        with doing("Loading the models that judge the voice"):
+            models = quality.whisper, "cpu", quality.speaker_model
+            judge = Judge(settings.language, *models, quick=True)
+        with doing("Measuring the recordings, to compare the voice with"):
+            judge.meet(self.recordings)
+            self.target, self.judge = judge.score_recordings(self.recordings), judge
         self._loadings += 1
         if self._loadings == 1 or judge.whisper:
             self._announce()

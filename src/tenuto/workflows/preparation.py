@@ -6,8 +6,10 @@ from typing import Any
 
 from tenuto.data.preparing.dataset import Prepared, prepare_dataset
 from tenuto.errors import InputError
+from tenuto.files import explaining_file_errors
 
 
+@explaining_file_errors()
 def prepare(
     recordings: str | Path | Iterable[str | Path],
     out: str | Path,

@@ -3,22 +3,30 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tenuto.engine import Glance, Occasion, Progress, Recipe, Review
-from tenuto.errors import InputError
+from tenuto.errors import InputError, listed
 from tenuto.models.interface import Plan
+from tenuto.models.settings import QualitySettings
+from tenuto.quality import naturalness
 from tenuto.quality.recordings import Recording
-from tenuto.quality.scores import CLEAN_BELOW, CLOSE_BELOW, LABELS, compare
+from tenuto.quality.scores import CLEAN_BELOW, CLOSE_BELOW, LABELS, compare, in_words
+from tenuto.quality.whisper import Whisper
+from tenuto.terminal import doing
 from tenuto.workflows.panel import Panel
 from tenuto.workflows.watching import PitchWatch, seconds_to_wait
 
 logger = logging.getLogger(__name__)
 
 METRICS = ("shortfall", *LABELS, *(f"recordings/{name}" for name in LABELS))
+_BEST_IS = {
+    **dict.fromkeys(("shortfall", "wer", "cer"), "lowest"),
+    **dict.fromkeys(("likeness", "naturalness", "voiced"), "highest"),
+}
 
 # Until they are timed: one judging, and loading the models and hearing the recordings.
 _FIRST_GUESS_SECONDS, _LOADING_GUESS_SECONDS = 15.0, 25.0
@@ -29,6 +37,12 @@ _AFTER_A_COLLAPSE = (
     "The voice itself collapsed each time: a base nearer the speaker (--from auto) may help, and "
     "quality.watch=false trains on regardless."
 )
+
+
+def with_its_direction(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A `best_metric` that is a score brings its `best_is`, or the worst voice could be kept."""
+    direction = _BEST_IS.get(str(given.get("best_metric")))
+    return {"best_is": direction, **given} if direction else given
 
 
 @dataclass
@@ -62,6 +76,36 @@ class Ranking:
         self._loads_ahead, self._has_warned = True, False
         if self._is_on:
             panel.check()
+
+    def check_settings(self, given: Mapping[str, Any]) -> None:
+        """Refuse a `best_metric` that is given and would never rank a checkpoint."""
+        settings, usual = self._plan.settings, QualitySettings()
+        if reason := self._why_not_ranked_by(settings.best_metric):
+            if "best_metric" in given:
+                raise InputError(f"best_metric: {settings.best_metric!r} {reason}")
+            logger.warning("best_metric: %r %s", settings.best_metric, reason)
+        idle = [f"quality.{key}" for key, value in self._settings if value != getattr(usual, key)]
+        if not self._is_on and (idle := [key for key in idle if key != "quality.share"]):
+            logger.warning("%s: without effect, since this run is not judged.", listed(idle))
+
+    def _why_not_ranked_by(self, metric: str | None) -> str | None:
+        settings, other = self._plan.settings, f"or take a loss, such as {self._plan.main_loss}."
+        # The default leaves an unjudged run its newest checkpoint.
+        if metric not in METRICS or metric == "shortfall":
+            return None
+        if metric not in LABELS:
+            return f"is the same at every step. Take a score of the voice, {other}"
+        if not self._is_on:
+            fix = "Set quality.share above 0" if self._plan.voice else "Add a stage that speaks"
+            return f"can never have a value, since this run is not judged. {fix}, {other}"
+        if metric == "naturalness" and not naturalness.find_weights():
+            return f"can never have a value without the extra `evaluation`. Install that, {other}"
+        if metric in ("wer", "cer"):
+            try:
+                Whisper(settings.language, self._settings.whisper, "cpu")
+            except InputError as error:
+                return f"can never have a value. {error}"
+        return None
 
     def added_to(self, recipe: Recipe) -> Recipe:
         if recipe.evaluation is None:
@@ -150,7 +194,7 @@ class Ranking:
     @contextmanager
     def _spending(self, otherwise: str) -> Iterator[None]:
         began = time.monotonic()
-        with _surviving(otherwise):
+        with _surviving(otherwise), doing("Judging the voice"):
             yield
         self._account.spent += time.monotonic() - began
 
@@ -201,7 +245,9 @@ class Ranking:
             account.cost = time.monotonic() - began
         recorded = {f"recordings/{name}": each for name, each in panel.target.measured().items()}
         notes = {f"judges/{name}": each for name, each in panel.judge.names.items()}
-        found = Review(scores.measured() | recorded, notes=notes)
+        found = Review(
+            scores.measured() | recorded, notes=notes, in_words=in_words(scores, panel.target)
+        )
 
         basis = repr((panel.judge.identity, [each.text for each in speech]))
         changed = account.best is not None and basis != account.basis

@@ -34,7 +34,8 @@ def report(run: str | Path) -> Path:
         return write_report(Path(run))
     except OSError as error:
         raise InputError(
-            f"{run}: the report cannot be written ({error.strerror}). Copy the run elsewhere."
+            f"{run}: the report cannot be written ({error.strerror}). Check the path and the free "
+            "space, or copy the run elsewhere."
         ) from error
 
 

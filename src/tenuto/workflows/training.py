@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,24 @@ from tenuto.engine import Callback, Progress, Trainer, distributed
 from tenuto.engine.precision import choose_device
 from tenuto.engine.run_folder import RunFolder
 from tenuto.errors import InputError
+from tenuto.files import explaining_file_errors
 from tenuto.models import family
-from tenuto.models.interface import Plan, TrainingRequest
+from tenuto.models.interface import Family, TrainingRequest
+from tenuto.terminal import doing
 from tenuto.workflows.base_choice import AUTO, nearest_base
 from tenuto.workflows.configuration import nested, read_config
 from tenuto.workflows.launching import other_ranks
 from tenuto.workflows.licensing import with_licence
-from tenuto.workflows.ranking import Ranking
+from tenuto.workflows.ranking import Ranking, with_its_direction
 from tenuto.workflows.reporting import Reporter, recordings_of
 from tenuto.workflows.requests import first_request, given_settings
+from tenuto.workflows.resuming import StartNote, resumed_request
 from tenuto.workflows.verdicts import announce_the_verdict
 
 MAX_DEVICES = 64
 
 
+@explaining_file_errors()
 def train(
     data: str | Path,
     out: str | Path,
@@ -72,12 +77,17 @@ def train(
             folder = stack.enter_context(RunFolder(out, ranks.is_first))
         if given.get("base") == AUTO:
             given["base"] = _agree_on_a_base(Path(data), given, folder, ranks)
-        with ranks.together("set-up"):
-            plan = _plan(Path(data), given, folder)
+        with ranks.together("set-up"), doing("Setting up the model and the data"):
+            chosen, asked = _request(Path(data), given, folder)
+            plan = chosen.plan_training(replace(asked, given=with_its_direction(asked.given)))
             recordings = recordings_of(plan)
-            recipe = Ranking(plan, recordings).added_to(plan.recipe)
+            ranking = Ranking(plan, recordings)
+            ranking.check_settings(asked.given)
+            recipe = ranking.added_to(plan.recipe)
+            if ranks.is_first:
+                note = StartNote(folder.path, plan, asked.roster)
+                callbacks = [note, Reporter(folder.path, plan, recordings), *callbacks]
         recipe = with_licence(recipe, plan.settings.base, folder.path, ranks)
-        callbacks = [*[Reporter(folder.path, plan, recordings)] * ranks.is_first, *callbacks]
         progress = Trainer(recipe, plan.settings, folder, callbacks, started_at=started_at).fit()
         if ranks.is_first:
             taken = progress.step if progress.best_step is None else progress.best_step
@@ -108,12 +118,12 @@ def _agree_on_a_base(
     return ranks.share("base", base)[0]
 
 
-def _plan(data: Path, given: Mapping[str, Any], folder: RunFolder) -> Plan:
+def _request(
+    data: Path, given: Mapping[str, Any], folder: RunFolder
+) -> tuple[Family, TrainingRequest]:
     if checkpoint := folder.checkpoint_to_resume():
         if "model" not in checkpoint.metadata:
             raise InputError(f"{folder.path}: holds a run of another recipe. Choose a new folder.")
-        stored = read_config(folder.config_file)
-        request = TrainingRequest(data, given, checkpoint=checkpoint, stored=stored)
-        return family(checkpoint.metadata["model"]).plan_training(request)
-    chosen, request = first_request(data, given)
-    return chosen.plan_training(request)
+        request = resumed_request(data, given, folder, checkpoint)
+        return family(checkpoint.metadata["model"]), request
+    return first_request(data, given)

@@ -18,7 +18,7 @@ def announce_the_verdict(run: Path, step: int, data: Path) -> None:
     """On the checkpoint of `step`. The command line shows this message last."""
     try:
         summary, config = read_json_object(run / "summary.json"), read_config(run / "config.yaml")
-        found = verdict_on(run, summary, config, _judgement(run, step), str(data))
+        found = verdict_on(run.absolute(), summary, config, _judgement(run, step), str(data))
     except InputError as error:
         logger.warning("The run has no verdict. %s", error)
         return

@@ -1,23 +1,24 @@
-"""Opening a voice, and speaking with it."""
+"""Opening a voice."""
 
 import logging
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from tenuto.audio.files import write_wav
 from tenuto.engine.checkpoints import MANIFEST, Checkpoint, newest_weights
 from tenuto.engine.run_folder import best_step_of, steps_trained
 from tenuto.errors import DamagedCheckpointError, InputError, NonFiniteWeightsError
+from tenuto.files import explaining_file_errors
 from tenuto.models import families, family
-from tenuto.models.interface import Family, Source, Speech, Voice
+from tenuto.models.interface import Family, Source, Voice
+from tenuto.terminal import doing
 
 logger = logging.getLogger(__name__)
 
 _SIBLINGS_TRIED = 50
 
 
+@explaining_file_errors()
+@doing("Opening the voice")
 def open_voice(source: str | Path) -> tuple[Family, Voice]:
     if checkpoint := _own_checkpoint(Path(source)):
         if "model" not in checkpoint.metadata:
@@ -82,25 +83,3 @@ def run_of(source: Path) -> Path | None:
 def load_voice(source: str | Path) -> Voice:
     """Open a run (its best or else newest checkpoint), a checkpoint, a file or a hub name."""
     return open_voice(source)[1]
-
-
-def say(
-    voice: str | Path,
-    text: str,
-    out: str | Path | None = None,
-    *,
-    speaker: str | None = None,
-    reference: str | Path | None = None,
-    language: str | None = None,
-    seed: int = 0,
-    settings: Mapping[str, Any] | None = None,
-) -> Speech:
-    """Speak `text` sentence by sentence, and write it to `out` as a WAV file if that is given."""
-    if out is not None and Path(out).suffix.lower() != ".wav":
-        raise InputError(f"{out}: speech is written as WAV. End the name in .wav.")
-    speech = load_voice(voice).say(
-        text, speaker=speaker, reference=reference, language=language, seed=seed, settings=settings
-    )
-    if out is not None:
-        write_wav(Path(out), speech.samples, speech.sample_rate)
-    return speech

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from tenuto.errors import NonFiniteSpeechError
 from tenuto.quality.judge import Utterance
 from tenuto.quality.prosody import Pitch, pitch_of
 from tenuto.quality.scores import USUAL
@@ -37,6 +38,12 @@ class PitchWatch:
 
     def collapse(self) -> str | None:
         """What has happened to the voice, if anything. One odd sentence is not enough."""
+        try:
+            return self._listen()
+        except NonFiniteSpeechError:
+            return "the voice gives NaN or infinity in place of sound"
+
+    def _listen(self) -> str | None:
         clips = [each.samples for each in self._speak(self._texts[:1])]
         if not self._fault_in(pitch_of(clips)):
             return None

@@ -70,8 +70,12 @@ class KokoroVoice(Voice):
             speaker = self.speakers[0] if alone else _USUAL_VOICE
         if speaker in self._tables:
             return self._tables[speaker]
-        if Path(speaker).suffix:
-            return Path(speaker)
+        if (path := Path(speaker)).suffix:
+            is_a_name = path.name == speaker and path.suffix in (".bin", ".pt")
+            if not is_a_name or path.exists():
+                return path
+            # The name of a published voice's file stands for that voice.
+            return self._file_of(path.stem)
         fix = "Give the path of a voice file: --speaker VOICE.bin."
         if self._repository and speaker.isidentifier():
             return download(self._repository, f"voices/{speaker}{self._suffix}", fix=fix)

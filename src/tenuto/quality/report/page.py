@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import jinja2
+import yaml
 from pydantic import BaseModel
 
 from tenuto.engine.progress_bar import clock_time
@@ -15,9 +16,10 @@ from tenuto.quality.judgement import Judgement, judgement_of, stored_evaluation
 from tenuto.quality.recordings import kept_recordings
 from tenuto.quality.report import charts
 from tenuto.quality.report.history import History, read_history
+from tenuto.quality.report.paths import PathHider, texts_in
 from tenuto.quality.report.samples import Gallery
 from tenuto.quality.report.verdict import verdict_on
-from tenuto.quality.scores import LABELS, Scores
+from tenuto.quality.scores import LABELS, MEANINGS, Scores
 from tenuto.validation import validated
 from tenuto.yaml_text import parse_yaml
 
@@ -70,22 +72,26 @@ def write_report(run: Path) -> Path:
     history = read_history(run / "metrics.jsonl")
     # Between checkpoints the metrics are ahead of the summary.
     history.last_step = summary.step = max(history.last_step, summary.step)
-    config_text = read_text(run / "config.yaml")
-    config = parse_yaml(config_text, run / "config.yaml")
+    config = parse_yaml(read_text(run / "config.yaml"), run / "config.yaml")
     config = config if isinstance(config, dict) else {}
     best = best_step_of(run)
     labels = {0: "The base" if config.get("base") else "Untrained"}
     labels |= {best: f"Step {best:,} (best)"} if best else {}
-    gallery = Gallery(run, labels, history.last_step)
+    gallery = Gallery(run, labels, history.last_step, _unchanged_until(config, history))
     step = summary.step if best is None else best
     judged = judgement_of(run, step, history.judged.get(step))
-    checked = run / DATA_CHECK
+    checked, data = run / DATA_CHECK, None
+    if checked.is_file():
+        data = validated(_DataCheck, read_json_object(checked), checked)
+    files = [str(each.get("file")) for each in data.problems] if data else []
+    hidden = PathHider([*map(str, (run.absolute(), run.resolve())), *texts_in(config), *files])
+    config = hidden(config)
     page = _template().render(
         name=run.resolve().name,
         summary=summary,
         duration=clock_time(summary.seconds),
         best=best,
-        verdict=verdict_on(run, summary.model_dump(), config, judged),
+        verdict=verdict_on(Path("RUN"), summary.model_dump(), config, judged),
         tables=_tables(history, labels, step, stored_evaluation(run, step)),
         labels={name: label for name, (label, _) in LABELS.items()},
         samples=gallery.samples(kept_recordings(run)),
@@ -94,14 +100,19 @@ def write_report(run: Path) -> Path:
         history=history,
         frame=charts,
         across=partial(charts.across, last_step=history.last_step),
-        data=validated(_DataCheck, read_json_object(checked), checked)
-        if checked.is_file()
-        else None,
-        config=config_text,
+        data=data,
+        meanings=MEANINGS,
+        hidden=hidden,
+        config=yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
     )
     # A file's name can hold bytes that are no text.
     write_text(run / "report.html", page.encode("utf-8", "backslashreplace").decode())
     return run / "report.html"
+
+
+def _unchanged_until(config: dict[str, Any], history: History) -> int:
+    """The last step at which the voice is still the base. VITS's early stages only prepare."""
+    return history.stages.get("train", history.last_step) if config.get("model") == "vits" else 0
 
 
 def _tables(

@@ -1,6 +1,7 @@
 """Sounds and pictures, packed into the page."""
 
 import base64
+import filecmp
 import io
 import re
 from collections.abc import Sequence
@@ -39,15 +40,25 @@ class Sample:
 
 
 class Gallery:
-    """`labels` names the steps that must be shown. Others are added, evenly spread."""
+    """`labels` names the steps that must be shown. Others are added, evenly spread.
 
-    def __init__(self, run: Path, labels: dict[int, str], last_step: int) -> None:
+    Those up to `unchanged_until`, and those that sound as the step before, add nothing.
+    """
+
+    def __init__(
+        self, run: Path, labels: dict[int, str], last_step: int, unchanged_until: int
+    ) -> None:
         names = (re.fullmatch(r"step-(\d+)", path.name) for path in run.glob("samples/step-*"))
         # Later ones were left by steps that a rollback took back.
         found = {int(name[1]): run / "samples" / name[0] for name in names if name}
         steps = sorted(step for step in found if step <= last_step)
-        chosen = {step for step in labels if step in steps} | set(steps[-1:])
-        others = [step for step in steps if step not in chosen]
+        new = [
+            step
+            for before, step in zip([None, *steps], steps, strict=False)
+            if before is None or (step > unchanged_until and _differ(found[before], found[step]))
+        ]
+        chosen = {step for step in labels if step in steps} | set(new[-1:])
+        others = [step for step in new if step not in chosen]
         count = min(len(others), _MOST_STEPS - len(chosen))
         chosen |= {others[(2 * n + 1) * len(others) // (2 * count)] for n in range(count)}
         self._folders = {labels.get(step, f"Step {step:,}"): found[step] for step in sorted(chosen)}
@@ -84,6 +95,11 @@ class Gallery:
                     Take(label, _sound(file), _picture(path) if path.is_file() else None)
                 )
         return sample
+
+
+def _differ(first: Path, second: Path) -> bool:
+    names = [file.name for file in second.glob("speech-*.wav")]
+    return not names or filecmp.cmpfiles(first, second, names, shallow=False)[0] != names
 
 
 def _sound(path: Path) -> str:

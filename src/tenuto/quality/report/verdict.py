@@ -31,7 +31,7 @@ def verdict_on(
     judged: Judgement | None,
     data: str = "DATA",
 ) -> Verdict:
-    """`judged` is of the checkpoint that `say` takes. `data` goes into the next command."""
+    """`judged` is of the checkpoint that `say` takes. The next command names `run` and `data`."""
     status, step = summary["status"], summary["step"]
     if status == "failed":
         return Verdict(
@@ -55,8 +55,9 @@ def verdict_on(
             "See train.log for the reason.",
         )
     if config.get("model") not in list(_FORMATS):
-        return Verdict("good", f"Training finished at step {step:,}.", "Look over the curves.")
-    return _on_the_voice(str(run.absolute()), summary, config, judged, data)
+        headline = f"Training finished at step {step:,}, but Tenuto cannot judge this model."
+        return Verdict("open", headline, "Look over the curves, and try it yourself.")
+    return _on_the_voice(str(run), summary, config, judged, data)
 
 
 def _on_the_voice(

@@ -153,11 +153,7 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str
     review_changes(before, settings)
     warn_if_edited(settings.data.lexicon, spec.lexicon, settings.language)
     corpus = load_corpus(request.data, settings.data, StyleTts2Rules(spec))
-    if corpus.fingerprint() != checkpoint.metadata["data"]:
-        raise InputError(
-            f"{request.data}: these are not the clips that the run began with. Restore them, or "
-            "start a new run from this one: --from RUN --out NEW."
-        )
+    corpus = request.as_begun(corpus, checkpoint)
     return _Run(StyleTts2(spec), settings, corpus, _speech_model(settings))
 
 

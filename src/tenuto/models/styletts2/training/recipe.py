@@ -118,7 +118,15 @@ def _stage(
     frozen = [part for part in model.parts if part not in learning]
     eval_mode = {*frozen, *(_IN_EVAL_MODE_LATER if name in schedule.SECOND else ())}
     share = schedule.epochs_of(settings, name)
-    return Stage(name, phases, share, frozen=frozen, eval_mode=sorted(eval_mode), on_enter=on_enter)
+    return Stage(
+        name,
+        phases,
+        share,
+        frozen=frozen,
+        eval_mode=sorted(eval_mode),
+        on_enter=on_enter,
+        purpose=schedule.PURPOSES[name],
+    )
 
 
 def _start_from_the_first_stage(model: StyleTts2) -> None:

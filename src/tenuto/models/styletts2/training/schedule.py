@@ -18,6 +18,14 @@ TEACHES: dict[str, list[Skill]] = {
     "joint": ["prosody", "diffusion"],
 }
 
+PURPOSES = {
+    "acoustic": "learning the sound of the recordings",
+    "tma": "learning which sound belongs to which part of the text",
+    "prosody": "learning rhythm and melody from text",
+    "diffusion": "learning to choose a manner of speaking",
+    "joint": "refining all parts together",
+}
+
 _HALVES = {"first": FIRST, "second": SECOND}
 _GATES = {"tma": "tma_epoch", "diffusion": "diff_epoch", "joint": "joint_epoch"}
 

@@ -118,11 +118,7 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str
     spec = spec_of(checkpoint)
     warn_if_edited(settings.data.lexicon, spec.front_end.lexicon, settings.language)
     corpus = load_corpus(request.data, settings.data, VitsRules(spec.front_end, settings.audio))
-    if corpus.fingerprint() != checkpoint.metadata["data"]:
-        raise InputError(
-            f"{request.data}: these are not the clips that the run began with. Restore them, or "
-            "start a new run from this one: --from RUN --out NEW."
-        )
+    corpus = request.as_begun(corpus, checkpoint)
     if settings.recipe == "revoice":
         # The clips are studied with these weights, before the trainer would load them.
         weights = {n: t for n, t in checkpoint.weights().items() if not n.startswith(LEARNER)}

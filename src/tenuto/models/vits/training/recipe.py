@@ -43,7 +43,8 @@ _EARLY_STAGES = {
 # A step of `rebuild` is several times cheaper than one of `train`, so of steps it gets more.
 _REBUILDING_SHARE_OF_STEPS = 0.6
 _FEWEST_REBUILDING_CROPS = 12
-_REBUILDING_RATE = 2e-3
+# Factors on the posterior's rate. Either recipe's default settings give 2e-3.
+_REBUILDING_BOOST = {"light": 5.0, "full": 20.0}
 _MOST_TOKENS_TO_REBUILD_FROM = 400
 _RAMP_RISE, _RAMP_FLOOR = 0.05, 0.05
 # Crops are all of one length, so the light recipe is free to mix long clips with short.
@@ -171,7 +172,7 @@ def _stages(
         max(2 * settings.batch_size, _FEWEST_REBUILDING_CROPS),
         settings.seed,
     )
-    boost = _REBUILDING_RATE / (settings.learning_rate * settings.posterior_rate)
+    boost = _REBUILDING_BOOST[settings.recipe]
     speaking = [part for part in parts if part not in rebuilt]
     judging = Phase(
         "discriminator", objectives.discriminator, ["discriminator"], reads=["reconstruction"]
@@ -214,6 +215,7 @@ def _stages(
             eval_mode=speaking,
             rate=lambda progress: boost * ramp(progress),
             data=own_speech,
+            purpose="restoring the parts that the base was published without",
         ),
         Stage(
             "warm_up",
@@ -222,6 +224,7 @@ def _stages(
             frozen=[part for part in parts if part != "discriminator"],
             eval_mode=fixed_text,
             on_enter=match_the_speaker,
+            purpose="teaching the critic to tell real speech from generated",
         ),
         Stage(
             "train",
@@ -233,6 +236,7 @@ def _stages(
             rate=rate,
             rise_steps=settings.rise_steps,
             on_enter=None if "warm_up" in settings.stages else match_the_speaker,
+            purpose="teaching the voice to sound like the recordings",
         ),
     ]
 

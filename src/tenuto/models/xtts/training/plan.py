@@ -151,11 +151,7 @@ def _resume(
     warn_if_edited(settings.data.lexicon, spec.lexicon, settings.language)
     rules = XttsRules(settings, spec.vocabulary, spec.lexicon, extends=False)
     corpus = load_corpus(request.data, settings.data, rules)
-    if corpus.fingerprint() != checkpoint.metadata["data"]:
-        raise InputError(
-            f"{request.data}: these are not the clips that the run began with. Restore them, or "
-            "start a new run from this one: --from RUN --out NEW."
-        )
+    corpus = request.as_begun(corpus, checkpoint)
     with Unfilled():
         return Xtts(spec, _optional_parts(settings)), settings, corpus
 

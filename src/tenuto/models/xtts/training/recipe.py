@@ -25,6 +25,11 @@ from tenuto.nn.compiling import compile_training_passes
 from tenuto.nn.recomputing import recompute_activations
 
 # Each of these parts has an optimizer and a phase of its own name.
+_PURPOSES = {
+    "dvae": "learning to write the recordings as short codes",
+    "gpt": "learning to turn text into the speaker's codes",
+    "decoder": "learning to turn those into the speaker's sound",
+}
 _TRAINED_IN = {"dvae": ["dvae"], "gpt": ["gpt"], "decoder": ["discriminator", "decoder"]}
 _BETAS = {
     "dvae": (0.9, 0.99),
@@ -124,6 +129,7 @@ def _stage(
         eval_mode=others,
         rate=_rise_and_fall if settings.schedule == "ramp" else None,
         data=feed,
+        purpose=_PURPOSES[name],
     )
 
 
