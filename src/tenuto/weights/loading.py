@@ -38,6 +38,20 @@ def _in_form_of(expected: Mapping[str, Tensor], stored: Mapping[str, Tensor]) ->
     return tensors
 
 
+def without_extras(
+    network: nn.Module, stored: Mapping[str, Tensor]
+) -> tuple[dict[str, Tensor], list[str]]:
+    """`stored` without what `network` has no place for, and the names of that.
+
+    If anything is missing too, nothing is left out: the extras may be those, misnamed.
+    """
+    expected = network.state_dict()
+    tensors = _in_form_of(expected, stored)
+    if not expected.keys() <= tensors.keys():
+        return tensors, []
+    return {name: tensors[name] for name in expected}, sorted(tensors.keys() - expected.keys())
+
+
 def load_strictly(network: nn.Module, stored: Mapping[str, Tensor], source: object) -> None:
     """Fill every tensor of `network` from `stored` and use all of those, or say what differs."""
     expected = network.state_dict()

@@ -53,7 +53,6 @@ def test_a_config_becomes_our_settings(tmp_path):
         ("batch_size: 2", "batch_size: 0", ":2: batch_size"),
         ("lr: 2e-4", "lr: fast", r":10: optimizer_params\.lr: must be a number"),
         ("min_len: 400", "min_len: 600", r":13: slmadv_params\.min_len: .* must not exceed"),
-        ("batch_size: 2", "pretrained_model: a.pth\nload_only_params: false", ":3: load_only"),
     ],
 )
 def test_an_impossible_config_is_refused_at_its_line(tmp_path, old, new, complaint):
@@ -79,6 +78,23 @@ def test_twenty_epochs_of_fine_tuning_pass_both_gates(reference_file, tmp_path):
     stages = [line["stage"] for line in metrics(run, "train")]
     assert stages == ["prosody"] * 4 + ["diffusion"] * 8 + ["joint"] * 8
     assert (summary(run)["status"], summary(run)["updates"].keys()) == ("finished", PHASES)
+
+
+def test_a_published_config_trains_on_from_the_checkpoint_beside_it(
+    reference_file, dataset, caplog
+):
+    """It is in flow style, and resumes a checkpoint that was never published."""
+    base = reference_file()
+    config = yaml.safe_load((path := base.parent / "config.yml").read_text())
+    config |= {"epochs_1st": 40, "epochs_2nd": config.pop("epochs"), "load_only_params": False}
+    config |= {"pretrained_model": "Models/theirs/epoch_2nd_00002.pth"}
+    config["loss_params"] |= {"TMA_epoch": 4, "diff_epoch": 0, "joint_epoch": 0}
+    path.write_text(yaml.safe_dump(config, default_flow_style=True))
+    run = base.parent.parent / "run"
+    tenuto.train(dataset, run, config=path, steps=1, settings={"log_every": 1})
+    assert yaml.safe_load((run / "config.yaml").read_text())["base"] == str(base)
+    assert [line["stage"] for line in metrics(run, "train")] == ["joint"]
+    assert "load_only_params: only the checkpoint's weights are taken" in caplog.text
 
 
 def test_other_texts_come_in_three_forms_and_the_unusable_are_named(tmp_path, caplog):

@@ -4,13 +4,14 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import tenuto
 from tenuto.engine import Checkpoint
 from tenuto.errors import InputError
 from tenuto.models.styletts2.convert.kokoro_import import read_style_table
 from tests.models.styletts2.models import train
-from tests.support import assert_same_tensors
+from tests.support import assert_same_tensors, contents
 
 
 def weights_of(source, *parts):
@@ -47,7 +48,7 @@ BIAS = "module.duration_proj.linear_layer.bias"
     ("edit", "complaint"),
     [
         (lambda net: net["predictor"].pop(BIAS), "duration_output.bias"),
-        (lambda net: net["predictor"].update(extra=torch.ones(1)), "extra"),
+        (lambda net: net["predictor"].update(extra=net["predictor"].pop(BIAS)), "bias.*extra"),
         (lambda net: net["predictor"].update({BIAS: torch.ones(3)}), "duration_output.bias"),
         (lambda net: net["predictor"][BIAS].fill_(math.nan), "not finite"),
         (lambda net: net.pop("style_encoder"), "lacks the parts style_encoder"),
@@ -57,6 +58,43 @@ BIAS = "module.duration_proj.linear_layer.bias"
 def test_loading_is_strict(reference_file, edit, complaint):
     with pytest.raises(InputError, match=rf"epoch_2nd_00009\.pth.*{complaint}"):
         tenuto.load_voice(reference_file(edit))
+
+
+def test_what_the_reference_never_loads_is_named_and_passed_over(reference_file, caplog):
+    def add(net):
+        net["decoder"]["module.unused.weight"], net["older"] = torch.ones(3), {"w": torch.ones(1)}
+
+    assert_same_tensors(weights_of(reference_file(add, "more.pth")), weights_of(reference_file()))
+    assert "more.pth: the network has no use for decoder.unused.weight, older.w;" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("spoil", "sigma_data"),
+    [
+        (lambda config: None, 0.5),
+        (lambda config: config.update(pretrained_model="Models/epoch_2nd_00009.pth"), 0.25),
+        (lambda config: config["model_params"]["decoder"].update(type="hifigan"), 0.25),
+    ],
+    ids=["its own", "of a run from it", "of another model"],
+)
+def test_a_fine_tunes_config_counts_if_it_is_the_checkpoints(reference_file, spoil, sigma_data):
+    path = reference_file()
+    config = yaml.safe_load(path.with_name("config.yml").read_text())
+    config["model_params"]["diffusion"]["dist"]["sigma_data"] = 0.25
+    path.with_name("config.yml").write_text(yaml.safe_dump(config))
+    config["model_params"]["diffusion"]["dist"]["sigma_data"] = 0.5
+    spoil(config)
+    path.with_name("config_ft.yml").write_text(yaml.safe_dump(config))
+    assert tenuto.load_voice(path).model.diffusion.sigma_data == sigma_data
+
+
+def test_an_export_holds_the_lexicon_in_its_visible_file_only(style_run, tmp_path):
+    voice, lexicon = tenuto.load_voice(style_run), {"Ngozika": "en go zee ka"}
+    voice.model.spec = voice.model.spec.model_copy(update={"lexicon": lexicon})
+    path = voice.write("styletts2", tmp_path, "x")
+    holders = [file.name for file, held in contents(tmp_path).items() if b"Ngozika" in held]
+    assert holders == ["pronunciations.txt"]
+    assert tenuto.load_voice(path).model.spec.lexicon == lexicon
 
 
 def test_a_run_starts_from_the_three_utility_models(dataset, style_run, style_export, tmp_path):
@@ -88,10 +126,13 @@ def test_a_hub_name_brings_the_checkpoint_and_its_config(reference_file, monkeyp
         return path
 
     monkeypatch.setattr("tenuto.models.styletts2.sources.download", download)
+    optional = "tenuto.models.styletts2.sources.download_if_present"
+    monkeypatch.setattr(optional, lambda repository, file, revision, fix: asked.append(file))
     voice = tenuto.load_voice("styletts2:some/voice/Models/epoch_2nd_00009.pth")
     assert voice.model.spec.architecture.multispeaker
     assert asked == [
         ("some/voice", "Models/epoch_2nd_00009.pth", None),
+        "Models/config_ft.yml",
         ("some/voice", "Models/config.yml", "abc123"),
     ]
     with pytest.raises(InputError, match="no known model on the hub"):

@@ -13,7 +13,7 @@ from tenuto.models.styletts2.kokoro_voice import KokoroVoice
 from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.models.styletts2.voice import StyleTts2Voice
 from tenuto.validation import validated
-from tenuto.weights.hub import commit_of, download
+from tenuto.weights.hub import commit_of, download, download_if_present
 from tenuto.weights.licences import Freedom, Licence
 
 _PUBLISHED = {
@@ -102,15 +102,28 @@ def _from_hub(kind: str, name: str) -> Voice:
         raise InputError(f"{kind}:{name}: no such file, and no known model on the hub. {fix}")
     repository = found["repository"]
     path = download(repository, file, fix=fix)
-    if kind == "styletts2":
-        config = Path(file).with_name("config.yml").as_posix()
-    else:
-        config = "tokenizer.json" if path.suffix == ".onnx" else "config.json"
-    by_hand = f"Download {file} yourself, put its config beside it, and give its path."
-    download(repository, config, revision=commit_of(path, file), fix=by_hand)
+    _download_config(kind, repository, file, commit_of(path, file))
     if voice := _open_path(Source(str(path)), repository):
         return voice
     raise InputError(f"{kind}:{name}: {file} is not a model of StyleTTS 2 or Kokoro. {fix}")
+
+
+def _download_config(kind: str, repository: str, file: str, revision: str) -> None:
+    fix = f"Download {file} yourself, put its config beside it, and give its path."
+    if kind == "kokoro":
+        name = "tokenizer.json" if file.endswith(".onnx") else "config.json"
+        download(repository, name, revision=revision, fix=fix)
+        return
+    usual, of_a_fine_tune = (
+        Path(file).with_name(name).as_posix()
+        for name in ("config.yml", reference_import.FINE_TUNING_CONFIG)
+    )
+    if repository not in _PUBLISHED and download_if_present(
+        repository, of_a_fine_tune, revision=revision, fix=fix
+    ):
+        download_if_present(repository, usual, revision=revision, fix=fix)
+    else:
+        download(repository, usual, revision=revision, fix=fix)
 
 
 def published_licence(source: str) -> Licence | None:

@@ -1,5 +1,6 @@
 """Building a model from stored tensors."""
 
+import logging
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +14,9 @@ from tenuto.models.styletts2.convert.names import count_under, with_our_names
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.validation import validated
-from tenuto.weights.loading import load_strictly
+from tenuto.weights.loading import load_strictly, without_extras
+
+logger = logging.getLogger(__name__)
 
 # The sizes that no tensor's shape gives away.
 UNSHAPED = frozenset(
@@ -117,14 +120,28 @@ def spec_for(
 
 
 def assemble(
-    spec: VoiceSpec, tensors: Mapping[str, Tensor], source: object, needs: tuple[str, ...] = ()
+    spec: VoiceSpec,
+    tensors: Mapping[str, Tensor],
+    source: object,
+    needs: tuple[str, ...] = (),
+    *,
+    is_foreign: bool = False,
 ) -> StyleTts2:
-    """A model in eval mode, with the parts that `tensors` holds."""
+    """A model in eval mode, with the parts that `tensors` holds.
+
+    A foreign file may hold more than its own program loads, left from an earlier network.
+    """
     held = {name.partition(".")[0] for name in tensors}
     if missing := [part for part in needs if part not in held]:
         raise InputError(f"{source}: lacks the parts {listed(missing)}. Give a whole checkpoint.")
     # The random start is overwritten, and must not move the caller's generator.
     with torch.random.fork_rng(devices=[]):
         model = StyleTts2(spec, held)
+    if is_foreign:
+        tensors, extras = without_extras(model, tensors)
+        if extras:
+            logger.warning(
+                "%s: the network has no use for %s; passed over.", source, listed(extras)
+            )
     load_strictly(model, tensors, source)
     return model.eval()

@@ -15,6 +15,8 @@ from tenuto.models.styletts2.convert import checking, kokoro_import
 from tenuto.models.styletts2.convert.names import with_their_names
 from tenuto.models.styletts2.convert.reference_keys import grouped
 from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
+from tenuto.text.exported_lexicon import HAS_LEXICON
+from tenuto.text.lexicon import export_lexicon
 from tenuto.weights.pickles import read_torch_file
 
 logger = logging.getLogger(__name__)
@@ -50,7 +52,9 @@ def write_kokoro(model: StyleTts2, styles: Mapping[str, Tensor], folder: Path, n
         {key: getattr(sizes, ours) for key, ours in kokoro_import.CONFIG_SIZES.items()}
     )
     config |= {"n_mels": MEL_BINS, "text_encoder_kernel_size": 5, "vocab": spec.symbols}
-    config["tenuto"] = spec.model_dump(include={"spelling", "language", "lexicon"})
+    config["tenuto"] = spec.model_dump(include={"spelling", "language"})
+    config["tenuto"][HAS_LEXICON] = bool(spec.lexicon)
+    export_lexicon(spec.lexicon, folder, "The kokoro package")
     write_json(folder / "config.json", config)
     _write_voices(styles, spec.most_symbols, folder / "voices")
     checking.check_read_back(model, kokoro_import.read_checkpoint(path, read_torch_file(path)))
@@ -58,8 +62,6 @@ def write_kokoro(model: StyleTts2, styles: Mapping[str, Tensor], folder: Path, n
         logger.warning(
             "Give this model espeak-ng's phonemes. KPipeline's own are spelled otherwise."
         )
-    if spec.lexicon:
-        logger.warning("The kokoro package does not read the lexicon. Give it those phonemes.")
     return path
 
 

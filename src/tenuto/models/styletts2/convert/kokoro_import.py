@@ -14,6 +14,7 @@ from tenuto.models.styletts2.convert import kokoro_onnx
 from tenuto.models.styletts2.convert.assembly import assemble, flattened, spec_for
 from tenuto.models.styletts2.convert.reference_keys import BERT_SIZES, SIZES, dotted
 from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
+from tenuto.text.exported_lexicon import HAS_LEXICON, lexicon_beside
 from tenuto.weights.pickles import read_torch_tensor
 
 _MOST_TABLE_BYTES = 64 * 2**20
@@ -54,7 +55,9 @@ def _assemble(path: Path, tensors: dict[str, Tensor]) -> StyleTts2:
     fields = {key: config.get("tenuto", {}).get(key) for key in ("spelling", "language", "lexicon")}
     fields = {"spelling": "kokoro"} | {key: value for key, value in fields.items() if value}
     spec = spec_for(tensors, known, path, symbols=config["vocab"], learned=(), **fields)
-    return assemble(spec, tensors, path, KOKORO_PARTS)
+    if config.get("tenuto", {}).get(HAS_LEXICON):
+        spec = spec.model_copy(update={"lexicon": lexicon_beside(path, spec.language)})
+    return assemble(spec, tensors, path, KOKORO_PARTS, is_foreign=True)
 
 
 def _config_near(path: Path) -> dict[str, Any]:

@@ -27,6 +27,8 @@ from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.symbols import REFERENCE_SYMBOLS
 from tenuto.models.styletts2.training.presets import defaults_from_base
 from tenuto.models.styletts2.training.settings import StyleTts2Settings
+from tenuto.text.exported_lexicon import HAS_LEXICON
+from tenuto.text.lexicon import export_lexicon
 from tenuto.weights.pickles import read_torch_file
 
 logger = logging.getLogger(__name__)
@@ -58,12 +60,17 @@ def write_reference(model: StyleTts2, folder: Path, name: str) -> Path:
         "iters": 0,
         "epoch": 0,
         "val_loss": 0.0,
-        OUR_KEY: {"voice": model.spec.model_dump(mode="json"), "tensors": ours},
+        OUR_KEY: {
+            "voice": model.spec.model_dump(mode="json", exclude={"lexicon"}),
+            "tensors": ours,
+            HAS_LEXICON: bool(model.spec.lexicon),
+        },
     }
     path = folder / f"{name}.pth"
     torch.save(content, path)
     _write_yaml(folder / "config.yml", _config(model, path.name))
     _write_utilities(model, modules, folder)
+    export_lexicon(model.spec.lexicon, folder, "The reference")
     checking.check_read_back(model, read_checkpoint(path, read_torch_file(path)))
     return path
 
@@ -77,8 +84,6 @@ def warn_of_limits(model: StyleTts2) -> None:
         )
     if added := [symbol for symbol in spec.symbols if symbol not in REFERENCE_SYMBOLS]:
         logger.warning("Append these to the reference's symbols, in order: %s", " ".join(added))
-    if spec.lexicon:
-        logger.warning("The reference has no lexicon. Give it phonemes for those words.")
     if spec.guided_aligner:
         logger.warning("This aligner needs Tenuto's diagonal prior, so train the voice on here.")
 

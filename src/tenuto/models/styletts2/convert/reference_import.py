@@ -2,19 +2,20 @@
 
 import logging
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tenuto.errors import InputError
-from tenuto.models.styletts2.convert.assembly import assemble, flattened, spec_for
+from tenuto.models.styletts2.convert.assembly import assemble, flattened, sizes_of, spec_for
 from tenuto.models.styletts2.convert.reference_keys import SIZES
 from tenuto.models.styletts2.convert.utilities import bert_sizes_in, read_yaml_keys
 from tenuto.models.styletts2.networks.model import SPEAKING_PARTS, StyleTts2
 from tenuto.models.styletts2.networks.speech_model import BUILT_IN, BUILT_IN_FEATURES, WAVLM
 from tenuto.models.styletts2.spec import VoiceSpec
+from tenuto.text.exported_lexicon import HAS_LEXICON, lexicon_beside
 from tenuto.validation import validated
 
 logger = logging.getLogger(__name__)
@@ -24,7 +25,11 @@ OUR_KEY = "tenuto"
 _OURS = ("voice", "tensors")
 
 _SIGMA_DATA, _USUAL_SIGMA_DATA = "model_params.diffusion.dist.sigma_data", 0.2
-_CONFIGS = ("config.yml", "config_ft.yml", "config_libritts.yml")
+# Each training script leaves its config in the folder, and fine-tuning comes last.
+FINE_TUNING_CONFIG = "config_ft.yml"
+_CONFIGS = (FINE_TUNING_CONFIG, "config_libritts.yml", "config.yml")
+# What tells the published models apart.
+_KINDS = ("vocoder", "multispeaker")
 
 
 def is_checkpoint(content: Mapping[str, Any]) -> bool:
@@ -39,13 +44,36 @@ def read_checkpoint(path: Path, content: Mapping[str, Any]) -> StyleTts2:
     if not all(isinstance(ours, Mapping) and isinstance(ours.get(k), Mapping) for k in _OURS):
         raise InputError(f"{path}: its {OUR_KEY!r} entry is damaged. Export the voice again.")
     spec = validated(VoiceSpec, ours["voice"], path)
+    if ours.get(HAS_LEXICON):
+        spec = spec.model_copy(update={"lexicon": lexicon_beside(path, spec.language)})
     return assemble(spec, tensors | dict(ours["tensors"]), path, SPEAKING_PARTS)
 
 
+def _config_of(path: Path, tensors: Mapping[str, Tensor]) -> tuple[Path | None, dict[str, Any]]:
+    """Of the configs beside a checkpoint, the one of the run that saved it."""
+    usual = [file for name in _CONFIGS if (file := path.parent / name).is_file()]
+    files = usual or sorted([*path.parent.glob("*.yml"), *path.parent.glob("*.yaml")])
+    configs = {file: read_yaml_keys(file) for file in files}
+    shown = {key: size for key, size in sizes_of(tensors, {}).items() if key in _KINDS}
+
+    def doubts(file: Path) -> tuple[bool, bool]:
+        config = configs[file]
+        stated = {ours: config[theirs] for theirs, ours in SIZES.items() if theirs in config}
+        differs = any(stated.get(key, size) != size for key, size in shown.items())
+        starts_from_it = PureWindowsPath(str(config.get("pretrained_model"))).name == path.name
+        is_later = starts_from_it or ("epochs" in config and "1st" in path.name)
+        return differs or not stated, is_later
+
+    if not files:
+        return None, {}
+    chosen = min(files, key=doubts)
+    if len(files) > 1:
+        logger.info("%s: of the configs beside it, %s is taken", path, chosen.name)
+    return chosen, configs[chosen]
+
+
 def _read_with_config(path: Path, tensors: dict[str, Tensor]) -> StyleTts2:
-    beside = [path.parent / name for name in _CONFIGS] + sorted(path.parent.glob("*.yml"))
-    config_path = next((file for file in beside if file.is_file()), None)
-    config = read_yaml_keys(config_path) if config_path else {}
+    config_path, config = _config_of(path, tensors)
     if config_path is None:
         logger.warning(
             "No config.yml lies beside %s, so sigma_data is taken as %g, and the sizes that "
@@ -68,7 +96,7 @@ def _read_with_config(path: Path, tensors: dict[str, Tensor]) -> StyleTts2:
     )
     if spec.architecture.symbol_rows > max(spec.symbols.values()) + 1:
         logger.warning("%s has more symbols than the reference. Only its 178 are known.", path)
-    model = assemble(spec, tensors, path, SPEAKING_PARTS)
+    model = assemble(spec, tensors, path, SPEAKING_PARTS, is_foreign=True)
     _note_untrained_parts(model, path)
     return model
 

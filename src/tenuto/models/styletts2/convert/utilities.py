@@ -76,4 +76,5 @@ def read_utility(part: str, path: Path) -> tuple[StyleTts2, dict[str, Any]]:
         state = {name.removeprefix("encoder."): state[name] for name in kept}
         known = bert_sizes_in(file.parent)
     tensors = flattened({module: state}, file)
-    return assemble(spec_for(tensors, known, file), tensors, file), sizes_of(tensors, known)
+    model = assemble(spec_for(tensors, known, file), tensors, file, is_foreign=True)
+    return model, sizes_of(tensors, known)

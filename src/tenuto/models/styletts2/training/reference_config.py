@@ -59,6 +59,8 @@ class _Translation:
             values["pretrained_model"] = str(folder / str(config["first_stage_path"]))
         for key in values.keys() & {*_PATHS, *_EXAMPLE_PATHS}:
             values[key] = self._located(str(values[key]))
+        if "pretrained_model" in values:
+            values["pretrained_model"] = self._base(values["pretrained_model"])
         for key, (example, instead) in _EXAMPLE_PATHS.items():
             if values.get(key) == example and not Path(example).exists():
                 logger.warning("%s: there is no %s, so %s.", self._place(key), example, instead)
@@ -71,6 +73,22 @@ class _Translation:
         replaced = [f"{key} by {ours}" for key, ours in _NOT_NEEDED.items() if key in config]
         logger.info("%s is a StyleTTS 2 config. Replaced: %s", self._path, "; ".join(replaced))
         return grouped(ours)
+
+    def _base(self, named: str) -> str:
+        if self._config.get("pretrained_model") and self._config.get("load_only_params") is False:
+            logger.warning(
+                "%s: only the checkpoint's weights are taken. Its optimizers start anew, and "
+                "epochs and their gates count from 0.",
+                self._place("load_only_params"),
+            )
+        # A published config names an earlier checkpoint of its run, which was not published.
+        folder, path = self._path.absolute().parent, Path(named)
+        beside = list(folder.glob("[!.]*.pth"))
+        if path.exists() or path.parent.name != folder.name or len(beside) != 1:
+            return named
+        place = self._place("pretrained_model")
+        logger.warning("%s: there is no %s, so it stands for %s.", place, named, beside[0].name)
+        return str(beside[0])
 
     def _derived(self) -> dict[str, Any]:
         config = self._config
@@ -103,12 +121,6 @@ class _Translation:
         ]
         if "epochs" in config and "epochs_2nd" in config:
             problems.append(f"{self._place('epochs')}: epochs_2nd says the same. Keep one.")
-        if config.get("pretrained_model") and config.get("load_only_params") is False:
-            problems.append(
-                f"{self._place('load_only_params')}: only weights are taken from the reference's "
-                "checkpoints, not epochs or optimizers. Set it to true, and count the epochs and "
-                "their gates from there."
-            )
         if problems:
             raise InputError(listed(problems, 10, "\n"))
 
