@@ -14,6 +14,7 @@ from tenuto.audio.files import read_audio
 from tenuto.data.cache import cached_audio
 from tenuto.data.corpus import Clip
 from tenuto.engine import Context
+from tenuto.models.vits.convert.coqui_config import read_coqui_config
 from tenuto.models.vits.convert.names import coqui_names
 from tenuto.models.vits.training import passes
 from tenuto.models.vits.training.batch import Collator
@@ -158,6 +159,24 @@ def test_coqui_speaks_our_export(tmp_path, source):
     run_peer(COQUI, "speak", tmp_path, "Good morning, my friend.", speaker)
     expected = quiet_speech(voice.model, "Good morning, my friend.", speaker=len(speaker))
     torch.testing.assert_close(torch.load(tmp_path / "speech.bin"), expected, atol=1e-3, rtol=0)
+
+
+def test_a_coqui_voice_of_one_language_speaks_the_same_trains_and_exports(dataset, tmp_path):
+    text = "Guten Morgen, mein Freund."
+    run_peer(COQUI, "one_language", tmp_path, text)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"languages": []}))
+    voice, theirs = tenuto.load_voice(tmp_path), torch.load(tmp_path / "speech.bin")
+    assert voice.language == "de"
+    assert relative_error(quiet_speech(voice.model, text), theirs) < TOLERANCE
+    again = tenuto.load_voice(tenuto.export(tmp_path, "piper", tmp_path / "out")).model
+    assert relative_error(quiet_speech(again, text), theirs) < TOLERANCE
+    sizes = read_coqui_config(tmp_path / "config.json")["architecture"]
+    assert (sizes["hidden_channels"], sizes["wavenet_channels"]) == (36, 32)
+    for recipe in ("revoice", "light"):
+        settings = QUICK | {"recipe": recipe}
+        run = tmp_path / recipe
+        assert tenuto.train(dataset, run, base=tmp_path, steps=3, settings=settings).step == 3
 
 
 def test_pipers_checkpoint_and_its_multi_speaker_onnx(dataset, tmp_path):
