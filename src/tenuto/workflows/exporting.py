@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from tenuto.errors import InputError
-from tenuto.files import make_folder, write_text
+from tenuto.files import explaining_file_errors, make_folder, write_text
 from tenuto.ownership import Ledger, drafting
+from tenuto.terminal import doing
 from tenuto.workflows.licensing import NOTICE_SUFFIX, announce, licence_of
 from tenuto.workflows.verdicts import repeat_a_bad_verdict
 from tenuto.workflows.voices import load_voice, run_of
@@ -18,6 +19,7 @@ _BESIDE_A_PIPER_VOICE = ("tokens.txt", "pronunciations.txt")
 _OF_NO_VOICE = "espeak-ng-data"
 
 
+@explaining_file_errors()
 def export(voice: str | Path, format: str, out: str | Path, *, name: str | None = None) -> Path:
     """Write the voice into the folder `out`, and return the main file.
 
@@ -33,7 +35,7 @@ def export(voice: str | Path, format: str, out: str | Path, *, name: str | None 
         raise InputError(f"{out}: the voice itself lies here. Export to another folder.")
     origin = (run_of(source) or source).resolve() if source.exists() else voice
     licence = licence_of(str(voice))
-    with drafting(folder) as scratch:
+    with explaining_file_errors(folder), doing("Exporting"), drafting(folder) as scratch:
         main = loaded.write(format, scratch, name or _name_of(source))
         write_text(scratch / (main.stem + NOTICE_SUFFIX), licence.notice())
         _deliver(scratch, main, folder, f"{format} export of {origin}")

@@ -38,7 +38,7 @@ def inputs_for(model, text):
 
 
 def test_it_speaks_intelligibly(kokoro, peers, tmp_path):
-    with patch("tenuto.workflows.exporting.load_voice", lambda _: kokoro):
+    with patch("tenuto.workflows.speaking.load_voice", lambda _: kokoro):
         for number, text in enumerate(SENTENCES, 1):
             tenuto.say("kokoro", text, tmp_path / f"{number}.wav", speaker=str(AF_HEART))
     scores = judge(tmp_path, SENTENCES)

@@ -82,6 +82,7 @@ def build_recipe(
             _MOST_WARM_UP_STEPS,
             eval_mode=list(parts),
             rise_steps=settings.rise_steps,
+            purpose="a first sketch of the speaker, while the base still speaks",
         ),
         Stage(
             "train",
@@ -91,6 +92,7 @@ def build_recipe(
             rate=_falling if settings.schedule == "ramp" else None,
             rise_steps=settings.rise_steps,
             on_enter=follower.take_over,
+            purpose="learning the speaker's rhythm, melody and sound",
         ),
     ]
     validation = OneByOne(held_out, collate.whole)
