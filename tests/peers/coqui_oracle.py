@@ -110,7 +110,7 @@ def tokens(folder, *texts):
 def one_language(folder, text):
     """A model laid out as the published CSS10 and Common Voice ones, and its speech."""
     (ids := folder / "language_ids.json").write_text('{"de": 0}')
-    embedding = {"use_language_embedding": True, "num_languages": 1, "language_ids_file": str(ids)}
+    embedding = {"use_language_embedding": True, "language_ids_file": str(ids)}
     model = saved(folder, ["css10"], SMALL | embedding, text_cleaner="multilingual_cleaners")
     assert model.emb_l.weight.shape == (1, 4)
     speak(folder, text, "css10")

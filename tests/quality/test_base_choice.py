@@ -13,10 +13,14 @@ import yaml
 import tenuto
 from tenuto.audio.files import read_audio
 from tenuto.errors import InputError
-from tenuto.models.interface import PublishedBase
+from tenuto.models.interface import PublishedBase, TrainingRequest
 from tenuto.models.vits import hub as piper_hub
+from tenuto.models.vits.training.plan import clip_rules
+from tenuto.models.vits.voice import VitsVoice
 from tenuto.workflows import base_choice
 from tenuto.workflows.base_choice import nearest_base
+from tenuto.workflows.licensing import licence_of
+from tests.models.vits.models import small_model
 from tests.support import QUICK, hum
 
 
@@ -180,4 +184,28 @@ def test_real_recordings_choose_the_voice_that_was_made_from_them(ljspeech, monk
     monkeypatch.setattr(piper_hub, "read_json_object", lambda p: {n: read(p)[n] for n in few})
     assert nearest_base(ljspeech, {}) == "piper:en_US-ljspeech-medium"
     assert "Passed over" not in caplog.text
+    assert licence_of("piper:en_US-ljspeech-medium").terms == "public domain"
     print(*(line for line in caplog.messages if "nearest" in line))
+
+
+@pytest.mark.parametrize(
+    ("given", "phonemes"),
+    [
+        ({"language": "en-gb"}, "en-us"),
+        ({"language": "en-gb", "recipe": "light"}, "en-us"),
+        ({"language": "en-gb", "recipe": "full"}, "en-gb"),
+        ({"language": "de"}, "de"),
+    ],
+)
+def test_a_frozen_text_encoder_keeps_the_phonemes_of_its_dialect(dataset, given, phonemes):
+    request = TrainingRequest(dataset, given, base=VitsVoice(small_model()))
+    assert clip_rules(request)[0].front_end.language == phonemes
+
+
+def test_the_export_is_named_for_the_speakers_dialect(dataset, tiny_export, tmp_path):
+    for steps in (3, 4):
+        options = {"base": tiny_export, "language": "en-gb", "steps": steps, "settings": QUICK}
+        tenuto.train(dataset, tmp_path / "run", **options)
+    exported = tenuto.export(tmp_path / "run", "piper", tmp_path / "out")
+    assert exported.name.startswith("en_GB-")
+    assert json.loads(exported.with_suffix(".onnx.json").read_text())["espeak"]["voice"] == "en-us"

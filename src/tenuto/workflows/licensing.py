@@ -32,7 +32,8 @@ def licence_of(source: str) -> Licence:
     while True:
         path = Path(source)
         run = run_of(path)
-        if kept := _kept_in(_checkpoints_of(run) if run else [path, path.parent]):
+        alone = path.parent if path.suffix == ".safetensors" else path
+        if kept := _kept_in(_checkpoints_of(run) if run else [alone]):
             return kept
         if run is None or run.resolve() in runs_seen or not (run / "config.yaml").is_file():
             return _noted_beside(path) or _published(source) or _unknown(source)

@@ -1,6 +1,7 @@
 """Carrying a base's weights into the model that will be trained."""
 
 import logging
+import re
 from collections.abc import Collection, Sequence
 
 import torch
@@ -12,6 +13,7 @@ from tenuto.models.vits.convert.assembly import BY_SPEAKER
 from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.settings import VitsSettings
+from tenuto.text.espeak import espeak_voice
 from tenuto.weights.loading import load_strictly
 
 logger = logging.getLogger(__name__)
@@ -41,6 +43,33 @@ def own_speakers(known: Sequence[str], in_data: Collection[str | None]) -> tuple
     if left_out := [name for name in known if name not in names]:
         logger.info("The voice will not have the base's speakers %s", listed(left_out))
     return names if known or len(names) > 1 else ()
+
+
+def phoneme_language(base: Vits | None, settings: VitsSettings) -> str:
+    """A text encoder that does not learn misreads the phonemes of any dialect but its own."""
+    asked = settings.language
+    learns = settings.train_text and settings.recipe != "revoice"
+    if base is None or learns or base.spec.front_end.units != "phonemes":
+        return asked
+    own = base.spec.front_end.language
+    voices = {espeak_voice(asked), espeak_voice(own)}
+    if len(voices) == 1 or len({voice.partition("-")[0] for voice in voices}) > 1:
+        return asked
+    logger.warning(
+        "The base reads the phonemes of %s and would misread those of %s, so it keeps its own. "
+        "--set recipe=full teaches it others.",
+        own,
+        asked,
+    )
+    return own
+
+
+def locale_of(base: VoiceSpec | None, language: str) -> str | None:
+    """Piper's name for the speaker's dialect, which the voice's phonemes need not show."""
+    if base and base.front_end.language == language:
+        return base.locale
+    parts = re.fullmatch(r"([a-z]{2,3})[-_]([a-z]{2})", language.lower())
+    return f"{parts[1]}_{parts[2].upper()}" if base and parts else None
 
 
 def speaker_id(spec: VoiceSpec, clip: Clip) -> int:

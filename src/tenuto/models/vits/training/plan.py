@@ -102,7 +102,8 @@ def clip_rules(request: TrainingRequest) -> tuple[VitsRules, DataSettings]:
 def _first_rules(base: Vits | None, settings: VitsSettings) -> VitsRules:
     front_end = settings.text.front_end(settings.language, base.spec.front_end if base else None)
     lexicon = read_lexicon(settings.data.lexicon, settings.language)
-    return VitsRules(front_end.speaking(settings.language, lexicon), settings.audio)
+    language = extension.phoneme_language(base, settings)
+    return VitsRules(front_end.speaking(language, lexicon), settings.audio)
 
 
 def _training_parts(settings: VitsSettings) -> list[str]:
@@ -187,7 +188,6 @@ def _spec(
     named = extension.own_speakers if settings.recipe == "revoice" else extension.extended_speakers
     speakers = named(base.speakers if base else (), in_data)
     rows = base.embedding_rows if base else _EMBEDDING_ROWS
-    same_language = base and base.front_end.language == settings.language
     fields = {
         "audio": settings.audio,
         "architecture": settings.architecture,
@@ -196,7 +196,7 @@ def _spec(
         "speakers": speakers,
         "default_speaker": speakers.index(in_data[0]) if speakers else 0,
         "sampling": settings.sampling,
-        "locale": base.locale if base and same_language else None,
+        "locale": extension.locale_of(base, settings.language),
     }
     return validated(VoiceSpec, fields, "Settings")
 
