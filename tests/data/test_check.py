@@ -10,8 +10,10 @@ from typer.testing import CliRunner
 
 import tenuto
 from tenuto.cli.commands import app
+from tenuto.data import cache
+from tenuto.data.outliers import count_sounds
 from tenuto.errors import InputError
-from tenuto.text.readings import number_reading, with_years_in_words
+from tenuto.text.readings import number_reading, numbers_in
 from tests.data.recordings import plant_faults
 from tests.data.test_corpus import load
 from tests.support import TEXTS, hum, write_dataset
@@ -39,7 +41,7 @@ def test_the_fast_checks_name_each_planted_fault_and_blame_no_other_clip(planted
     report = tenuto.check(folder)
     assert found(report) >= {fault for fault in faults if fault[1] != "transcript"}
     assert {line for line, _ in found(report)} <= {line for line, _ in faults}
-    assert '1462 is read as "one thousand four hundred sixty-two"' in "\n".join(report.lines())
+    assert '1462 is read as "fourteen sixty-two"' in "\n".join(report.lines())
     assert sum(clips for clips, _ in report.lost.values()) == 32 - len(report.clips) == 10
 
 
@@ -136,7 +138,7 @@ def test_words_in_a_column_of_phonemes_are_an_error(tmp_path):
 @pytest.mark.parametrize(
     ("number", "language", "reading"),
     [
-        ("1984", "en-us", '"nineteen hundred eighty-four"'),
+        ("1984", "en-us", '"nineteen eighty-four"'),
         ("15th", "en-us", '"fifteenth"'),
         ("100", "de", '"einhundert"'),
         ("007", "en-us", "[[zˈiəɹoʊzˈiəɹoʊ sˈɛvən]]"),
@@ -146,8 +148,53 @@ def test_a_number_is_shown_in_words_only_if_it_is_read_so(number, language, read
     assert number_reading(number, language) == reading
 
 
-def test_a_year_that_whisper_writes_in_digits_can_match_its_words():
-    assert with_years_in_words("In 1465, 12345", "en-us") == "In fourteen sixty-five, 12345"
+def test_a_number_is_shown_with_the_words_that_decide_its_reading():
+    text = "In 1987 on March 5 at 7:00 pm, 1234 apples cost $5 million or 12 cats."
+    expected = ["1987", "March 5", "7:00 pm", "1234 apples", "$5 million", "12"]
+    assert list(numbers_in(text, "en-us")) == expected
+
+
+@pytest.mark.parametrize("model", ["vits", "styletts2"])
+def test_what_espeak_cannot_read_costs_only_its_clip(tmp_path, model):
+    data = write_dataset(
+        tmp_path / "data", ["おはようさん。", "日本。", "さようなら。", "本をよみます。"]
+    )
+    (tmp_path / "words.txt").write_text("本|ほん\n", encoding="utf-8")
+    settings = {"data.lexicon": tmp_path / "words.txt"}
+    for _ in ("fresh", "cached"):
+        report = tenuto.check(data, model=model, language="ja", settings=settings)
+        assert [(problem.line, problem.kind) for problem in report.errors] == [(2, "text")]
+        assert "cannot read '日' (kanji" in report.errors[0].message
+        assert [clip.text for clip in report.clips] == [
+            "おはようさん。",
+            "さようなら。",
+            "本をよみます。",
+        ]
+
+
+@pytest.mark.parametrize(
+    ("text", "sounds"),
+    [("[[t̪ˈiɛ1ŋ vˈiɛ6t̪]]", 8), ("[[nˈei5 hˈou25]]", 6), ("ni3 hao3", 5), ("at 42", 12)],
+)
+def test_a_tone_is_no_sound(text, sounds):
+    assert count_sounds(text) == sounds
+
+
+def test_vietnamese_at_a_steady_pace_fits_its_audio(tmp_path):
+    texts = ["Mẹ mặc bộ lụa.", "Bà về nhà rồi.", "Anh đi ra ga.", "Chị học tại chợ."]
+    report = tenuto.check(write_dataset(tmp_path, texts), language="vi")
+    assert "pace" not in {problem.kind for problem in report.problems}
+
+
+def test_a_language_that_espeak_only_guesses_at_is_pointed_out(tmp_path):
+    assert (1, "language") in found(tenuto.check(write_dataset(tmp_path, ["ดี"]), language="th"))
+
+
+def test_phonemes_of_another_version_are_not_served_from_the_cache(monkeypatch):
+    assert cache.cached_lines(["a"], str.upper, "rules") == ["A"]
+    assert cache.cached_lines(["a"], str.lower, "rules") == ["A"]
+    monkeypatch.setattr(cache, "_reader", lambda: ["edited"])
+    assert cache.cached_lines(["a"], str.lower, "rules") == ["a"]
 
 
 def test_without_transformers_the_install_command_is_named(dataset, tmp_path, monkeypatch):

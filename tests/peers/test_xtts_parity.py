@@ -12,7 +12,7 @@ import tenuto
 from tenuto.audio.files import read_audio
 from tenuto.engine import Context
 from tenuto.models.xtts.speech.generation import Generation
-from tenuto.models.xtts.text.normalising import normalise
+from tenuto.models.xtts.text.normalising import normalise, written_out
 from tenuto.models.xtts.text.vocabulary import Vocabulary
 from tenuto.models.xtts.training.feeds import IGNORED, gpt_inputs
 from tenuto.models.xtts.training.objectives import gpt_losses
@@ -60,7 +60,9 @@ def agrees(name, ours, theirs):
 def coqui(ljspeech, dataset, tmp_path_factory):
     folder, vocabulary = tmp_path_factory.mktemp("parity"), Vocabulary.blank()
     for language, texts in SENTENCES.items():
-        vocabulary = vocabulary.extended([normalise(t, language) for t in texts] * 4, language, 30)
+        vocabulary = vocabulary.extended(
+            [written_out(t, language) for t in texts] * 4, language, 30
+        )
     (folder / "vocab.json").write_text(vocabulary.description, "utf-8")
     (references := folder / "references").mkdir()
     clips = [shutil.copy(ljspeech / f"wavs/LJ001-000{n}.wav", references) for n in (2, 8)]
@@ -142,9 +144,9 @@ def test_conditioning_greedy_codes_and_speech(coqui):
 @pytest.mark.parametrize("language", SENTENCES)
 def test_token_ids(coqui, language):
     vocabulary = coqui.model.spec.vocabulary
-    for text, (written_out, ids) in zip(SENTENCES[language], coqui.tokens[language], strict=True):
-        assert normalise(text, language) == written_out
-        assert vocabulary.encode(vocabulary.fitted(written_out), language) == ids
+    for text, (theirs, ids) in zip(SENTENCES[language], coqui.tokens[language], strict=True):
+        assert written_out(text, language) == theirs
+        assert vocabulary.encode(vocabulary.fitted(theirs), language) == ids
 
 
 def test_a_trainers_checkpoint_holds_the_same_model(coqui):

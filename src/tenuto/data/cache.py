@@ -5,21 +5,34 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
+import tenuto.text
 from tenuto.audio.decoding import AudioError
 from tenuto.audio.files import AudioTooLongError, Samples, Sound, read_sound, resampled_length
 from tenuto.audio.measures import Measures, measure
-from tenuto.errors import InputError
+from tenuto.errors import InputError, listed
 from tenuto.files import cache_folder, read_json_object, replacing
 from tenuto.terminal import with_progress
+from tenuto.text.legibility import UnreadableTextError
 
 # Raise these when a change makes old entries wrong.
 _CACHE_VERSION, _MEASURES_VERSION = 2, 4
 _SAMPLE_TYPE = np.dtype("<f4")
+
+
+class RefusedTextsError(InputError):
+    """`reasons` has each text that cannot be read."""
+
+    def __init__(self, reasons: dict[str, str]) -> None:
+        super().__init__(
+            listed([f"{text[:60]!r}: {why}" for text, why in reasons.items()], 5, "\n")
+        )
+        self.reasons = reasons
 
 
 def digest(*facts: object) -> str:
@@ -79,13 +92,27 @@ def examine_and_cache(source: Path, sample_rate: int, max_seconds: float) -> Mea
 
 def cached_lines(texts: Sequence[str], convert: Callable[[str], str], *rules: object) -> list[str]:
     """`convert` of each text. `rules` must be JSON, and tell this conversion from any other."""
-    key = digest(_CACHE_VERSION, version("piper-tts"), rules, texts)
-    path = cache_folder("symbols") / f"{key}.json"
-    if is_stored(path):
-        return list(json.loads(path.read_bytes()))
-    lines = [convert(text) for text in with_progress(texts, len(texts), "Phonemising")]
-    store(path, lines)
-    return lines
+    path = cache_folder("symbols") / f"{digest(_CACHE_VERSION, _reader(), rules, texts)}.json"
+    if not is_stored(path):
+        lines, refused = [], {}
+        for text in with_progress(texts, len(texts), "Phonemising"):
+            try:
+                lines.append(convert(text))
+            except UnreadableTextError as error:
+                refused[text] = str(error)
+        store(path, {"lines": lines, "refused": refused})
+    stored = json.loads(path.read_bytes())
+    if stored["refused"]:
+        raise RefusedTextsError(stored["refused"])
+    return list(stored["lines"])
+
+
+@cache
+def _reader() -> list[str]:
+    """What turns text into phonemes. No entry outlives a change to any of it."""
+    sources = sorted(Path(tenuto.text.__file__).parent.rglob("*.py"))
+    code = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
+    return [code.hexdigest(), version("piper-tts"), version("num2words")]
 
 
 def is_stored(path: Path) -> bool:

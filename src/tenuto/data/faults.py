@@ -10,6 +10,7 @@ from tenuto.data.problems import Severity
 from tenuto.data.rules import ClipRules, Tokens
 from tenuto.text.front_end import describe_symbols
 from tenuto.text.ipa import INLINE, looks_like_ipa
+from tenuto.text.readings import numbers_in
 
 # A severity, a kind, and a message that ends in the fix.
 Fault = tuple[Severity, str, str]
@@ -22,7 +23,6 @@ PILED_AUDIBLY = 0.002
 _STEADY = -6
 _NARROW = 0.8
 
-_NUMBER = re.compile(r"[$€£]?\d+(?:[.,:]\d+)*(?:st|nd|rd|th|%)?")
 # UTF-8 that was opened in a code page and saved again, lost letters, a spreadsheet's error,
 # a program's escapes, or its word for an empty cell.
 _GARBLED = re.compile(
@@ -85,7 +85,7 @@ def text_faults(entry: Entry, rules: ClipRules) -> Iterator[Fault]:
     elif looks_like_ipa(text, rules.language.partition("-")[0] not in _ALPHABETS_WITH_IPA):
         fix = "Put it in [[ ]], or call its column phonemes."
         yield "error", "ipa", f"its text is IPA, which would be spelled out. {fix}"
-    if numbers := list(dict.fromkeys(_NUMBER.findall(text)))[:5]:
+    if numbers := list(dict.fromkeys(numbers_in(text, rules.language)))[:5]:
         readings = ((number, rules.spoken_form(number)) for number in numbers)
         shown = ", ".join(f"{n} is read as {said}" if said else n for n, said in readings)
         yield "warning", "digits", f"has digits: {shown}. Write them as they were spoken."

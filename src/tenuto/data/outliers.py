@@ -9,7 +9,9 @@ from statistics import median
 from tenuto.audio.measures import Measures
 from tenuto.data.faults import Fault
 from tenuto.data.manifest import Entry
+from tenuto.text.espeak import espeak_voice
 from tenuto.text.ipa import INLINE
+from tenuto.text.legibility import ROUGHLY_READ
 
 # Sounds in a second of speech, pauses not counted.
 _USUAL_PACE, _SLOWEST_PACE, _FASTEST_PACE = 14.0, 7.0, 24.0
@@ -24,12 +26,15 @@ _SENTENCE_LETTERS = 20
 _ENGLISH_WORDS = re.compile("the|and|of|to|you|it|that|for|with|this|have|not|are|be|she|my|from")
 
 _SYLLABLE_SIGNS = re.compile("[\u1200-\u137f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
-_SILENT_SIGNS = re.compile(r"[\s!-/:-@\[-`{-~ˈˌː\u0300-\u036f\u2000-\u206f\u3000-\u303f]")
+_SILENT_SIGNS = re.compile(r"[\s!-/:-@\[-`{-~\u02b0-\u036fᵝ\u2000-\u206f\u3000-\u303f]")
+# As in pinyin. Among phonemes every digit is a tone.
+_TONE = re.compile(r"(?<=[a-zü])[1-6](?!\d)")
 
 
 def count_sounds(text: str) -> int:
-    """Roughly, from letters or phonemes. A digit or a syllable's sign stands for several."""
-    text = _SILENT_SIGNS.sub("", text)
+    """Roughly, from letters or [[phonemes]]. A digit or a syllable's sign stands for several."""
+    text = INLINE.sub(lambda phonemes: re.sub(r"\d", "", phonemes[0]), text)
+    text = _SILENT_SIGNS.sub("", _TONE.sub("", text))
     return len(text) + 4 * len(re.findall(r"\d", text)) + len(_SYLLABLE_SIGNS.findall(text))
 
 
@@ -119,6 +124,14 @@ def not_english(entries: Sequence[Entry], language: str) -> Iterator[tuple[int, 
     if language.lower().startswith("en") and (is_foreign_script or is_foreign):
         message = "this and the other texts do not look like English. Give their --language."
         yield 0, ("warning", "language", message)
+
+
+def roughly_read(entries: Sequence[Entry], language: str) -> Iterator[tuple[int, Fault]]:
+    """For a model that reads phonemes."""
+    written = (index for index, e in enumerate(entries) if not e.phonemes and not e.token_ids)
+    if (flaw := ROUGHLY_READ.get(espeak_voice(language))) and (at := next(written, -1)) >= 0:
+        fix = "Give a column of phonemes, or train a voice that reads letters."
+        yield at, ("warning", "language", f"espeak-ng {flaw}, here and in the other texts. {fix}")
 
 
 def twin_speakers(entries: Sequence[Entry]) -> Iterator[tuple[int, Fault]]:

@@ -32,7 +32,8 @@ class ClipRules(ABC):
     def tokenise(self, entries: Sequence[Entry]) -> Iterable[Tokens | str]:
         """For each entry in order, its tokens or the reason why it has none.
 
-        It is called once, with all entries, so it can first grow the symbol table to fit them.
+        It gets all entries, so it can first grow the symbol table to fit them. If it raises
+        `RefusedTextsError` before that, it is called again without those texts.
         """
 
     @abstractmethod

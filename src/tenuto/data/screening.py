@@ -12,8 +12,9 @@ from statistics import fmean
 from tenuto.audio.decoding import AudioError
 from tenuto.audio.measures import Measures
 from tenuto.data import outliers
+from tenuto.data.cache import RefusedTextsError
 from tenuto.data.faults import Fault, audio_faults, text_faults, token_faults
-from tenuto.data.manifest import Listing
+from tenuto.data.manifest import Entry, Listing
 from tenuto.data.problems import Problem
 from tenuto.data.rules import ClipRules, Tokens
 from tenuto.data.settings import DataSettings
@@ -78,8 +79,7 @@ def screen(
         result.problems.append(Problem.at(entry.place, severity, kind, f"{entry.name}: {message}"))
 
     # Text first: a wrong language is refused before any audio is read.
-    tokenised = iter(rules.tokenise(entries))
-    all_tokens = chain(list(islice(tokenised, 1)), tokenised)
+    all_tokens = _tokenised(entries, rules)
     examined = _examine_all([entry.audio for entry in entries], examine)
     for index, (entry, tokens, found) in enumerate(zip(entries, all_tokens, examined, strict=True)):
         seconds[index] = found.seconds
@@ -97,7 +97,8 @@ def screen(
         if isinstance(tokens, Tokens):
             on_tokens(index, tokens)
             phonemes[index] = "".join(tokens.phonemes)
-            if count := outliers.count_sounds(phonemes[index] or entry.spoken):
+            spoken = f"[[{phonemes[index]}]]" if phonemes[index] else entry.spoken
+            if count := outliers.count_sounds(spoken):
                 sounds[index] = count
     for index, fault in outliers.unlike_the_speaker(entries, result.measured, sounds):
         report(index, fault)
@@ -106,6 +107,7 @@ def screen(
         outliers.repeated_texts(entries, result.measured),
         outliers.twin_speakers(entries),
         outliers.not_english(entries, rules.language),
+        outliers.roughly_read(entries, rules.language) if any(phonemes.values()) else (),
     ):
         report(index, fault)
 
@@ -123,6 +125,21 @@ def screen(
         result.lost[kind] = clips + 1, total + (length or mean)
     result.problems.sort(key=lambda problem: (problem.file, problem.line))
     return result
+
+
+def _tokenised(entries: Sequence[Entry], rules: ClipRules) -> Iterator[Tokens | str]:
+    """The work that all entries share is done before this returns."""
+    try:
+        tokens = iter(rules.tokenise(entries))
+        return chain(list(islice(tokens, 1)), tokens)
+    except RefusedTextsError as error:
+        reasons = [
+            None if e.phonemes or e.token_ids else error.reasons.get(e.text) for e in entries
+        ]
+        if not any(reasons):
+            raise
+    others = _tokenised([e for e, why in zip(entries, reasons, strict=True) if not why], rules)
+    return (reason or next(others) for reason in reasons)
 
 
 def _examine_all(

@@ -20,7 +20,6 @@ from tenuto.quality.whisper import SAMPLE_RATE, Whisper
 from tenuto.terminal import with_progress
 from tenuto.text.lexicon import Lexicon
 from tenuto.text.pronunciation import to_ipa
-from tenuto.text.readings import with_years_in_words
 
 # A suspect differs in this share of its sounds, and in at least so many.
 _SUSPECT_SHARE, _SUSPECT_SOUNDS = 0.12, 5
@@ -47,16 +46,17 @@ def find_suspects(
 ) -> list[Suspect]:
     """The worst first. Sounds are compared, so "15th" equals "fifteenth", and "to" "too"."""
 
-    def sounds(text: str) -> str:
+    def sounds(text: str, normalises: bool = True) -> str:
         by_letters = whisper.language in UNSPACED_LANGUAGES
-        spoken = text if by_letters else to_ipa(text, language, lexicon)
+        spoken = text if by_letters else to_ipa(text, language, lexicon, normalises)
         return re.sub(r"[\W_ˈˌː]", "", unicodedata.normalize("NFKC", spoken).casefold())
 
     written = {index: sounds(entries[index].spoken) for index in measured}
     heard = dict(with_progress(_hear(entries, measured, whisper), len(measured), "Listening"))
     said = {
         index: min(
-            map(sounds, dict.fromkeys([text, with_years_in_words(text, language)])),
+            # Whisper writes 1465 for a year and for a count.
+            [sounds(text), sounds(text, normalises=False)],
             key=partial(Levenshtein.distance, written[index]),
         )
         for index, text in heard.items()

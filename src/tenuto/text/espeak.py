@@ -56,8 +56,8 @@ def phonemise(text: str, language: str, clusters: Clusters = ()) -> list[list[st
 
     What stands in [[ ]] is taken for phonemes. Each of `clusters` becomes one symbol.
     """
-    # espeak-ng reads a C string, which ends at a NUL. It passes over an accent that stands alone.
-    text = unicodedata.normalize("NFC", text.replace("\0", " "))
+    # espeak-ng reads a C string, which ends at a NUL.
+    text = text.replace("\0", " ")
     read = _around_phonemes if INLINE.search(text) else _espeak
     sentences = [unicodedata.normalize("NFD", each) for each in read(text, language) if each]
     merged = sorted(("".join(cluster) for cluster in clusters), key=len, reverse=True)

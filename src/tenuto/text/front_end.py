@@ -4,17 +4,20 @@ import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from piper.phoneme_ids import DEFAULT_PHONEME_ID_MAP
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 
 from tenuto.errors import InputError, listed
 from tenuto.text.cleaners import CLEANERS
+from tenuto.text.composition import as_espeak_reads
 from tenuto.text.espeak import Clusters, phonemise
 from tenuto.text.ipa import INLINE, sparing_phonemes
+from tenuto.text.legibility import refuse_unreadable
 from tenuto.text.lexicon import Lexicon, apply_lexicon
-from tenuto.text.pronunciation import to_ipa
+from tenuto.text.normalising import normalise, with_plain_pauses
+from tenuto.text.pronunciation import punctuated
 from tenuto.validation import Frozen
 
 logger = logging.getLogger(__name__)
@@ -24,6 +27,9 @@ Ids = tuple[NonNegativeInt, ...]
 PIPER_BLANK, PIPER_START, PIPER_END = "_", "^", "$"
 
 _SENTENCE_END = re.compile(r"(?:(?<=[.!?…])|(?<=[.!?…][\"”»]))\s+")
+# Piper's first voices have 130 symbols. They lack these spellings of sounds that they know.
+_OLDER_SPELLINGS = {"g": "ɡ", "ε": "ɛ", "X": "χ", "ʦ": "ts", "ɝ": "ɜ"}
+_LATER_SYMBOLS = {symbol for symbol, ids in DEFAULT_PHONEME_ID_MAP.items() if ids[0] >= 130}
 
 
 class FrontEnd(Frozen):
@@ -31,6 +37,8 @@ class FrontEnd(Frozen):
 
     In Piper's dialect symbols are decomposed code points and only clause-ending punctuation
     stays. In Coqui's they are composed, text passes a cleaner first, and quotes and dashes stay.
+
+    A run that began before text was normalised resumes without it, to keep its clips' tokens.
     """
 
     dialect: Literal["piper", "coqui"] = "piper"
@@ -39,10 +47,19 @@ class FrontEnd(Frozen):
     cleaner: str | None = None
     vowel_clusters: Clusters = ()
     lexicon: dict[str, str] = Field(default_factory=dict)
+    normalises: bool = True
     symbols: dict[str, Ids]
     blank: Ids
     start: Ids
     end: Ids
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_stored(cls, fields: Any) -> Any:
+        """A stored front end names every field that there was."""
+        if isinstance(fields, dict) and cls.model_fields.keys() - fields.keys() == {"normalises"}:
+            return fields | {"normalises": False}
+        return fields
 
     @classmethod
     def from_piper_map(cls, id_map: dict[str, list[int]], **fields: object) -> Self:
@@ -75,27 +92,50 @@ class FrontEnd(Frozen):
                 f"lexicon: this voice reads letters, not phonemes. Respell {listed(phonetic)}."
             )
         merged = {**(self.lexicon if same else {}), **lexicon}
-        return self.model_copy(update={"language": language, "lexicon": merged})
+        return self.model_copy(update={"language": language, "lexicon": merged, "normalises": True})
 
     def sentences(self, text: str) -> list[list[str]]:
-        """The symbols of each sentence of `text`."""
-        text = apply_lexicon(text, self.lexicon)
+        """The symbols of each sentence of `text`, as the voice is to speak them."""
+        sentences = self._read(text)
+        if self.units != "phonemes" or self.dialect != "piper":
+            return sentences
+        lacking = self.unknown(symbol for sentence in sentences for symbol in sentence)
+        nearest = {symbol: near for symbol in lacking if (near := _nearest(symbol)) is not None}
+        if marks := [symbol for symbol, near in nearest.items() if not near]:
+            logger.warning(
+                "This voice lacks the marks %s; left out, as Piper does.", describe_symbols(marks)
+            )
+        return [
+            [each for symbol in sentence for each in nearest.get(symbol, [symbol])]
+            for sentence in sentences
+        ]
+
+    def _read(self, text: str) -> list[list[str]]:
+        text, in_phonemes = apply_lexicon(text, self.lexicon), self.units == "phonemes"
         if self.units == "characters" and INLINE.search(text):
             raise InputError("This voice reads letters, not [[phonemes]]. Respell those words.")
+        if self.normalises:
+            text = normalise(text, self.language, in_phonemes)
         if cleaner := self.cleaner:
             (text,) = sparing_phonemes(text, lambda rest: [CLEANERS[cleaner](rest, self.language)])
-        if self.units == "phonemes" and self.dialect == "piper":
+        if in_phonemes and self.normalises:
+            text = as_espeak_reads(text, self.language)
+            refuse_unreadable(text, self.language)
+        elif in_phonemes:
+            text = unicodedata.normalize("NFC", text)
+        if in_phonemes and self.dialect == "piper":
+            text = with_plain_pauses(text) if self.normalises else text
             return phonemise(text, self.language, self.vowel_clusters)
         pieces = [" ".join(piece.split()) for piece in sparing_phonemes(text, _SENTENCE_END.split)]
-        if self.units == "phonemes":
-            pieces = [to_ipa(piece, self.language) for piece in pieces]
+        if in_phonemes:
+            pieces = [punctuated(piece, self.language) for piece in pieces]
         elif self.dialect == "piper":
             pieces = [unicodedata.normalize("NFD", piece) for piece in pieces]
         return [list(piece) for piece in pieces if piece]
 
     def utterance(self, text: str) -> list[str]:
-        """The symbols of `text` as one sequence, as a clip is trained."""
-        return [symbol for sentence in self.sentences(text) for symbol in (" ", *sentence)][1:]
+        """The symbols of `text` as one sequence, as a clip is trained: none is left out."""
+        return [symbol for sentence in self._read(text) for symbol in (" ", *sentence)][1:]
 
     def encode(self, symbols: Sequence[str]) -> list[int]:
         """Token ids for known symbols; see `unknown`."""
@@ -117,6 +157,17 @@ class FrontEnd(Frozen):
             symbols[symbol] = (token,)
             taken.add(token)
         return self.model_copy(update={"symbols": symbols})
+
+
+def _nearest(symbol: str) -> list[str] | None:
+    """What a voice without `symbol` says instead. None for a sound that it cannot do without.
+
+    Such a voice learned its words without their marks: of tone, of a syllabic n, the tail of ç.
+    """
+    if symbol in _OLDER_SPELLINGS:
+        return list(_OLDER_SPELLINGS[symbol])
+    is_mark = unicodedata.category(symbol[0]) in ("Mn", "Lm", "Sk")
+    return [] if is_mark or (symbol in _LATER_SYMBOLS and len(symbol) == 1) else None
 
 
 def describe_symbols(symbols: Iterable[str]) -> str:

@@ -2,12 +2,12 @@
 
 import logging
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tenuto.errors import InputError, listed
 from tenuto.files import write_text
+from tenuto.text.composition import composed
 from tenuto.text.encodings import read_any_text
 from tenuto.text.ipa import INLINE, is_transcription, looks_like_ipa
 from tenuto.text.lexicon_table import Cells, read_cells
@@ -141,7 +141,7 @@ def apply_lexicon(text: str, lexicon: Lexicon) -> str:
     """`text` with each entry replaced by its respelling or its [[phonemes]]."""
     if not lexicon:
         return text
-    text = unicodedata.normalize("NFC", text)
+    text = composed(text)
     for start, end, spoken in reversed(list(find_entries(text, lexicon))):
         text = text[:start] + spoken + text[end:]
     return text

@@ -7,8 +7,10 @@ from functools import lru_cache
 from num2words import num2words
 from rapidfuzz.distance import Levenshtein
 
+from tenuto.text.normalising import normalise
 from tenuto.text.pronunciation import to_ipa
 
+_NUMBER = re.compile(r"[$€£]?\d+(?:[.,:/–-]\d+)*(?:(?:st|nd|rd|th|s)\b|%)?")
 _LANGUAGES = ("de", "en", "es", "fr", "it", "nl", "pl", "pt", "ru")
 # A number's words are said a little more clearly than its digits.
 _SAME_READING = 0.1
@@ -21,6 +23,8 @@ def number_reading(number: str, language: str) -> str:
     def sounds(text: str) -> str:
         return re.sub(r"[\sˈˌː-]", "", to_ipa(text, language))
 
+    if (words := normalise(number, language)) != number and "[[" not in words:
+        return f'"{normalise(number, language, in_phonemes=False)}"'
     differences = {
         words: Levenshtein.normalized_distance(sounds(words), sounds(number))
         for words in _wordings(number, language.lower().partition("-")[0])
@@ -30,11 +34,16 @@ def number_reading(number: str, language: str) -> str:
     return f"[[{to_ipa(number, language)}]]"
 
 
-def with_years_in_words(text: str, language: str) -> str:
-    """People say 1465 as "fourteen sixty-five", and espeak-ng does not."""
-    if not language.lower().startswith("en"):
-        return text
-    return re.sub(r"\b[12][0-9]{3}\b", lambda year: num2words(int(year[0]), to="year"), text)
+def numbers_in(text: str, language: str) -> Iterator[str]:
+    """Each number, with the words beside it where they change how it is read."""
+    for found in _NUMBER.finditer(text):
+        before = re.findall(
+            r"(?:[A-Za-z]+\.? )?$", text[max(found.start() - 20, 0) : found.start()]
+        )
+        after = re.findall(r"^(?: ?[A-Za-z°/]+)?", text[found.end() : found.end() + 20])
+        phrases = [a + found[0] + b for a in ("", before[0]) for b in ("", after[0])]
+        whole = normalise(phrases[-1], language, in_phonemes=False) + " "
+        yield next(p for p in phrases if f"{normalise(p, language, in_phonemes=False)} " in whole)
 
 
 def _wordings(number: str, language: str) -> Iterator[str]:

@@ -18,9 +18,11 @@ ENGLISH = Vocabulary.blank().extended(["the thing is there"] * 8, "en", 20)
     ("language", "text", "spoken"),
     [
         ("en", 'Dr. Who’s "21st"', "doctor who’s twenty-first"),
-        ("en", "$1,200 & 5%", "one thousand, two hundred dollars and five percent"),
+        ("en", "$1,200 & 5%", "one thousand two hundred dollars and five percent"),
+        ("en", "*In* 1987 Henry VIII", "in nineteen eighty-seven henry the eighth"),
+        ("en", "Mrs. Lee, Main St., 7:00", "misess lee, main street, seven o'clock"),
         ("en", "rooms 1 100", "rooms one one hundred"),
-        ("en", "12\u202f000 m", "twelve thousand m"),
+        ("en", "12\u202f000 m", "twelve thousand meters"),
         (
             "en",
             "1234567890123456",

@@ -6,8 +6,9 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Literal
 
-from tenuto.text.lexicon import Lexicon
-from tenuto.text.pronunciation import to_ipa
+from tenuto.text.legibility import refuse_unreadable
+from tenuto.text.lexicon import Lexicon, apply_lexicon
+from tenuto.text.pronunciation import for_espeak, punctuated
 from tenuto.text.splitting import split_long
 
 Spelling = Literal["espeak", "kokoro"]
@@ -36,9 +37,18 @@ _KOKORO_BRITISH = {"əʊ": "Q", "eə": "ɛː", "iə": "ɪə"}
 _KOKORO_AMERICAN = {"oʊ": "O", "ɜːɹ": "ɜɹ", "ɜː": "ɜɹ", "ː": "", "o": "ɔ", "ɾ": "T", "ʔ": "t"}
 
 
-def transcribe(text: str, language: str, lexicon: Lexicon, spelling: Spelling = "espeak") -> str:
+def transcribe(
+    text: str,
+    language: str,
+    lexicon: Lexicon,
+    spelling: Spelling = "espeak",
+    normalises: bool = True,
+) -> str:
     """IPA with stress marks, written as the lists that the model learned from write it."""
-    ipa, code = to_ipa(text, language, lexicon), language.lower().replace("_", "-")
+    text = for_espeak(apply_lexicon(text, lexicon), language, normalises)
+    if normalises:
+        refuse_unreadable(text, language)
+    ipa, code = punctuated(text, language), language.lower().replace("_", "-")
     if is_english := code.partition("-")[0] == "en":
         # Newer espeak-ng marks a glide between vowels, which the published models never saw.
         ipa = ipa.replace("ʲ", "")

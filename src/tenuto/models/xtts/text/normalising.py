@@ -12,10 +12,22 @@ from tenuto.models.xtts.text.numbers import (
     spell_chinese_numbers,
     spell_numbers,
 )
+from tenuto.text.markup import without_markup
+from tenuto.text.normalising import english_in_words
 
 
 def normalise(text: str, language: str) -> str:
-    """`language` is a tag. Spelled numbers keep their capitals, as in German they had."""
+    """`language` is a tag."""
+    return written_out(as_read_aloud(text, language), language)
+
+
+def as_read_aloud(text: str, language: str) -> str:
+    """Years, times and the like, which the published model's own rules misread."""
+    return english_in_words(text, "en-us") if language == "en" else without_markup(text)
+
+
+def written_out(text: str, language: str) -> str:
+    """By the published model's rules, in which German's spelled numbers keep their capitals."""
     text = join_spaced_thousands(text, language)
     text = " ".join(unicodedata.normalize("NFC", text).replace('"', "").split())
     text = (text.replace("İ", "i") if language == "tr" else text).lower()

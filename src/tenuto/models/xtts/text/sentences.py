@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tenuto.models.xtts.text.languages import rules_of
-from tenuto.models.xtts.text.normalising import abbreviation_pattern, normalise
+from tenuto.models.xtts.text.normalising import abbreviation_pattern, as_read_aloud, written_out
 from tenuto.text.splitting import split_long
 
 _END = re.compile(r"[.!?…؟।]+[\"'”’»)]*\s+|[。！？]+[」』”）]*\s*|\n\s*\n")
@@ -33,8 +33,8 @@ def spoken_pieces(text: str, language: str, most_characters: int) -> list[str]:
     most = min(most_characters, rules_of(language).longest)
     gap = "" if language == "zh-cn" else " "
     pieces: list[str] = []
-    for sentence in _sentences(text, language):
-        spoken = normalise(sentence, language)
+    for sentence in _sentences(as_read_aloud(text, language), language):
+        spoken = written_out(sentence, language)
         # Pinyin has no spaces to cut at, so some are lent to it.
         cuttable = spoken if gap else re.sub(r"(,|\d(?!,))", r"\1 ", spoken.replace(" ", "\0"))
         for part in split_long(cuttable, most):
