@@ -164,10 +164,6 @@ def test_coqui_speaks_our_export(tmp_path, source):
 def test_a_coqui_voice_of_one_language_speaks_the_same_trains_and_exports(dataset, tmp_path):
     text = "Guten Morgen, mein Freund."
     run_peer(COQUI, "one_language", tmp_path, text)
-    config = json.loads((tmp_path / "config.json").read_text())
-    # As the published ones, which are older than `languages`.
-    config["model_args"]["num_languages"] = len(config.pop("languages"))
-    (tmp_path / "config.json").write_text(json.dumps(config))
     voice, theirs = tenuto.load_voice(tmp_path), torch.load(tmp_path / "speech.bin")
     assert voice.language == "de"
     assert relative_error(quiet_speech(voice.model, text), theirs) < TOLERANCE

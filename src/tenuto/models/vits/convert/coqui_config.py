@@ -23,6 +23,7 @@ _MARK = re.compile(r'"(model_args|run_name|lr_gen)"\s*:')
 _SECTIONS = ("audio", "model_args", "optimizer_params")
 _SCHEDULES = {"gen": "epoch_decay", "disc": "discriminator_epoch_decay"}
 _COQUIS_RATE, _COQUIS_DECAY, _LONGEST_SECONDS = 2e-4, 0.999875, 120
+_COQUIS_LANGUAGE_CHANNELS = 4
 _TEXT_DEFAULTS = {"use_phonemes": False, "add_blank": True}
 _WITH_COQUIS_MODEL = "tenuto coqui -m TTS.bin.train_tts --config_path FILE"
 
@@ -92,18 +93,19 @@ class _Translation:
         ours["architecture.residual_dilations"] = [each[: 3 if paired else 2] for each in dilations]
         if hidden := ours.get("architecture.hidden_channels"):
             self._set("architecture.latent_channels", hidden, "model_args.hidden_channels")
-        languages = self._left.get("model_args.num_languages") or len(
-            self._config.get("languages") or ()
-        )
-        if self._left.get("model_args.use_language_embedding") and languages == 1:
-            # The embedding of one language is a constant that widens the text encoder.
-            hidden = hidden or Architecture().hidden_channels
-            ours["architecture.wavenet_channels"] = hidden
-            ours["architecture.hidden_channels"] = hidden + self._number(
-                "model_args.embedded_language_dim", 4
-            )
-            del self._left["model_args.use_language_embedding"]
-            self._left.pop("use_language_embedding", None)
+        if self._left.get("model_args.use_language_embedding"):
+            self._take_language_embedding(hidden or Architecture().hidden_channels)
+
+    def _take_language_embedding(self, hidden: int) -> None:
+        """That of one language is a constant that widens the text encoder. Others stay refused."""
+        named = coqui_import.languages_of(self._path, self._config)
+        if (len(named) or self._left.get("model_args.num_languages")) != 1:
+            return
+        added = self._number("model_args.embedded_language_dim", _COQUIS_LANGUAGE_CHANNELS)
+        self._ours["architecture.hidden_channels"] = hidden + added
+        self._ours["architecture.wavenet_channels"] = hidden
+        del self._left["model_args.use_language_embedding"]
+        self._left.pop("use_language_embedding", None)
 
     def _take_optimizers(self) -> None:
         rate = self._number("lr_gen", _COQUIS_RATE)

@@ -191,17 +191,22 @@ def front_end_of(config: Mapping[str, Any], embedding_rows: int | None = None) -
     )
 
 
-def _with_language(path: Path, config: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A model of letters needs no `phoneme_language`, so only its data may tell its language."""
-    if config["use_phonemes"] and config.get("phoneme_language"):
-        return config
+def languages_of(path: Path, config: Mapping[str, Any]) -> list[str]:
+    """Those that a config names, in the places where Coqui looks for them."""
     embedded = config["model_args"].get("use_language_embedding")
-    names = (
+    return list(
         (embedded and _ids_beside(path, config, "language_ids_file", ["language_ids.json"]))
         or config.get("languages")
         or sorted(filter(None, {each.get("language") for each in config.get("datasets") or ()}))
     )
-    return {**config, "phoneme_language": next(iter(names))} if names else config
+
+
+def _with_language(path: Path, config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A model of letters needs no `phoneme_language`, so only its data may tell its language."""
+    if config["use_phonemes"] and config.get("phoneme_language"):
+        return config
+    names = languages_of(path, config)
+    return {**config, "phoneme_language": names[0]} if names else config
 
 
 def _speaker_ids(config_path: Path, config: Mapping[str, Any]) -> dict[str, int]:

@@ -45,10 +45,10 @@ def own_speakers(known: Sequence[str], in_data: Collection[str | None]) -> tuple
     return names if known or len(names) > 1 else ()
 
 
-def phoneme_language(base: Vits | None, settings: VitsSettings) -> str:
+def phoneme_language(base: Vits | None, settings: VitsSettings, train_text_given: bool) -> str:
     """A text encoder that does not learn misreads the phonemes of any dialect but its own."""
     asked = settings.language
-    learns = settings.train_text and settings.recipe != "revoice"
+    learns = settings.train_text and (train_text_given or settings.recipe == "full")
     if base is None or learns or base.spec.front_end.units != "phonemes":
         return asked
     own = base.spec.front_end.language

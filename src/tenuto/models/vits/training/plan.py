@@ -96,13 +96,13 @@ def clip_rules(request: TrainingRequest) -> tuple[VitsRules, DataSettings]:
     given = {**request.given, **choose_hardware(request.given, {})}
     base = request.base.model if isinstance(request.base, VitsVoice) else None
     settings = first_settings(base, given)
-    return _first_rules(base, settings), settings.data
+    return _first_rules(base, settings, given), settings.data
 
 
-def _first_rules(base: Vits | None, settings: VitsSettings) -> VitsRules:
+def _first_rules(base: Vits | None, settings: VitsSettings, given: Mapping[str, Any]) -> VitsRules:
     front_end = settings.text.front_end(settings.language, base.spec.front_end if base else None)
     lexicon = read_lexicon(settings.data.lexicon, settings.language)
-    language = extension.phoneme_language(base, settings)
+    language = extension.phoneme_language(base, settings, "train_text" in given)
     return VitsRules(front_end.speaking(language, lexicon), settings.audio)
 
 
@@ -134,7 +134,7 @@ def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Start:
     settings = first_settings(base, given)
     inherited = extension.usable_training_parts(base, settings) if base else []
 
-    rules = _first_rules(base, settings)
+    rules = _first_rules(base, settings, given)
     corpus = load_corpus(request.data, settings.data, rules)
     if rules.new_symbols:
         logger.info("New symbols: %s", describe_symbols(rules.new_symbols))
