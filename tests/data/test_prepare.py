@@ -23,6 +23,7 @@ from tenuto.errors import InputError
 from tenuto.quality.whisper import Heard, Whisper
 from tenuto.text.appending import append_lines
 from tests.data.recordings import joined, noisy_m4a, transcripts, word_error_rate
+from tests.full_disk import full_disk
 from tests.support import QUICK, contents, summary
 
 
@@ -115,6 +116,12 @@ def listener(monkeypatch):
 def talk(ljspeech, tmp_path):
     soundfile.write(tmp_path / "my talk.flac", joined(ljspeech, 6, 1.2, 16000) / 20, 16000)
     return tmp_path / "my talk.flac"
+
+
+def test_a_full_disk_is_named_and_the_same_command_goes_on(talk, listener, tmp_path):
+    with pytest.raises(InputError, match="Free some space"), full_disk():
+        tenuto.prepare(talk, tmp_path / "data")
+    assert tenuto.prepare(talk, tmp_path / "data").clips > 3
 
 
 def test_a_stopped_run_resumes_and_keeps_every_edit(talk, listener, tmp_path):

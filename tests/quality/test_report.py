@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import shutil
 
@@ -9,6 +10,7 @@ import tenuto
 from tenuto.engine import Callback
 from tenuto.errors import InputError
 from tenuto.quality.report.history import Series
+from tenuto.quality.report.paths import PathHider
 from tenuto.quality.report.verdict import verdict_on
 from tests.engine.toys import fit, gan, sequences
 from tests.support import QUICK, summary, write_dataset
@@ -19,7 +21,7 @@ HOSTILE = '"><img src=x onerror=alert(1)> & co'
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """Markup in its name, texts and file names; a missing clip; a skip and a rollback."""
-    folder = tmp_path_factory.mktemp("report")
+    folder = tmp_path_factory.mktemp("report") / "Anna Smith"
     data = write_dataset(folder / "data", [f"<b>{word}</b>" for word in ("Hi", "No", "So", "Go")])
     with (data / "metadata.csv").open("a") as manifest:
         manifest.write("<img src=y>|Gone.\n")
@@ -54,7 +56,7 @@ def page(run):
 def test_in_a_browser_it_shows_text_as_text_and_plays_by_keyboard(page, run):
     assert page.locator("h1").inner_text() == f"Tenuto report: {HOSTILE}"
     assert page.locator("h2").first.inner_text().endswith("the voice has not been judged.")
-    assert shlex.split(page.locator("code").inner_text()) == ["tenuto", "evaluate", str(run)]
+    assert shlex.split(page.locator("code").inner_text()) == ["tenuto", "evaluate", "RUN"]
     assert page.locator("b, script, img:not([src^='data:'])").count() == 0
     assert page.locator("q").first.inner_text().startswith("<b>")
 
@@ -81,6 +83,47 @@ def test_users_text_is_escaped(run):
     assert [mark for mark in ("<b>", "<img src=x", "<img src=y") if mark in text] == []
     assert "Rolled back to step 2, with another order: &#34;&gt;&lt;img" in text
     assert "Error, missing: 1" in text
+
+
+def test_it_names_no_folder_and_says_what_it_holds(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    config = (copy / "config.yaml").read_text().replace("base: null", f"base: {run.parent}/b.onnx")
+    (copy / "config.yaml").write_text(config)
+    for ended in ({}, {"status": "failed", "stop_reason": f"See {copy}/checkpoints or /var/x/y."}):
+        (copy / "summary.json").write_text(json.dumps(summary(run) | ended))
+        text = tenuto.report(copy).read_text()
+        assert [each for each in ("Smith", str(tmp_path.parent), "/var/") if each in text] == []
+    assert "base: b.onnx" in text
+    assert ">metadata.csv:5<" in text
+    assert "it holds sound (<strong>recordings of the speaker</strong>" in text
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        (r"C:\Users\Anna Smith\voice\a.csv:3 and D:\x\b.wav", "a.csv:3 and b.wav"),
+        ("'~/anna/a.pt', (/srv/anna/b)", "'a.pt', (b)"),
+        ("3 sounds/s and/or https://a.org/b/c, wavs/a/b, </b>", None),
+    ],
+)
+def test_only_absolute_paths_are_shortened(text, shown):
+    assert PathHider([r"C:\Users\Anna Smith\voice\a.csv"])(text) == (shown or text)
+
+
+def test_checkpoints_that_are_still_the_base_are_not_played(dataset, tiny_export, tmp_path):
+    settings = QUICK | {"recipe": "light", "evaluate_every": 1}
+    tenuto.train(dataset, tmp_path, base=tiny_export, steps=4, settings=settings)
+    shutil.copytree(tmp_path / "samples/step-4", tmp_path / "samples/step-5")
+    (tmp_path / "summary.json").write_text(json.dumps(summary(tmp_path) | {"step": 5}))
+    takes = re.findall(
+        '<audio controls aria-label="(.*), speech 1', tenuto.report(tmp_path).read_text()
+    )
+    assert takes == ["The speaker", "The base", "Step 4"]
+
+
+@pytest.mark.parametrize("config", [{}, {"model": "of a later Tenuto"}])
+def test_a_model_that_it_does_not_know_is_not_called_good(tmp_path, config):
+    assert verdict_on(tmp_path, {"status": "finished", "step": 9}, config, None).tone == "open"
 
 
 def test_it_is_there_during_the_run(dataset, tmp_path):

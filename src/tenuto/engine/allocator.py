@@ -1,7 +1,8 @@
-"""Sparing a step on a CPU the cost of fresh memory."""
+"""What a CPU's libraries keep of the memory that they have used."""
 
 import ctypes
 import mmap
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,22 @@ _MEGABYTE = 2**20
 # Where glibc's own adjustment of the two ends. An older glibc refuses larger blocks.
 _USUAL_BLOCK, _USUAL_TRIM = 32 * _MEGABYTE, 64 * _MEGABYTE
 _MOST_IN_HUGE_PAGES = 4096 * _MEGABYTE
+_FEW_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0", "LRU_CACHE_CAPACITY": "1"}
+
+
+@contextmanager
+def keeping_no_kernels() -> Iterator[None]:
+    """For work whose shapes never repeat. oneDNN would keep 1,024 kernels, which take gigabytes.
+
+    It reads these limits once, at the process's first convolution, and they have no other handle.
+    """
+    added = _FEW_KERNELS.keys() - os.environ.keys()
+    os.environ.update({name: _FEW_KERNELS[name] for name in added})
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
 
 
 @contextmanager

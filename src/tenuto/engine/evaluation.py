@@ -51,7 +51,7 @@ def review(
     if evaluation.review is None:
         return Review()
     with undisturbed(recipe, hardware, seed):
-        found = memory.if_it_fits(partial(evaluation.review, occasion), hardware.device)
+        found = memory.if_it_fits(partial(evaluation.review, occasion))
     if found is None:
         logger.warning("Step %d: out of memory, so it is not reviewed.", occasion.progress.step)
         return Review()
@@ -76,7 +76,7 @@ def evaluate(
             while waiting:
                 piece = waiting.pop()
                 measure = partial(_measure, recipe, evaluation, hardware, step, piece)
-                if (found := memory.if_it_fits(measure, hardware.device)) is not None:
+                if (found := memory.if_it_fits(measure)) is not None:
                     for name, (value, count) in found.items():
                         sums[name] += value * count
                         counts[name] += count
@@ -84,7 +84,7 @@ def evaluate(
                     waiting += reversed(memory.split(recipe, [piece], math.ceil(items / 2)))
                 else:
                     left_out += 1
-        media = memory.if_it_fits(evaluation.media or dict, hardware.device)
+        media = memory.if_it_fits(evaluation.media or dict)
     if left_out:
         logger.warning(
             "Step %d: out of memory on %d of the held-out batches, so this evaluation gives no "

@@ -43,8 +43,7 @@ class Lookout:
         own: Glance | None = Glance()
         if self.ranks.is_first:
             with undisturbed(self.recipe, self.state.hardware, self.seed):
-                glance = partial(evaluation.glance, occasion())
-                own = memory.if_it_fits(glance, self.state.hardware.device)
+                own = memory.if_it_fits(partial(evaluation.glance, occasion()))
         if own is None:
             logger.warning("Step %d: out of memory for a look at the model.", progress.step)
             own = Glance(_SECONDS_AFTER_NO_MEMORY, progress.review_seconds)

@@ -44,16 +44,13 @@ def release(device: torch.device) -> None:
         torch.cuda.empty_cache()
 
 
-def if_it_fits(work: Callable[[], Result], device: torch.device) -> Result | None:
-    """None if `work` runs out of memory twice, the second time with all that could be freed."""
-    for _ in range(2):
-        try:
-            return work()
-        except Exception as error:
-            if not is_out_of_memory(error):
-                raise
-        # Only here, past the handler, has the failed work let go of its tensors.
-        release(device)
+def if_it_fits(work: Callable[[], Result]) -> Result | None:
+    """None if `work` runs out of memory. Its tensors go with the error, so less may then fit."""
+    try:
+        return work()
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
     return None
 
 

@@ -1,11 +1,13 @@
 """Speaking a text."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tenuto.audio.files import write_wav, write_wav_in_pieces
+from tenuto.engine.allocator import keeping_no_kernels
 from tenuto.engine.progress_bar import clock_time
 from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors
@@ -13,6 +15,9 @@ from tenuto.models.interface import Speech, SpeechRequest
 from tenuto.terminal import doing
 from tenuto.text.encodings import read_any_text
 from tenuto.workflows.voices import load_voice
+
+# About half a minute. After a shorter text, the same process may well go on to train.
+_LONG_TEXT = 500
 
 
 @explaining_file_errors()
@@ -77,7 +82,10 @@ def _pieces(
         text = read_any_text(text, None, language or voice.language)
     audio = None if reference is None else Path(reference)
     request = SpeechRequest(text, speaker, audio, language, seed, settings or {}, streaming=False)
-    with doing(lambda: f"Speaking: {clock_time(seconds)} of speech so far"):
+    with (
+        keeping_no_kernels() if len(text) > _LONG_TEXT else nullcontext(),
+        doing(lambda: f"Speaking: {clock_time(seconds)} of speech so far"),
+    ):
         for piece in voice.pieces(request):
             seconds += len(piece.samples) / piece.sample_rate
             yield piece
