@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -30,7 +29,7 @@ from tenuto.terminal import with_progress
 from tenuto.validation import validated
 from tenuto.weights.hub import HubError
 from tenuto.weights.licences import Freedom
-from tenuto.workflows.licensing import licence_of
+from tenuto.workflows.licensing import licences_of
 from tenuto.workflows.listening import spoken
 from tenuto.workflows.voices import load_voice
 
@@ -45,7 +44,6 @@ _COST_OF_A_SEMITONE = 0.06
 _COST_OF_A_LOW_RATE = 0.2
 # It has the most voices, and the freest.
 _STAND_IN_LANGUAGE = "en"
-_CARDS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -92,9 +90,7 @@ class _Search:
 
     def best_of(self, bases: Sequence[PublishedBase]) -> str | None:
         """Likeness decides only among equals in dialect and licence: training mends neither."""
-        with ThreadPoolExecutor(_CARDS_AT_ONCE) as pool:
-            licences = pool.map(licence_of, [base.source for base in bases])
-            read = list(with_progress(licences, len(bases), "Reading licences"))
+        read = licences_of([base.source for base in bases])
         ranks: dict[tuple[bool, Freedom], list[PublishedBase]] = {}
         for base, licence in zip(bases, read, strict=True):
             ranks.setdefault((base.is_other_dialect, licence.freedom), []).append(base)

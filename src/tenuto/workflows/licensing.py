@@ -1,13 +1,15 @@
 """A base's licence, on its way through runs and exports."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from tenuto.engine import Checkpoint, Recipe, distributed
 from tenuto.errors import DamagedCheckpointError
 from tenuto.models import families
+from tenuto.terminal import with_progress
 from tenuto.validation import validated
 from tenuto.weights.licences import UNKNOWN, Freedom, Licence
 from tenuto.workflows.configuration import read_config
@@ -18,6 +20,7 @@ logger = logging.getLogger(__name__)
 NOTICE_SUFFIX = ".licence.txt"
 
 _KEY = "licence"
+_CARDS_AT_ONCE = 4
 _NO_BASE = Licence(
     base="none, trained from scratch",
     terms="none",
@@ -41,6 +44,12 @@ def licence_of(source: str) -> Licence:
         if (base := read_config(run / "config.yaml").get("base")) is None:
             return _NO_BASE
         source = str(base)
+
+
+def licences_of(sources: Sequence[str]) -> list[Licence]:
+    families()  # Imported now, since threads that import at once can deadlock.
+    with ThreadPoolExecutor(_CARDS_AT_ONCE) as pool:
+        return list(with_progress(pool.map(licence_of, sources), len(sources), "Reading licences"))
 
 
 def announce(licence: Licence) -> None:

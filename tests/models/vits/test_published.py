@@ -61,6 +61,8 @@ def test_token_ids_equal_pipers(name):
     assert len(set(texts)) == 200
     piper = PiperVoice.load(download_piper_voice(name))
     front_end = tenuto.load_voice(f"piper:{name}").model.spec.front_end
+    # Piper spells out no numbers, and joins the words around an ellipsis.
+    front_end = front_end.model_copy(update={"normalises": False})
     for text in texts:
         expected = [
             piper.phonemes_to_ids(sentence) for sentence in piper.phonemize(text) if sentence
