@@ -81,7 +81,7 @@ def test_each_changed_clip_is_named(data, run):
     [
         ({"best_metric": "wer"}, "best_metric: 'wer' .* this run is not judged"),
         ({"best_metric": "recordings/wer"}, "best_metric: .* the same at every step"),
-        ({"learning_rate": 50, "rehearse": True}, "^learning_rate: "),
+        ({"learning_rate": 50}, "^learning_rate: 50 would move every weight"),
     ],
 )
 def test_a_setting_that_cannot_work_is_refused_by_name(dataset, tmp_path, settings, message):

@@ -6,11 +6,12 @@ import soundfile
 
 import tenuto
 from tenuto.audio.files import write_wav
+from tenuto.engine import Callback
 from tenuto.errors import InputError, NonFiniteSpeechError
 from tenuto.models.styletts2 import kokoro_voice
 from tenuto.workflows import speaking
 from tests.full_disk import full_disk
-from tests.support import hum
+from tests.support import QUICK, hum
 
 
 @pytest.fixture
@@ -49,6 +50,18 @@ def test_speech_that_is_not_finite_is_refused_and_replaces_nothing(voice, tmp_pa
     with pytest.raises(NonFiniteSpeechError, match="its training diverged"):
         tenuto.say_to_file("voice", "Hello.", out)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_voice_that_overflows_in_its_last_step_is_not_the_result(dataset, tmp_path):
+    class Wrecker(Callback):
+        def on_step_end(self, trainer, results):
+            if not trainer.progress.recovery.rollbacks:
+                for weight in trainer.recipe.parts["text_encoder"].parameters():
+                    weight.data.mul_(1e12)
+
+    options = {"preset": "tiny", "steps": 1, "settings": QUICK, "callbacks": [Wrecker()]}
+    assert len(tenuto.train(dataset, tmp_path, **options).recovery.rollbacks) == 1
+    assert tenuto.say(tmp_path, "Hello.").samples.std() > 0
 
 
 def test_a_byte_that_is_no_text_is_shown_where_it_is(voice):

@@ -67,7 +67,7 @@ def announce(
         "a checkpoint %.2g GB; estimated time %s\n"
         "A loss is how wrong the model still is. Most of them should fall as it learns.",
         "\n".join(lines),
-        f"batches of up to {findings.largest_batch} items; in a step {batches_a_step}",
+        f"batches of up to {findings.largest_batch} items; a step takes {batches_a_step}",
         findings.peak_bytes / 1e9,
         findings.checkpoint_bytes / 1e9,
         clock_time(at.seconds - progress.seconds),

@@ -69,7 +69,7 @@ class Preparation:
         with ranks.together("plan"):
             if ranks.is_first:
                 plan.check_disk(folder.path, settings, findings.checkpoint_bytes)
-                batches = f"{settings.grad_accum_steps} x {ranks.size} (accumulated x devices)"
+                batches = f"{settings.grad_accum_steps} on each of {ranks.size} device(s)"
                 self.planned_end = plan.announce(
                     self.recipe, self.budget, self.state.progress, findings, batches
                 )

@@ -67,6 +67,7 @@ def train(
         "seed": seed,
     }
     given = given_settings(arguments, nested(settings or {}), config)
+    _check_the_rate(given)
     with ExitStack() as stack:
         if devices > 1:
             _check_devices(devices, given, callbacks)
@@ -93,6 +94,15 @@ def train(
             taken = progress.step if progress.best_step is None else progress.best_step
             announce_the_verdict(folder.path, taken, Path(data))
         return progress
+
+
+def _check_the_rate(given: Mapping[str, Any]) -> None:
+    """A rate that rises from 0 would pass the rehearsal, and wreck the voice later."""
+    if isinstance(rate := given.get("learning_rate"), int | float) and rate >= 1:
+        raise InputError(
+            f"learning_rate: {rate:g} would move every weight by more than its own size at each "
+            "step. Leave it out, or give a value such as 2e-4."
+        )
 
 
 def _check_devices(devices: int, given: Mapping[str, Any], callbacks: Sequence[Callback]) -> None:

@@ -35,6 +35,8 @@ def spoken_sample(model: Vits, clip: Clip, number: int) -> dict[str, Audio | Ima
     """The clip's text in the model's voice, and the spectrograms of both."""
     speaker, sampling = speaker_id(model.spec, clip), model.spec.sampling
     spoken = model.speak(clip.tokens.tolist(), speaker, sampling, 3 * clip.frames).waveform
+    # A voice that has diverged may speak for less than one window of the spectrogram.
+    spoken = F.pad(spoken, (0, max(2 * model.spec.audio.margin - spoken.shape[1], 0)))
     recorded = torch.from_numpy(clip.audio.read())[None].to(model.device)
     return {
         f"speech/{number}": Audio(spoken[0], model.spec.audio.sample_rate),
