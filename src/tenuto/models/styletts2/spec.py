@@ -22,6 +22,8 @@ class VoiceSpec(Frozen):
     spelling: Spelling = "espeak"
     language: str = "en-us"
     lexicon: dict[str, str] = Field(default_factory=dict)
+    # Whether its clips' texts were normalised. A resume must give them the same tokens.
+    normalises: bool = False
     # Each has a stored reference clip.
     speakers: tuple[str, ...] = ()
     learned: tuple[Skill, ...] = SKILLS

@@ -88,6 +88,8 @@ class VoiceSpec(Frozen):
     tokenizer: str
     language: str = "en"
     lexicon: dict[str, str] = Field(default_factory=dict)
+    # Whether its clips' texts were normalised. A resume must give them the same tokens.
+    normalises: bool = False
     sampling: Sampling = Sampling()
     fixed_speakers: tuple[str, ...] = ()
     recorded_speakers: dict[str, PositiveInt] = Field(default_factory=dict)

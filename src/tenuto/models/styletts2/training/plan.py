@@ -128,6 +128,7 @@ def _first_spec(base: StyleTts2 | None, settings: StyleTts2Settings) -> VoiceSpe
         "architecture": settings.architecture,
         "language": settings.language,
         "lexicon": earlier.lexicon | read_lexicon(settings.data.lexicon, settings.language),
+        "normalises": True,
         "speech_model": settings.slm.model,
         "like_the_demos": False,
     }

@@ -22,8 +22,8 @@ _FEWEST_FRAMES = (FEWEST_MEL_FRAMES + 1) // 2 + 1
 
 
 def transcribe_all(texts: Sequence[str], spec: VoiceSpec) -> list[str]:
-    convert = partial(transcribe, language=spec.language, lexicon=spec.lexicon)
-    return cached_lines(texts, convert, "styletts2", spec.language, spec.lexicon)
+    rules = spec.model_dump(include={"language", "lexicon", "normalises"})
+    return cached_lines(texts, partial(transcribe, **rules), "styletts2", rules)
 
 
 class StyleTts2Rules(ClipRules):

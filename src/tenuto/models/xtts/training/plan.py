@@ -149,7 +149,9 @@ def _resume(
     review_changes(validated(XttsSettings, stored, "config.yaml"), settings)
     spec = spec_of(checkpoint)
     warn_if_edited(settings.data.lexicon, spec.lexicon, settings.language)
-    rules = XttsRules(settings, spec.vocabulary, spec.lexicon, extends=False)
+    rules = XttsRules(
+        settings, spec.vocabulary, spec.lexicon, extends=False, normalises=spec.normalises
+    )
     corpus = load_corpus(request.data, settings.data, rules)
     corpus = request.as_begun(corpus, checkpoint)
     with Unfilled():
@@ -172,6 +174,7 @@ def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> tuple[Xtts, Xt
         "tokenizer": rules.vocabulary.description,
         "language": settings.language,
         "lexicon": rules.lexicon,
+        "normalises": True,
         "trained_with_text_stop": settings.show_text_stop,
     }
     randomness.seed_everything(settings.seed)

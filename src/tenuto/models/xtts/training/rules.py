@@ -8,7 +8,7 @@ from tenuto.errors import InputError
 from tenuto.models.xtts.networks.dvae import code_count
 from tenuto.models.xtts.spec import CODES_PER_SECOND, HOP_SIZE, INPUT_RATE, OUTPUT_RATE
 from tenuto.models.xtts.text.languages import MissingExtraError
-from tenuto.models.xtts.text.normalising import normalise
+from tenuto.models.xtts.text.normalising import normalise, written_out
 from tenuto.models.xtts.text.reading import has_words, respelled
 from tenuto.models.xtts.text.vocabulary import Vocabulary, describe_characters
 from tenuto.models.xtts.training.settings import XttsSettings
@@ -25,16 +25,18 @@ class XttsRules(ClipRules):
         vocabulary: Vocabulary,
         lexicon: Mapping[str, str],
         extends: bool,
+        normalises: bool = True,
     ) -> None:
         super().__init__(INPUT_RATE, HOP_SIZE, settings.language)
         self.vocabulary, self.lexicon = vocabulary, lexicon
         self._settings, self._extends = settings, extends
+        self._normalise = normalise if normalises else written_out
 
     def _written_out(self, entry: Entry) -> str | InputError:
         if entry.token_ids or not entry.text:
             return InputError("XTTS reads letters, not phonemes or ids. Write the words out.")
         try:
-            text = normalise(respelled(entry.text, self.lexicon), self.language)
+            text = self._normalise(respelled(entry.text, self.lexicon), self.language)
         except MissingExtraError:
             raise
         except InputError as error:
