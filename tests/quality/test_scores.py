@@ -21,6 +21,7 @@ def test_pauses_count_in_neither_voicing_nor_pace():
     pitch = prosody.pitch_of([clip])
     assert (pitch.voiced, pitch.median_hz) == pytest.approx((1, 180), rel=0.03)
     assert prosody.speaking_rate([clip], ["[[abˈaː ba]]"], "en-us") == pytest.approx(2.5, rel=0.02)
+    assert prosody.speaking_rate([clip], ["[[ab2a ba5]]"], "vi") == pytest.approx(2.5, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,7 @@ def test_export_repeats_the_verdict_on_the_very_checkpoint(dataset, tmp_path, mo
         (DRONING, None, "tenuto train DATA --out /r --minutes 10"),
         (replace(GOOD, likeness=0.3), "x", "tenuto train DATA --out /r --minutes 10"),
         (replace(GOOD, cer=0.3), "x", "tenuto check DATA --transcripts --language de"),
+        (replace(GOOD, cer=0.9), "x", "tenuto train DATA --out /r --minutes 10"),
         (replace(GOOD, naturalness=None), "x", "tenuto evaluate /r"),
     ],
 )
@@ -73,6 +74,14 @@ def test_each_outcome_has_its_next_command(tmp_path, voice, base, command):
     assert found.command.endswith(command)
     _, name, *arguments = shlex.split(found.command)
     typer.main.get_command(cli.app).commands[name].make_context(name, arguments)
+
+
+def test_a_revoicer_that_has_learned_its_data_is_not_told_to_train_for_longer(tmp_path):
+    config = {"model": "vits", "base": "x", "recipe": "revoice", "minutes": 5}
+    judged = Judgement(replace(GOOD, likeness=0.3), GOOD, {"likeness": "a", "naturalness": "b"})
+    for reason, advice in (("last stage complete", "More minutes"), ("time", "Train for longer")):
+        ended = {"status": "finished", "step": 9, "stop_reason": reason}
+        assert verdict_on(tmp_path, ended, config, judged).next_step.startswith(advice)
 
 
 def test_a_run_judged_by_retired_models_is_never_compared_with_new_scores(

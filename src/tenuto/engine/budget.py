@@ -9,6 +9,8 @@ from tenuto.engine.recipe import Recipe
 from tenuto.engine.settings import TrainerSettings
 from tenuto.errors import InputError
 
+LAST_STAGE_COMPLETE = "last stage complete"
+
 
 @dataclass(frozen=True)
 class _StageLimits:
@@ -103,7 +105,7 @@ class Budget:
         if progress.stage_step >= (last.max_steps or math.inf) or (
             last.until and last.until(progress)
         ):
-            return "last stage complete"
+            return LAST_STAGE_COMPLETE
         reached = max((each["from_step"] for each in progress.recovery.rollbacks), default=0)
         if reached > progress.step:
             return f"time ran out after a rollback from step {reached}; raise minutes to go on"

@@ -41,6 +41,11 @@ def choose_precision(name: PrecisionName, device: torch.device) -> PrecisionName
     return name
 
 
+def cpu_has_bf16() -> bool:
+    """Any CPU emulates it, but slower than it runs fp32."""
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device

@@ -74,6 +74,8 @@ def speaking_rate(clips: Sequence[Samples], texts: Sequence[str], language: str)
     """Sounds a second, pauses aside."""
     by_letters = re.split("[-_]", language)[0] in UNSPACED_LANGUAGES
     spoken = texts if by_letters else [to_ipa(text, language) for text in texts]
-    sounds = sum(len(re.sub(r"[\W_ˈˌː]", "", each)) for each in spoken)
+    # Among phonemes, a digit is a tone.
+    soundless = r"[\W_]" if by_letters else r"[\W\d_ˈˌː]"
+    sounds = sum(len(re.sub(soundless, "", each)) for each in spoken)
     frames = sum(int(speaking_frames(clip).sum()) for clip in clips)
     return sounds * SAMPLE_RATE / (frames * HOP) if frames else None

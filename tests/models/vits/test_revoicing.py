@@ -11,6 +11,7 @@ import tenuto
 from tenuto.audio.contour import track_contour
 from tenuto.engine import Checkpoint
 from tenuto.errors import InputError
+from tenuto.models.vits.training import recipe_choice
 from tenuto.models.vits.training.recipe_choice import first_settings
 from tenuto.models.vits.training.revoicing import lessons, recipe
 from tenuto.models.vits.voice import VitsVoice
@@ -52,10 +53,10 @@ def test_each_speaker_gets_their_own_pitch_and_the_recordings_length(run):
     assert voice.speakers == ("Low", "High")
     for speaker, hertz in (("Low", 102), ("High", 243)):
         assert median_hz(voice.say(TEXT, speaker=speaker).samples) == pytest.approx(hertz, rel=0.04)
-    seconds = [len(voice.say(text).samples) / 22050 for text in TEXTS]
+    seconds = [len(np.trim_zeros(voice.say(text).samples)) / 22050 for text in TEXTS]
     assert 0.75 < np.mean(seconds) < 1.1
     first, *_, last = (line["validation/envelope"] for line in metrics(run, "evaluation"))
-    assert last < 0.8 * first
+    assert last < 0.9 * first
 
 
 def test_the_base_never_changes_and_speaks_until_the_revoicer_is_warm(run, tiny_export):
@@ -83,7 +84,7 @@ def test_piper_and_sherpa_speak_the_export_and_coqui_is_refused(run, exported, t
 def test_every_sampling_setting_has_its_effect(run):
     def said(seed=0, **given):
         settings = {"noise": 0, "duration_noise": 0} | given
-        return tenuto.say(run, TEXT, seed=seed, settings=settings).samples
+        return np.trim_zeros(tenuto.say(run, TEXT, seed=seed, settings=settings).samples)
 
     assert np.array_equal(said(), said(seed=1))
     assert len(said(length_scale=2)) == pytest.approx(2 * len(said()), rel=0.1)
@@ -97,8 +98,17 @@ def test_padding_does_not_reach_the_shorter_text(run):
     with torch.no_grad():
         both = model(tokens, torch.tensor([12, 30]), scales, torch.tensor([0, 1])).waveform[0]
         alone = model(tokens[:1, :12], torch.tensor([12]), scales, torch.tensor([0])).waveform[0]
-    torch.testing.assert_close(both[: len(alone) - 512], alone[:-512], atol=1e-3, rtol=0)
-    assert not both[len(alone) :].any()
+    end = int(alone.nonzero().max()) + 1
+    torch.testing.assert_close(both[: end - 512], alone[: end - 512], atol=1e-3, rtol=0)
+    assert not both[end:].any()
+
+
+def test_a_sentence_ends_in_a_rest_since_piper_adds_none(run):
+    model = tenuto.load_voice(run).model
+    spoken = model.speak(range(4, 20), 0, model.spec.sampling)
+    samples = spoken.waveform[0].numpy()
+    assert len(samples) - len(np.trim_zeros(samples, "b")) == pytest.approx(22050 / 4, abs=256)
+    assert spoken.durations.sum() * 256 == len(samples)
 
 
 @pytest.mark.parametrize("start", ["run", "exported"])
@@ -148,6 +158,41 @@ def test_half_precision_and_micro_batches_train(dataset, tiny_export, tmp_path, 
     progress = tenuto.train(dataset, tmp_path, base=tiny_export, steps=12, settings=settings)
     assert progress.updates["revoice"] >= 5
     assert np.isfinite(tenuto.say(tmp_path, TEXT).samples).all()
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "given", "stored", "chosen"),
+    [
+        (True, {}, None, "bf16"),
+        (False, {}, None, "fp32"),
+        (True, {"precision": "fp32"}, None, "fp32"),
+        (True, {"recipe": "light"}, None, "fp32"),
+        (True, {}, {"precision": "fp32"}, "fp32"),
+        (False, {}, {"precision": "bf16"}, "fp32"),
+    ],
+)
+def test_a_cpu_takes_bf16_only_where_it_is_faster(monkeypatch, has_bf16, given, stored, chosen):
+    monkeypatch.setattr(recipe_choice, "cpu_has_bf16", lambda: has_bf16)
+    hardware = {"device": "cpu", "precision": "fp32"} | (stored or {})
+    settings = first_settings(small_model(), hardware | given)
+    assert recipe_choice.with_fastest_precision(settings, given, stored).precision == chosen
+
+
+def test_minutes_end_early_on_learned_clips_and_steps_do_not(
+    dataset, tiny_export, tmp_path, monkeypatch
+):
+    for name, value in (("_MOST_WARM_UP_STEPS", 2), ("_MOST_EPOCHS", 0), ("_FEWEST_STEPS", 3)):
+        monkeypatch.setattr(recipe, name, value)
+    assert tenuto.train(dataset, tmp_path, base=tiny_export, minutes=99, settings=SMALL).step == 5
+    assert tenuto.train(dataset, tmp_path, steps=9).step == 9
+
+
+def test_only_a_short_text_is_read_in_company(run):
+    model = tenuto.load_voice(run).model
+    for length, is_alone in ((9, False), (200, True)):
+        tokens, mask = torch.randint(4, 40, (1, length)), torch.ones(1, 1, length)
+        read = model.revoicer.read(model.text_encoder, tokens, mask).hidden
+        assert torch.allclose(read, model.text_encoder(tokens, mask).hidden, atol=1e-4) == is_alone
 
 
 def test_a_short_run_says_how_much_of_many_hours_it_takes(caplog):

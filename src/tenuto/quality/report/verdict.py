@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from tenuto.engine.budget import LAST_STAGE_COMPLETE
 from tenuto.quality.judgement import BY_A_MODEL, Judgement
 from tenuto.quality.scores import LABELS, Scores
 
 _FORMATS = {"vits": "piper", "styletts2": "styletts2", "xtts": "xtts"}
 # More of the same training does not end these.
 _COLLAPSES = ("voiced", "pitch_range")
+_MOST_CER_FROM_WRONG_TEXTS = 0.5
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,13 @@ def _on_the_voice(
             advice = "A voice from scratch needs long training. Train on, or start from a base."
         elif found.failing[0] in _COLLAPSES:
             command = _anew(run, config, data)
+        elif found.failing[0] == "cer" and (judged.voice.cer or 0) > _MOST_CER_FROM_WRONG_TEXTS:
+            advice = "It has hardly learned to speak yet. Train for longer."
         elif found.failing[0] == "cer":
             command = _command("check", data, "--transcripts", *_language(config))
+        elif config.get("recipe") == "revoice" and summary["stop_reason"] == LAST_STAGE_COMPLETE:
+            advice = "More minutes would not help. Add recordings, or try another base."
+            command = _command("check", data, *_language(config))
         return Verdict("bad", f"The voice {'; '.join(found.flaws)}.", advice, command, figures)
     traits = {"cer": "words", "naturalness": "sound"}
     if unheard := " or ".join(word for name, word in traits.items() if name not in found.kept):

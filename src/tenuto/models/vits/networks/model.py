@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.audio.spectrogram import Spectrogram
@@ -11,8 +12,8 @@ from tenuto.models.vits.networks.durations import DurationPosterior, DurationPre
 from tenuto.models.vits.networks.flow import Flow
 from tenuto.models.vits.networks.harmonics import HarmonicSource
 from tenuto.models.vits.networks.posterior import PosteriorEncoder
-from tenuto.models.vits.networks.revoicer import Revoicer, describe_frames, describe_tokens
-from tenuto.models.vits.networks.text_encoder import EncodedText, TextEncoder
+from tenuto.models.vits.networks.revoicer import Revoicer, describe_frames, describe_tokens, evened
+from tenuto.models.vits.networks.text_encoder import TextEncoder
 from tenuto.models.vits.spec import Architecture, Sampling, VoiceSpec
 from tenuto.nn.discriminators import Discriminator
 from tenuto.nn.hifigan import HifiGan
@@ -23,6 +24,8 @@ TRAINING_PARTS = ("posterior", "duration_posterior", "discriminator")
 # About 3 seconds: far above real speech, but an untrained voice cannot ask for hours.
 _MOST_FRAMES_PER_TOKEN = 256
 _JUDGED_FFT_SIZES = (256, 512, 1024)
+# Piper puts nothing between sentences, and a revoicer learns no silence from a clip's ends.
+_REST_SECONDS = 0.25
 
 
 class Synthesis(NamedTuple):
@@ -122,11 +125,10 @@ class Vits(nn.Module):
         """
         speaker = self.speaker_vectors(speaker_ids)
         token_mask = length_mask(token_counts, tokens.shape[1])
+        if self.is_revoiced:
+            return self._revoiced(tokens, token_mask, scales, speaker_ids, most_frames)
         text = self.text_encoder(tokens, token_mask)
         lengths = self.token_lengths(text.hidden, token_mask, speaker, scales[2])
-        if self.is_revoiced:
-            inputs = tokens, token_mask, text, lengths
-            return self._revoiced(*inputs, scales, speaker_ids, most_frames)
         durations = (lengths * token_mask[:, 0] * scales[1]).ceil().long()
         owners, frame_mask = _frames_of(durations, most_frames)
         mean, log_scale = take(text.mean, owners), take(text.log_scale, owners)
@@ -141,13 +143,15 @@ class Vits(nn.Module):
         self,
         tokens: Tensor,
         token_mask: Tensor,
-        text: EncodedText,
-        lengths: Tensor,
         scales: Tensor,
         speaker_ids: Tensor,
         most_frames: int | None,
     ) -> Synthesis:
         revoicer, inside = self.revoicer, token_mask[:, 0]
+        speaker = self.speaker_vectors(speaker_ids)
+        text = revoicer.read(self.text_encoder, tokens, token_mask)
+        lengths = self.token_lengths(text.hidden, token_mask, speaker, scales[2])
+        lengths = evened(lengths, inside, revoicer.usual_length)
         identity = revoicer.predictors.identify(tokens, speaker_ids)
         hidden, mask = text.hidden.transpose(1, 2), token_mask.transpose(1, 2)
         phrasing = revoicer.predictors.phrase(
@@ -156,7 +160,7 @@ class Vits(nn.Module):
         durations = revoicer.durations(lengths, phrasing.stretch, scales[1]) * inside.long()
         owners, frame_mask = _frames_of(durations, most_frames)
         prior = take(text.mean, owners)
-        latent = self.flow.inverse(prior, frame_mask, self.speaker_vectors(speaker_ids))
+        latent = self.flow.inverse(prior, frame_mask, speaker)
         waveform = revoicer(
             describe_frames(latent, prior, durations),
             take(identity.transpose(1, 2), owners).transpose(1, 2),
@@ -164,7 +168,10 @@ class Vits(nn.Module):
             frame_mask.transpose(1, 2),
             speaker_ids,
         )
-        return Synthesis(waveform, latent, durations)
+        rest = round(_REST_SECONDS * self.spec.audio.sample_rate / self.spec.audio.hop_size)
+        is_last = (inside - F.pad(inside[:, 1:], (0, 1))).long()
+        waveform = F.pad(waveform, (0, rest * self.spec.audio.hop_size))
+        return Synthesis(waveform, F.pad(latent, (0, rest)), durations + rest * is_last)
 
     def token_lengths(
         self, hidden: Tensor, token_mask: Tensor, speaker: Tensor | None, noise: Tensor | float

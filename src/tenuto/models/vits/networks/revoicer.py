@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.models.vits.networks.source_filter import CEPSTRA, SourceFilter
+from tenuto.models.vits.networks.text_encoder import EncodedText, TextEncoder
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.nn.convolutions import Conv
 from tenuto.nn.layers import same_conv
@@ -30,6 +31,14 @@ _MOST_OCTAVES = 1.5
 _VOICING_SHARPNESS = 3.0
 # In the speaker's spreads of pitch, for a `noise` of 1.
 _MELODY_NOISE = 0.3
+# Sounds that most languages have, as phonemes or as letters.
+_COMPANY = "mˈanita tˈelo sˈuka dˈiben, alˈota nˈesi pˈarum sˈadeli mˈosa lˈinet bˈakora."
+# Masked tokens, more than the text encoder's convolutions and relative attention reach across.
+_GAP = 8
+# Of a sentence's tempo, about this much is its reader's whim, and no other reader shares it.
+_WHIM = 0.6
+# A few words are slow for a reason, so their tempo is left nearly as it is.
+_TOKENS_OF_A_TEMPO = 40
 
 
 class Block(nn.Module):
@@ -96,7 +105,7 @@ class Predictors(nn.Module):
         dilations = [1 + layer % 2 for layer in range(sizes.revoicer_layers)]
         self.phrasing = Stack((of_tokens, _NARROW, 2), 5, (1, 2, 4), 0.3)
         self.source = Stack((of_frames, _NARROW, 2), 5, (1, 2), 0.1)
-        self.filter = Stack((of_frames + 2, sizes.revoicer_channels, CEPSTRA), 5, dilations, 0.1)
+        self.filter = Stack((of_frames + 2, sizes.revoicer_channels, CEPSTRA), 5, dilations, 0.2)
 
     def identify(self, tokens: Tensor, speaker_ids: Tensor) -> Tensor:
         """Ids [batch, length] and [batch] to what tells symbols and speakers apart."""
@@ -123,6 +132,13 @@ class Predictors(nn.Module):
 
 def frame_channels(spec: VoiceSpec) -> int:
     return 2 * spec.architecture.latent_channels + 2
+
+
+def evened(lengths: Tensor, token_mask: Tensor, usual: Tensor) -> Tensor:
+    """The base's `lengths` [batch, tokens], with each text's tempo nearer its `usual` length."""
+    total = ((lengths + ROUNDING) * token_mask).sum(1, keepdim=True) + _TOKENS_OF_A_TEMPO * usual
+    mean = total / (token_mask.sum(1, keepdim=True) + _TOKENS_OF_A_TEMPO)
+    return (lengths + ROUNDING) * (usual / mean) ** _WHIM - ROUNDING
 
 
 def describe_tokens(hidden: Tensor, lengths: Tensor, mask: Tensor) -> Tensor:
@@ -165,6 +181,8 @@ class Revoicer(nn.Module):
     moves, until each varies as it does in the recordings.
     """
 
+    company: Tensor
+    usual_length: Tensor
     usual_hz: Tensor
     pitch_spread: Tensor
     usual_envelope: Tensor
@@ -181,6 +199,10 @@ class Revoicer(nn.Module):
         self.predictors = Predictors(spec)
         self.vocoder = SourceFilter(spec.audio)
         speakers = max(len(spec.speakers), 1)
+        known = [symbol for symbol in _COMPANY if symbol in spec.front_end.symbols]
+        company = torch.tensor([*spec.front_end.encode(known), *[0] * _GAP])
+        self.register_buffer("company", company, persistent=False)
+        self.register_buffer("usual_length", torch.ones(1))
         self.register_buffer("usual_hz", torch.zeros(speakers))
         self.register_buffer("pitch_spread", torch.ones(speakers))
         self.register_buffer("usual_envelope", torch.zeros(speakers, CEPSTRA))
@@ -196,6 +218,20 @@ class Revoicer(nn.Module):
     def is_ready(self) -> bool:
         """Until it has met its speakers, the base's decoder speaks."""
         return bool(self.usual_hz.any())
+
+    def read(self, encoder: TextEncoder, tokens: Tensor, token_mask: Tensor) -> EncodedText:
+        """Encode `tokens` [batch, tokens], whose mask is [batch, 1, tokens].
+
+        Many bases have heard only whole sentences, and babble on a single word. So a short text's
+        attention also sees as much of a made-up sentence as it is shorter than that.
+        """
+        size = len(self.company)
+        places = torch.arange(size, device=tokens.device).to(token_mask.dtype)
+        is_needed = places >= token_mask.sum(2, keepdim=True)
+        present = (is_needed & (places < size - _GAP)).to(token_mask.dtype)
+        together = torch.cat([self.company.expand(tokens.shape[0], -1), tokens], 1)
+        text = encoder(together, torch.cat([present, token_mask], 2))
+        return EncodedText(*(each[:, :, size:] for each in text))
 
     def durations(self, base_lengths: Tensor, stretch: Tensor, scale: Tensor) -> Tensor:
         """Whole frames [batch, tokens]. Each token's rounding is made up for by the next."""

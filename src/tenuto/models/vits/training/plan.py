@@ -20,7 +20,11 @@ from tenuto.models.vits.sources import spec_of
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training import extension, matching
 from tenuto.models.vits.training.recipe import STAGE_THAT_TRAINS, build_recipe
-from tenuto.models.vits.training.recipe_choice import first_settings, refuse_settings_without_effect
+from tenuto.models.vits.training.recipe_choice import (
+    first_settings,
+    refuse_settings_without_effect,
+    with_fastest_precision,
+)
 from tenuto.models.vits.training.revoicing import recipe as revoicing
 from tenuto.models.vits.training.revoicing.lessons import digest_of
 from tenuto.models.vits.training.rules import VitsRules
@@ -61,7 +65,7 @@ def plan_training(request: TrainingRequest) -> Plan:
         start = _resume(request, request.checkpoint, given)
     else:
         start = _begin(request, given)
-    settings = start.settings
+    settings = with_fastest_precision(start.settings, request.given, request.stored)
     metadata: dict[str, Any] = {
         "model": "vits",
         "voice": start.model.spec.model_dump(mode="json"),

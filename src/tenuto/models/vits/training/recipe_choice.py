@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from tenuto.engine.precision import cpu_has_bf16
 from tenuto.errors import InputError, listed
 from tenuto.models.settings import dotted, layered
 from tenuto.models.vits.networks.model import Vits
@@ -55,6 +56,17 @@ def first_settings(base: Vits | None, given: Mapping[str, Any]) -> VitsSettings:
             return first_settings(base, {**given, "recipe": "light"})
     refuse_settings_without_effect(usual, settings)
     return settings
+
+
+def with_fastest_precision(
+    settings: VitsSettings, given: Mapping[str, Any], stored: Mapping[str, Any] | None
+) -> VitsSettings:
+    """A revoicer learns as well in bf16. A run that began in fp32 stays in it."""
+    is_chosen = given.get("precision", "auto") != "auto"
+    is_kept = stored and "precision" not in given and settings.precision != "bf16"
+    if settings.recipe != "revoice" or settings.device != "cpu" or is_chosen or is_kept:
+        return settings
+    return settings.model_copy(update={"precision": "bf16" if cpu_has_bf16() else "fp32"})
 
 
 def refuse_settings_without_effect(before: VitsSettings, after: VitsSettings) -> None:

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tenuto.data.corpus import Clip
 from tenuto.engine import Portion
-from tenuto.models.vits.networks.revoicer import ROUNDING, describe_tokens, smoothed
+from tenuto.models.vits.networks.revoicer import ROUNDING, describe_tokens, evened, smoothed
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.extension import speaker_id
 from tenuto.models.vits.training.revoicing.lessons import Lessons
@@ -130,13 +130,12 @@ class Collator:
             "envelopes": (study.cepstra - habits.usual_envelope[speaker]) / habits.envelope_spread,
             "frame_mask": torch.ones(clip.frames, 1),
         }
+        lengths = evened(study.base_lengths[None], token_mask.T, habits.usual_length)[0]
         return of_frames, {
-            "text": describe_tokens(study.text[None], study.base_lengths[None], token_mask[None])[
-                0
-            ],
+            "text": describe_tokens(study.text[None], lengths[None], token_mask[None])[0],
             "tokens": tokens,
-            "base_lengths": study.base_lengths,
-            "stretch": (wanted / (study.base_lengths + ROUNDING)).log(),
+            "base_lengths": lengths,
+            "stretch": (wanted / (lengths + ROUNDING)).log(),
             "melody": means[:, 0],
             "voiced_share": means[:, 1],
             "token_mask": token_mask,

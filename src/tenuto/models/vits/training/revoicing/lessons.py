@@ -17,6 +17,7 @@ from tenuto.data.corpus import Clip
 from tenuto.files import cache_folder
 from tenuto.models.vits.convert.assembly import base_of
 from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.networks.revoicer import ROUNDING
 from tenuto.models.vits.training.extension import speaker_id
 from tenuto.models.vits.training.revoicing.aligning import SoundMap
 from tenuto.models.vits.training.revoicing.studying import (
@@ -31,15 +32,16 @@ from tenuto.text.sentences import stock_sentences
 logger = logging.getLogger(__name__)
 
 # Raise this when a change makes old entries wrong.
-_VERSION = 1
+_VERSION = 2
 _FRAMES_FOR_HABITS = 60_000
 _LEAST_PITCH_SPREAD = 0.01
 
 
 @dataclass(frozen=True)
 class Habits:
-    """What `Revoicer` keeps of each speaker, under the same names."""
+    """What `Revoicer` keeps of the base and of each speaker, under the same names."""
 
+    usual_length: Tensor
     usual_hz: Tensor
     pitch_spread: Tensor
     usual_envelope: Tensor
@@ -60,7 +62,7 @@ class Lessons:
 
     @cached_property
     def habits(self) -> Habits:
-        hertz, spreads, means, offsets = [], [], [], []
+        lengths, hertz, spreads, means, offsets = [], [], [], [], []
         for _, clips in sorted(self._by_speaker.items()):
             share = _FRAMES_FOR_HABITS / len(self._by_speaker)
             studies = [self[clip] for clip in spread_over(clips, share)]
@@ -69,12 +71,14 @@ class Lessons:
                 for name in ("hertz", "voiced", "cepstra")
             )
             pitch = pitch[voiced > 0] if voiced.any() else pitch
+            lengths += [study.base_lengths for study in studies]
             hertz.append(pitch.median())
             spreads.append(pitch.log2().std(correction=0).clamp(min=_LEAST_PITCH_SPREAD))
             means.append(cepstra.mean(0))
             offsets.append(cepstra - means[-1])
         spread = torch.cat(offsets).std(0, correction=0).clamp(min=1e-4)
-        return Habits(torch.stack(hertz), torch.stack(spreads), torch.stack(means), spread)
+        length = torch.cat(lengths).mean(0, keepdim=True) + ROUNDING
+        return Habits(length, torch.stack(hertz), torch.stack(spreads), torch.stack(means), spread)
 
     @cached_property
     def _paths(self) -> dict[Clip, Path]:

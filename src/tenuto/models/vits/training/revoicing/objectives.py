@@ -11,7 +11,9 @@ from tenuto.models.vits.training.revoicing.batches import Batch
 METRICS = ("envelope", "voicing", "pitch", "melody", "duration")
 
 # The most noise on the inputs, which keeps minutes of speech from being learned by heart.
-_FRAME_NOISE, _TEXT_NOISE = 0.6, 1.0
+_FRAME_NOISE, _TEXT_NOISE = 1.0, 1.0
+# A network averages noise away over a few frames, but not a drift that lasts for a sound.
+_DRIFT, _DRIFT_FRAMES = 1.0, 9
 # Between whitening the cepstra (0) and weighing them by their variance (2).
 _EMPHASIS = 1.4
 # An unvoiced stretch has only the line that was drawn across it.
@@ -21,7 +23,8 @@ _WEIGHT_OF_UNVOICED = 0.2
 def losses(predictors: Predictors, batch: Batch) -> dict[str, Loss]:
     frames, text = batch.frames, batch.text
     if predictors.training:
-        frames, text = _noisy(frames, _FRAME_NOISE), _noisy(text, _TEXT_NOISE * text.std())
+        frames = _noisy(frames, _FRAME_NOISE) + _DRIFT * _drift(frames)
+        text = _noisy(text, _TEXT_NOISE * text.std())
     identity = predictors.identify(batch.frame_tokens, batch.speaker_ids)
     voicing, moves = predictors.excite(frames, identity, batch.frame_mask)
     envelopes = predictors.shape(frames, identity, batch.pitch, batch.voiced, batch.frame_mask)
@@ -53,6 +56,12 @@ def losses(predictors: Predictors, batch: Batch) -> dict[str, Loss]:
 def _noisy(inputs: Tensor, most: Tensor | float) -> Tensor:
     # One draw serves every row, since drawing costs a CPU as much as a layer.
     return inputs + torch.randn_like(inputs[:1]) * torch.rand_like(inputs[:, :1, :1]) * most
+
+
+def _drift(frames: Tensor) -> Tensor:
+    knots = torch.randn_like(frames[:, ::_DRIFT_FRAMES]).transpose(1, 2)
+    lines: Tensor = F.interpolate(knots, frames.shape[1], mode="linear")
+    return lines.transpose(1, 2)
 
 
 def _robust(predicted: Tensor, wanted: Tensor) -> Tensor:

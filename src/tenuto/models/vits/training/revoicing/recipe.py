@@ -43,6 +43,8 @@ STAGES = ("warm_up", "train")
 
 _WARM_UP_SHARE, _MOST_WARM_UP_STEPS = 0.15, 300
 _LAST_RATE = 0.05
+# By then the clips are learned, and a fast machine would only go on to learn them by heart.
+_MOST_EPOCHS, _FEWEST_STEPS = 150, 4000
 # Measuring this many minutes of speech takes about a fifth of a minute on two slow cores.
 _MINUTES_HEARD_A_MINUTE, _FEWEST_MINUTES_HEARD = 4, 10
 
@@ -72,6 +74,7 @@ def build_recipe(
             shown[f"alignment/{number}"] = Image(F.one_hot(owners, len(clip.tokens)).T)
         return shown
 
+    crops = Crops(training, settings.batch_size, collate, settings.seed)
     parts = dict(model.named_children())
     learning = Phase("revoice", losses, [LEARNER], watch={"envelope": Watch(0.5)})
     stages = [
@@ -88,6 +91,7 @@ def build_recipe(
             "train",
             [replace(learning, after_update=follower.follow)],
             1 - _WARM_UP_SHARE,
+            _enough_steps(len(crops), settings),
             eval_mode=list(parts),
             rate=_falling if settings.schedule == "ramp" else None,
             rise_steps=settings.rise_steps,
@@ -100,7 +104,7 @@ def build_recipe(
         parts={**parts, LEARNER: learner},
         optimizers={LEARNER: _optimizer(settings)},
         stages=[stage for stage in stages if stage.name in settings.stages],
-        data=Crops(training, settings.batch_size, collate, settings.seed),
+        data=crops,
         evaluation=Evaluation(validation, losses, objectives.METRICS, media),
         count=collate.count,
         logged_counts=["audio_seconds"],
@@ -110,6 +114,19 @@ def build_recipe(
         metadata=metadata,
         export=lambda folder: write_piper(speaking_copy(model), folder, "rehearsal"),
     )
+
+
+def _enough_steps(batches_an_epoch: int, settings: VitsSettings) -> int | None:
+    """Minutes are a limit, but steps and epochs are an order."""
+    if settings.steps is not None or settings.epochs is not None:
+        return None
+    steps = max(_MOST_EPOCHS * batches_an_epoch // settings.grad_accum_steps, _FEWEST_STEPS)
+    logger.info(
+        "These clips are learned after about %d steps, so the run ends then even with minutes "
+        "left. Give --steps to train for longer.",
+        steps,
+    )
+    return steps
 
 
 def _falling(progress: float) -> float:

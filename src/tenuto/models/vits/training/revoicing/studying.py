@@ -126,7 +126,7 @@ class Student:
         """Also the encoded text, and lengths drawn as they will be in speech."""
         model, tokens = self._model, torch.from_numpy(clip.tokens).long()
         mask = torch.ones(1, 1, len(tokens), device=model.device)
-        text = model.text_encoder(tokens[None].to(model.device), mask)
+        text = model.revoicer.read(model.text_encoder, tokens[None].to(model.device), mask)
         noises = torch.tensor([0, model.spec.sampling.duration_noise], device=model.device)
         with randomness.isolated(model.device, clip.frames):
             twice = text.hidden.expand(2, -1, -1), mask.expand(2, -1, -1)
