@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch import nn
 
-from tenuto.engine import Callback, Checkpoint, Evaluation, Trainer, TrainerSettings
+from tenuto.engine import Callback, Checkpoint, Evaluation, Progress, Trainer, TrainerSettings
+from tenuto.engine.budget import Budget
 from tenuto.engine.run_folder import RunFolder
 from tenuto.errors import InputError
 from tests.engine.toys import fit, gan, height, sequences, slope, weights
@@ -85,6 +86,13 @@ def test_stages_scale_to_the_steps(tmp_path, steps, lengths):
     fit(recipe, tmp_path, steps=steps, log_every=1)
     taken = [line["stage"] for line in metrics(tmp_path, "train")]
     assert [taken.count(name) for name in "abc"] == lengths
+
+
+def test_the_time_left_heeds_stages_that_end_before_the_minutes():
+    recipe = staged(slope(), a={"max_steps": 10}, b={"max_steps": 20})
+    budget = Budget(recipe, TrainerSettings(minutes=60), 1, clock=None)
+    assert budget.seconds_left(Progress(stage="a", step=4), 2.0) == 52
+    assert budget.seconds_left(Progress(stage="a", step=4), 1000.0) == 3600
 
 
 def test_too_few_steps_for_the_stages_are_refused(tmp_path):

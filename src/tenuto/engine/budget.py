@@ -112,8 +112,11 @@ class Budget:
         return "time budget reached"
 
     def seconds_left(self, progress: Progress, seconds_per_step: float) -> float:
-        by_steps = (
-            math.inf if self.steps is None else (self.steps - progress.step) * seconds_per_step
-        )
+        index = [stage.name for stage in self._stages].index(progress.stage)
+        steps = sum(each.max_steps or math.inf for each in self._stages[index:])
+        steps -= progress.stage_step
+        if self.steps is not None:
+            steps = min(steps, self.steps - progress.step)
+        by_steps = steps if steps == math.inf else steps * seconds_per_step
         by_time = math.inf if self.seconds is None else self.seconds - progress.seconds
         return max(min(by_steps, by_time), 0.0)

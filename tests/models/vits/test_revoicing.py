@@ -103,6 +103,14 @@ def test_padding_does_not_reach_the_shorter_text(run):
     assert not both[end:].any()
 
 
+def test_a_loud_sentence_is_turned_down_and_not_clipped(run):
+    model = tenuto.load_voice(run).model
+    usual = quiet_speech(model, TEXT)
+    model.revoicer.usual_envelope[:, 0] += 3
+    loud = quiet_speech(model, TEXT)
+    torch.testing.assert_close(loud, usual / usual.abs().max(), atol=0.02, rtol=0)
+
+
 def test_a_sentence_ends_in_a_rest_since_piper_adds_none(run):
     model = tenuto.load_voice(run).model
     spoken = model.speak(range(4, 20), 0, model.spec.sampling)

@@ -39,6 +39,8 @@ _GAP = 8
 _WHIM = 0.6
 # A few words are slow for a reason, so their tempo is left nearly as it is.
 _TOKENS_OF_A_TEMPO = 40
+# People say a short sentence more slowly than a long one: by this power of its tokens.
+_HASTE, _USUAL_TOKENS = 0.05, 200
 
 
 class Block(nn.Module):
@@ -136,9 +138,11 @@ def frame_channels(spec: VoiceSpec) -> int:
 
 def evened(lengths: Tensor, token_mask: Tensor, usual: Tensor) -> Tensor:
     """The base's `lengths` [batch, tokens], with each text's tempo nearer its `usual` length."""
+    count = token_mask.sum(1, keepdim=True)
     total = ((lengths + ROUNDING) * token_mask).sum(1, keepdim=True) + _TOKENS_OF_A_TEMPO * usual
-    mean = total / (token_mask.sum(1, keepdim=True) + _TOKENS_OF_A_TEMPO)
-    return (lengths + ROUNDING) * (usual / mean) ** _WHIM - ROUNDING
+    mean = total / (count + _TOKENS_OF_A_TEMPO)
+    factor: Tensor = (usual / mean) ** _WHIM * (_USUAL_TOKENS / count) ** _HASTE
+    return (lengths + ROUNDING) * factor - ROUNDING
 
 
 def describe_tokens(hidden: Tensor, lengths: Tensor, mask: Tensor) -> Tensor:
@@ -263,4 +267,6 @@ class Revoicer(nn.Module):
         hertz = self.usual_hz[speaker_ids][:, None] * 2 ** octaves.clamp(-1, _MOST_OCTAVES)
         waveform: Tensor = self.vocoder(hertz, voiced, cepstra)
         inside = waveform.reshape(mask.shape[0], mask.shape[1], -1) * mask
-        return inside.flatten(1).clamp(-1, 1)
+        samples = inside.flatten(1)
+        # Pulses have high peaks, which would crackle if they were cut.
+        return samples / samples.abs().amax(1, keepdim=True).clamp(min=1)

@@ -19,9 +19,9 @@ _SLOWEST_AVERAGE = 0.005
 _UPDATES_BETWEEN_FITS = 100
 _UNSEEN_FRAMES, _SEEN_FRAMES = 2500, 25_000
 # Beyond these, little of what is stretched was predicted from the text.
-_MOST_GAIN, _MOST_MOVE_GAIN, _MOST_MELODY_GAIN = 3.0, 2.5, 1.25
-# Measuring an envelope and playing it back each blur it a little.
-_SHARPENING = 1.15
+_MOST_GAIN, _MOST_LEVEL_GAIN, _MOST_MOVE_GAIN, _MOST_MELODY_GAIN = 3.0, 1.15, 2.5, 1.25
+# Harmonics only sample an envelope, so the higher the voice, the more measuring it blurs it.
+_SHARPENING_A_HERTZ, _MOST_SHARPENING = 0.0014, 0.35
 
 
 class Follower:
@@ -82,9 +82,10 @@ class Follower:
         identity = predictors.identify(batch.frame_tokens, batch.speaker_ids)
         predicted = predictors.shape(batch.frames, identity, batch.pitch, batch.voiced, mask)
         ratios = _gain(_spread(batch.envelopes, mask), _spread(predicted, mask))[None]
-        ratios = smoothed(ratios, torch.ones_like(ratios), 3)[0]
+        sharpening = (_SHARPENING_A_HERTZ * revoicer.usual_hz.mean()).clamp(max=_MOST_SHARPENING)
+        revoicer.contrast.copy_((1 + sharpening) * smoothed(ratios, torch.ones_like(ratios), 3)[0])
         # The first two are the level and the tilt, which make no formant sharper.
-        revoicer.contrast[2:] = _SHARPENING * ratios[2:]
+        revoicer.contrast[:2] = ratios[0, :2].clamp(max=_MOST_LEVEL_GAIN)
         moves = predictors.excite(batch.frames, identity, mask)[1]
         sizes = _size(batch.moves, batch.voiced), _size(moves, batch.voiced)
         revoicer.move_gain.copy_(_gain(*sizes).clamp(max=_MOST_MOVE_GAIN))

@@ -32,7 +32,7 @@ from tenuto.text.sentences import stock_sentences
 logger = logging.getLogger(__name__)
 
 # Raise this when a change makes old entries wrong.
-_VERSION = 2
+_VERSION = 3
 _FRAMES_FOR_HABITS = 60_000
 _LEAST_PITCH_SPREAD = 0.01
 

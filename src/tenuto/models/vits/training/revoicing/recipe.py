@@ -42,6 +42,8 @@ logger = logging.getLogger(__name__)
 STAGES = ("warm_up", "train")
 
 _WARM_UP_SHARE, _MOST_WARM_UP_STEPS = 0.15, 300
+# So that even a run of a few minutes has a voice to hear within its first.
+_WARM_UP_SHARE_OF_MINUTES = 0.04
 _LAST_RATE = 0.05
 # By then the clips are learned, and a fast machine would only go on to learn them by heart.
 _MOST_EPOCHS, _FEWEST_STEPS = 150, 4000
@@ -77,11 +79,12 @@ def build_recipe(
     crops = Crops(training, settings.batch_size, collate, settings.seed)
     parts = dict(model.named_children())
     learning = Phase("revoice", losses, [LEARNER], watch={"envelope": Watch(0.5)})
+    share = _WARM_UP_SHARE if settings.minutes is None else _WARM_UP_SHARE_OF_MINUTES
     stages = [
         Stage(
             "warm_up",
             [replace(learning, name="warm_up")],
-            _WARM_UP_SHARE,
+            share,
             _MOST_WARM_UP_STEPS,
             eval_mode=list(parts),
             rise_steps=settings.rise_steps,
@@ -90,7 +93,7 @@ def build_recipe(
         Stage(
             "train",
             [replace(learning, after_update=follower.follow)],
-            1 - _WARM_UP_SHARE,
+            1 - share,
             _enough_steps(len(crops), settings),
             eval_mode=list(parts),
             rate=_falling if settings.schedule == "ramp" else None,

@@ -27,7 +27,7 @@ from tenuto.models.vits.training.revoicing.aligning import (
 )
 
 # Every clip is brought to this RMS over its louder half, so that no take's gain is learned.
-_LEVEL = 0.07
+_LEVEL = 0.055
 _WIDEST_HZ = (55.0, 700.0)
 # The pitch is sought from this part of the speaker's lower quartile to this multiple of the upper.
 _BELOW, _ABOVE = 0.68, 2.2
