@@ -49,7 +49,7 @@ def repeat_a_bad_verdict(voice: Voice) -> None:
         logger.warning("The run's verdict on this voice cannot be read. %s", error)
         return
     if judged and (found := judged.comparison).flaws:
-        bad = f"The voice {'; '.join(found.flaws)}. {found.advice}"
+        bad = f"The voice {'; '.join(found.flaws)}. {run / 'report.html'} says what to try."
     elif summary.get("status") == "failed" and not judged:
         bad = "This voice's run gave up, and it was never judged. Try `tenuto evaluate`."
     elif idle := summary.get("status") == "finished" and summary.get("never_updated"):
