@@ -18,10 +18,11 @@ from tenuto.quality.judge import Judge, Utterance
 from tenuto.quality.packaged import packaged_file
 from tenuto.quality.scores import compare
 from tenuto.quality.texts import unseen_sentences
+from tenuto.quality.whisper import Whisper
 from tenuto.workflows.listening import spoken
 from tests.data.recordings import transcripts
 from tests.quality.flaws import Spoiled, buzzing, whispered, without_every_fourth_word
-from tests.support import run_python
+from tests.support import READERS, run_python
 
 pytestmark = pytest.mark.full
 
@@ -55,6 +56,14 @@ def test_spoiled_voices_rank_below_a_good_one(ljspeech):
         found = judged(voice)
         assert flaw in found.flaws
         assert found.shortfall > best.shortfall + 0.1
+
+
+def test_a_year_that_whisper_cannot_spell_stays_in_digits_and_starts_no_loop():
+    if not (path := READERS / "ws/train/wavs/WS-12.flac").is_file():
+        pytest.skip(f"needs real speech in {path}")
+    (heard,) = Whisper("en", spell_numbers=True).transcribe([read_audio(path, 16000, 30)])
+    assert "in March 1933 have I felt" in heard.text
+    assert heard.has_number
 
 
 def test_the_command_measures_a_published_voice(ljspeech, tmp_path):

@@ -117,7 +117,8 @@ class Whisper:
         parts = [np.array_split(clip, max(-(-len(clip) // _WINDOW), 1)) for clip in clips]
         flat = [part for each in parts for part in each]
         starts = range(0, len(flat), self.batch_size)
-        heard = (each for at in starts for each in self._decode(flat[at : at + self.batch_size]))
+        batches = (flat[at : at + self.batch_size] for at in starts)
+        heard = (each for batch in batches for each in self._decode(batch, self._spell_numbers))
         return [_joined([next(heard) for _ in each]) for each in parts]
 
     def words_of(self, text: str) -> list[str]:
@@ -158,7 +159,7 @@ class Whisper:
         return logits.masked_fill(digits | (wants_digit[:, None] & ~words), -torch.inf), wants_digit
 
     @torch.inference_mode()
-    def _decode(self, clips: Sequence[Samples]) -> list[Heard]:
+    def _decode(self, clips: Sequence[Samples], spell_numbers: bool) -> list[Heard]:
         """Greedy decoding, which gives the same text every time."""
         processor, model = self._loaded
         config, end = model.generation_config, processor.tokenizer.eos_token_id
@@ -192,7 +193,7 @@ class Whisper:
             if step == 0 and languages:
                 others = self._other_languages(output.logits[:, 0].float(), languages)
             logits = output.logits[:, -1].float().index_fill(1, banned, -torch.inf)
-            if self._spell_numbers:
+            if spell_numbers:
                 logits, wants_digit = self._spelling_out(logits)
                 spelled |= wants_digit & ~ended
             score, token = logits.log_softmax(-1).max(-1)
@@ -205,9 +206,13 @@ class Whisper:
         rows = zip(
             torch.stack(chosen, 1).tolist(), torch.stack(scores, 1).tolist(), others, strict=True
         )
+        heard = [self._heard(*row) for row in rows]
+        # Kept from its digits, Whisper may go round in a loop: "of the year of the year of ...".
+        for at in (spelled & ~ended).nonzero()[:, 0].tolist():
+            (heard[at],) = self._decode([clips[at]], spell_numbers=False)
         return [
-            replace(self._heard(*row), has_number=has_number)
-            for row, has_number in zip(rows, spelled.tolist(), strict=True)
+            replace(each, has_number=has_number)
+            for each, has_number in zip(heard, spelled.tolist(), strict=True)
         ]
 
     def _other_languages(self, logits: Tensor, languages: dict[str, int]) -> list[str | None]:
