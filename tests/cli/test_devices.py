@@ -66,6 +66,7 @@ def test_a_dead_rank_ends_the_job_and_it_resumes_on_other_devices(dataset, tmp_p
     assert [line["step"] for line in metrics(run, "train")] == list(range(1, steps + 1))
 
 
+@pytest.mark.full
 def test_two_torchrun_nodes_train_one_run_through_the_kill_of_a_worker(dataset, tmp_path):
     run = tmp_path / "run"
     node = [*torchrun(nodes=2, processes=1), "--max-restarts=2", *train(dataset, run, 24)]

@@ -18,7 +18,10 @@ from tests.support import QUICK, hum, summary
 
 SOUND = np.concatenate([hum(0.3, hertz, 16000) for hertz in (120, 140, 160, 180)])
 DRONE = hum(1, 86, 16000)
-WATCHED = {"quality.watch": True, "evaluate_every": 100, "checkpoint_every": 1}
+# From bf16, a rollback would first try a safer precision.
+WATCHED = {"quality.watch": True, "evaluate_every": 100, "checkpoint_every": 1} | {
+    "precision": "fp32"
+}
 
 
 def test_real_speech_passes_and_its_drone_whisper_and_silence_do_not(ljspeech):

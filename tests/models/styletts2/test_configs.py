@@ -60,6 +60,7 @@ def test_an_impossible_config_is_refused_at_its_line(tmp_path, old, new, complai
         read(tmp_path, CONFIG.replace(old, new))
 
 
+@pytest.mark.full
 def test_twenty_epochs_of_fine_tuning_pass_both_gates(reference_file, tmp_path):
     """The run that crashes in the reference on the first step of epoch 12."""
     base = reference_file()

@@ -22,6 +22,7 @@ def test_kills_leave_the_run_bit_identical(dataset, tmp_path):
     assert kills.campaign(dataset, tmp_path, kills=3)
 
 
+@pytest.mark.full
 def test_a_run_finishes_through_passing_faults(dataset, tmp_path):
     faults = [
         Fault("nan_activations", 3, target=LAYERS[2]),
@@ -42,6 +43,7 @@ def test_a_run_finishes_through_passing_faults(dataset, tmp_path):
     assert all(words in log for words in ("out of memory", "Falling back", "in the step: c"))
 
 
+@pytest.mark.full
 def test_an_fp16_run_whose_loss_scale_collapses_recovers(dataset, tmp_path):
     """The prior narrows and the loss scale falls, on the way to NaN in alignment search."""
 
