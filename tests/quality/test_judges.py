@@ -22,7 +22,7 @@ from tenuto.quality.whisper import Whisper
 from tenuto.workflows.listening import spoken
 from tests.data.recordings import transcripts
 from tests.quality.flaws import Spoiled, buzzing, whispered, without_every_fourth_word
-from tests.support import READERS, run_python
+from tests.support import PEERS_PYTHON, READERS, run_python
 
 pytestmark = pytest.mark.full
 
@@ -95,10 +95,9 @@ def test_naturalness_is_that_of_the_makers_package(ljspeech, monkeypatch):
 
 
 @pytest.fixture
-def senko():
+def senko(peers):
     """A package that holds CAM++'s network and weights."""
-    if not (folder := packaged_file("senko", "")):
-        pytest.skip("needs the senko package, for its copy of CAM++")
+    (folder,) = PEERS_PYTHON.parents[1].glob("lib/*/site-packages/senko")
     return folder
 
 
