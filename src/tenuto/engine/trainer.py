@@ -165,9 +165,12 @@ class Trainer:
         if metrics := self._keeper.metrics:
             log_validation(metrics, self.progress, values)
 
+    def _time_left(self) -> str:
+        return f", {clock_time(self.seconds_left())} left" if self._budget.is_limited else ""
+
     def _activity(self) -> str:
-        left = f", {clock_time(self.seconds_left())} left" if self._budget.is_limited else ""
-        return f"Training, at step {self.progress.step}{left if self._seconds_per_step else ''}"
+        left = self._time_left() if self._seconds_per_step else ""
+        return f"Training, at step {self.progress.step}{left}"
 
     def _require_open(self) -> None:
         if self.status == "ready":
@@ -392,7 +395,7 @@ class Trainer:
         metrics = self._keeper.metrics
         if metrics and (means := metrics.write_training(self.progress)) is not None:
             losses = {name: value for name, value in means.items() if name.count("/") == 1}
-            left = f", {clock_time(self.seconds_left())} left" if self._budget.is_limited else ""
+            left = self._time_left()
             logger.info("Step %d%s: losses %s", self.progress.step, left, describe(losses))
 
     def _stage_is_over(self) -> bool:

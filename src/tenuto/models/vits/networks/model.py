@@ -123,10 +123,10 @@ class Vits(nn.Module):
 
         `scales` [3] holds the noise, the length scale and the duration noise, in Piper's order.
         """
-        speaker = self.speaker_vectors(speaker_ids)
         token_mask = length_mask(token_counts, tokens.shape[1])
         if self.is_revoiced:
             return self._revoiced(tokens, token_mask, scales, speaker_ids, most_frames)
+        speaker = self.speaker_vectors(speaker_ids)
         text = self.text_encoder(tokens, token_mask)
         lengths = self.token_lengths(text.hidden, token_mask, speaker, scales[2])
         durations = (lengths * token_mask[:, 0] * scales[1]).ceil().long()

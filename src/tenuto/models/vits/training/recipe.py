@@ -130,27 +130,34 @@ def _count(settings: VitsSettings, collate: Collator, batch: Any) -> Mapping[str
     }
 
 
-def _optimizers(settings: VitsSettings, generator_parts: Sequence[str]) -> dict[str, Optimizer]:
-    def adam(
-        parts: Sequence[str], rate: float, betas: tuple[float, float], decay: float
-    ) -> Optimizer:
-        build = partial(
-            torch.optim.AdamW,
-            lr=settings.learning_rate * rate,
-            betas=betas,
-            eps=settings.epsilon,
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
-        scheduler = partial(ExponentialLR, gamma=decay)
-        return Optimizer(parts, build, settings.clip_norm, scheduler, schedule_per="epoch")
+def adam(
+    settings: VitsSettings,
+    parts: Sequence[str],
+    rate: float,
+    betas: tuple[float, float],
+    decay: float,
+) -> Optimizer:
+    """`rate` is a factor on the learning rate, and `decay` one on it for each epoch."""
+    build = partial(
+        torch.optim.AdamW,
+        lr=settings.learning_rate * rate,
+        betas=betas,
+        eps=settings.epsilon,
+        weight_decay=settings.weight_decay,
+        fused=True,
+    )
+    scheduler = partial(ExponentialLR, gamma=decay)
+    return Optimizer(parts, build, settings.clip_norm, scheduler, schedule_per="epoch")
 
-    generator = adam(generator_parts, 1.0, settings.betas, settings.epoch_decay)
+
+def _optimizers(settings: VitsSettings, generator_parts: Sequence[str]) -> dict[str, Optimizer]:
+    generator = adam(settings, generator_parts, 1.0, settings.betas, settings.epoch_decay)
     faster = [part for part in ("posterior", "harmonics") if part in generator_parts]
     factors = dict.fromkeys(faster, settings.posterior_rate)
     return {
         "generator": replace(generator, rate_factors=factors),
         "discriminator": adam(
+            settings,
             ["discriminator"],
             settings.discriminator_rate,
             settings.discriminator_betas,

@@ -4,12 +4,10 @@ import copy
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.optim.lr_scheduler import ExponentialLR
 
 from tenuto.data.corpus import Clip
 from tenuto.engine import (
@@ -18,7 +16,6 @@ from tenuto.engine import (
     Evaluation,
     Image,
     Loss,
-    Optimizer,
     Phase,
     Recipe,
     Stage,
@@ -29,6 +26,7 @@ from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.revoicer import LEARNER
+from tenuto.models.vits.training.recipe import adam
 from tenuto.models.vits.training.revoicing import objectives
 from tenuto.models.vits.training.revoicing.batches import Collator, Crops
 from tenuto.models.vits.training.revoicing.following import Follower
@@ -105,7 +103,7 @@ def build_recipe(
     validation = OneByOne(held_out, collate.whole)
     return Recipe(
         parts={**parts, LEARNER: learner},
-        optimizers={LEARNER: _optimizer(settings)},
+        optimizers={LEARNER: adam(settings, [LEARNER], 1.0, settings.betas, settings.epoch_decay)},
         stages=[stage for stage in stages if stage.name in settings.stages],
         data=crops,
         evaluation=Evaluation(validation, losses, objectives.METRICS, media),
@@ -134,19 +132,6 @@ def _enough_steps(batches_an_epoch: int, settings: VitsSettings) -> int | None:
 
 def _falling(progress: float) -> float:
     return 1 - (1 - _LAST_RATE) * progress
-
-
-def _optimizer(settings: VitsSettings) -> Optimizer:
-    build = partial(
-        torch.optim.AdamW,
-        lr=settings.learning_rate,
-        betas=settings.betas,
-        eps=settings.epsilon,
-        weight_decay=settings.weight_decay,
-        fused=True,
-    )
-    scheduler = partial(ExponentialLR, gamma=settings.epoch_decay)
-    return Optimizer([LEARNER], build, settings.clip_norm, scheduler, schedule_per="epoch")
 
 
 def _affordable(clips: Sequence[Clip], settings: VitsSettings) -> Sequence[Clip]:
