@@ -41,6 +41,19 @@ def test_real_speech_passes_and_its_drone_whisper_and_silence_do_not(ljspeech):
     assert collapse(buzzing(real)[:50_000], real, real) is None
 
 
+def test_a_drone_that_jumps_to_an_overtone_is_no_sound_voice_to_go_back_to():
+    def watch(*clips):
+        return PitchWatch(
+            [Utterance("", SOUND)], range(3), lambda texts: [Utterance("", clips[t]) for t in texts]
+        )
+
+    jumping = np.concatenate([hum(0.65, 94, 16000), hum(0.35, 250, 16000)])
+    assert "drones on one note, at 94 Hz" in watch(jumping, jumping, jumping).collapse()
+    lucky = watch(SOUND, DRONE, DRONE)
+    assert lucky.collapse() is None
+    assert "drones" in lucky.collapse(is_known_sound=False)
+
+
 def test_looks_are_close_at_first_and_then_take_a_fortieth_of_the_time():
     waits = [seconds_to_wait(0.5, into_stage, 0.1) for into_stage in (0, 4, 8, 16, 32, 9000)]
     assert waits == pytest.approx([4, 4, 8, 16, 20, 20])

@@ -29,11 +29,16 @@ UNSPACED_LANGUAGES = ("ja", "th", "zh", "yue")
 
 @dataclass(frozen=True)
 class Pitch:
-    """`voiced` is a share of the speech, pauses aside. The range spans its middle half."""
+    """`voiced` is a share of the speech, pauses aside. The range spans its middle half.
+
+    `core_semitones` spans the half that is nearest the median. Unlike the range, it stays near 0
+    for a drone that now and then jumps to an overtone.
+    """
 
     voiced: float
     median_hz: float | None
     range_semitones: float | None
+    core_semitones: float | None = None
 
 
 def speaking_frames(samples: Samples) -> NDArray[np.bool_]:
@@ -63,7 +68,8 @@ def pitch_of(clips: Sequence[Samples]) -> Pitch:
     if len(voiced) < _FEWEST_VOICED_FRAMES:
         return Pitch(share, None, None)
     low, median, high = map(float, np.percentile(voiced, [25, 50, 75]))
-    return Pitch(share, median, semitones_apart(low, high))
+    core = 2 * float(np.median(np.abs(12 * np.log2(voiced / median))))
+    return Pitch(share, median, semitones_apart(low, high), core)
 
 
 def semitones_apart(first_hz: float, second_hz: float) -> float:

@@ -141,7 +141,7 @@ class Ranking:
     def _listen(self, progress: Progress) -> Glance:
         account, began, fault = self._account, time.monotonic(), None
         with _surviving("The voice's pitch could not be heard this time"):
-            if not (fault := self._watch.collapse()):
+            if not (fault := self._watch.collapse(is_known_sound=account.sound_step is not None)):
                 account.sound_step = progress.step
         if fault and account.sound_step is not None:
             return Glance(

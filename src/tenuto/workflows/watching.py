@@ -36,16 +36,19 @@ class PitchWatch:
     def _recorded(self) -> Pitch:
         return pitch_of([each.samples for each in self._recordings])
 
-    def collapse(self) -> str | None:
-        """What has happened to the voice, if anything. One odd sentence is not enough."""
+    def collapse(self, *, is_known_sound: bool = True) -> str | None:
+        """What has happened to the voice, if anything.
+
+        One odd sentence does not condemn a voice, and one good sentence does not make it known.
+        """
         try:
-            return self._listen()
+            return self._listen(is_known_sound)
         except NonFiniteSpeechError:
             return "the voice gives NaN or infinity in place of sound"
 
-    def _listen(self) -> str | None:
+    def _listen(self, is_known_sound: bool) -> str | None:
         clips = [each.samples for each in self._speak(self._texts[:1])]
-        if not self._fault_in(pitch_of(clips)):
+        if is_known_sound and not self._fault_in(pitch_of(clips)):
             return None
         clips += [each.samples for each in self._speak(self._texts[1:_SENTENCES_TO_CONFIRM])]
         return self._fault_in(pitch_of(clips))
@@ -57,12 +60,12 @@ class PitchWatch:
                 f"the voice whispers or is silent ({own.voiced:.0%} of it is voiced, and "
                 f"{theirs.voiced:.0%} of the recordings)"
             )
-        wanted = min(theirs.range_semitones or 0, USUAL.pitch_range or 0)
-        if own.range_semitones is not None and own.range_semitones < _LEAST_RANGE * wanted:
+        wanted = min(theirs.core_semitones or 0, USUAL.pitch_range or 0)
+        if own.core_semitones is not None and own.core_semitones < _LEAST_RANGE * wanted:
             return (
                 f"the voice drones on one note, at {own.median_hz:.0f} Hz (its pitch spans "
-                f"{own.range_semitones:.1f} semitones, and the recordings' "
-                f"{theirs.range_semitones:.1f})"
+                f"{own.core_semitones:.1f} semitones, and the recordings' "
+                f"{theirs.core_semitones:.1f})"
             )
         return None
 
