@@ -20,7 +20,7 @@ import torch
 
 import tenuto
 from tenuto.engine import Callback, Checkpoint
-from tenuto.engine.tensors import map_tensors, tensors_in
+from tenuto.engine.runtime.tensors import map_tensors, tensors_in
 from tenuto.errors import TrainingFailedError
 
 SETTINGS = {

@@ -17,8 +17,8 @@ import soundfile
 import tenuto
 from benchmarks.metering import in_own_process
 from tenuto.engine import Callback
-from tenuto.engine.memory import peak_bytes
-from tenuto.engine.precision import choose_device
+from tenuto.engine.runtime.hardware import choose_device
+from tenuto.engine.runtime.memory import peak_bytes
 from tenuto.models.styletts2.networks.speech_model import BUILT_IN, BUILT_IN_FEATURES
 from tenuto.text.sentences import stock_sentences
 from tests.support import hum, metrics

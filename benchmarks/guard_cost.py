@@ -9,16 +9,20 @@ from collections import Counter
 from unittest.mock import patch
 
 import tenuto
-from tenuto.engine import Callback, optimizers, replay, stepping, supervision
+from tenuto.engine import Callback
+from tenuto.engine.guard import supervision
+from tenuto.engine.loop import stages
+from tenuto.engine.runtime import replay
+from tenuto.engine.update import optimizers, step
 
 # All that a healthy step does only for the guard. The norm would also serve clipping.
 GUARD = [
     (optimizers.RunningOptimizer, "gradient_norm"),
-    (stepping, "read_scalars"),
+    (step, "read_scalars"),
     (replay.Moment, "__init__"),
     (replay.Moment, "restore_buffers"),
-    (supervision.Supervisor, "review"),
-    (supervision.Supervisor, "_usable"),
+    (stages.StageLoop, "_check_health"),
+    (supervision.GuardedUpdater, "_usable"),
 ]
 seconds = Counter()
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.faults import SETTINGS
 from tenuto.engine import Checkpoint
-from tenuto.engine.tensors import tensors_in
+from tenuto.engine.runtime.tensors import tensors_in
 
 MOMENTS = ["saving", "training", "training"] * 3 + ["starting"]
 STEPS_PER_KILL = 5

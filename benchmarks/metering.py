@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from tenuto.engine import Callback
-from tenuto.engine.memory import peak_bytes
+from tenuto.engine.runtime.memory import peak_bytes
 
 
 class Meter(Callback):

@@ -11,7 +11,7 @@ from statistics import median
 
 import tenuto
 from tenuto.engine import Callback
-from tenuto.engine.checkpoints import folder_bytes
+from tenuto.engine.storage.store import folder_bytes
 
 ROUNDS, STEPS, EVERY = 3, 6, 3
 

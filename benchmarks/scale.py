@@ -17,7 +17,7 @@ import torch
 import tenuto
 from benchmarks.metering import in_own_process
 from tenuto.engine import Callback
-from tenuto.engine.memory import peak_bytes
+from tenuto.engine.runtime.memory import peak_bytes
 
 SETTINGS = {"batch_size": 1, "device": "cpu", "checkpoint_every": 20, "log_every": 2}
 # Every clip has twins, so none could be held out.

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 from typing import TypeVar
 
 from rich.console import Console
@@ -28,6 +29,10 @@ console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 Item = TypeVar("Item")
 
 _activities: list[tuple[Callable[[], str], bool]] = []
+
+
+def clock_time(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
 
 
 @contextmanager

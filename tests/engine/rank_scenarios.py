@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 import tenuto
-from tenuto.engine import Callback, distributed
+from tenuto.engine import Callback
+from tenuto.engine.runtime import distributed
 from tenuto.errors import TenutoError
 from tests.engine import toys
 from tests.engine.test_background_saves import Saves, disk_that_fails

@@ -6,7 +6,7 @@ from tests.support import run_python
 
 SCRIPT = """
 import psutil
-from tenuto.engine.allocator import reusing_freed_memory
+from tenuto.nn.cpu.allocator import reusing_freed_memory
 
 def megabytes():
     return psutil.Process().memory_info().rss / 2**20

@@ -8,7 +8,8 @@ from unittest.mock import patch
 
 import pytest
 
-from tenuto.engine import Callback, Checkpoint, checkpoints
+from tenuto.engine import Callback, Checkpoint
+from tenuto.engine.storage import store
 from tenuto.errors import DiskError
 from tests.engine.test_guard import Fault, nan_while
 from tests.engine.test_resume import At, two_stages
@@ -29,14 +30,14 @@ class Saves(Callback):
 
 @contextmanager
 def before_each_threads_manifest(action):
-    write = checkpoints.write_json
+    write = store.write_json
 
     def write_later(path, value):
         if threading.current_thread() is not threading.main_thread():
             action()
         write(path, value)
 
-    with patch.object(checkpoints, "write_json", write_later):
+    with patch.object(store, "write_json", write_later):
         yield
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tenuto.engine import Callback, Checkpoint
-from tenuto.engine.retention import steps_to_remove
+from tenuto.engine.storage.store import steps_to_remove
 from tenuto.errors import DamagedCheckpointError, DiskError
 from tenuto.workflows.voices import _own_checkpoint
 from tests.engine.test_trainer import measuring, saved_steps

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tenuto.engine import Callback, Checkpoint, Loss, Optimizer, Phase, Recipe, Stage, Watch
-from tenuto.engine.trends import Trend
+from tenuto.engine.guard.trends import Trend
 from tenuto.errors import TrainingFailedError
 from tests.engine.toys import ADAM, fit, height, slope, weights
 from tests.support import assert_same_tensors, metrics, summary

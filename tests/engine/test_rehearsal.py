@@ -28,7 +28,7 @@ def refused(recipe, run, error, message, **settings):
 
 
 def test_only_a_recipe_that_compiles_has_a_slow_step_timed_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("tenuto.engine.rehearsal._QUICK_SECONDS", 0)
+    monkeypatch.setattr("tenuto.engine.loop.rehearsal._QUICK_SECONDS", 0)
     passes = []
     for compiles in (False, True):
         recipe = replace(slope(), compiles=compiles)

@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import ExponentialLR, MultiStepLR
 from torch.utils.data import DataLoader
 
 from tenuto.engine import Callback, Checkpoint, Optimizer
-from tenuto.engine.state_file import load_state, save_state
+from tenuto.engine.storage.state_file import load_state, save_state
 from tenuto.errors import InputError, TrainingInterruptedError
 from tests.engine.toys import ADAM, fit, gan, height, sequences, slope, weights
 from tests.support import assert_same_tensors, metrics, summary

@@ -26,7 +26,7 @@ class Reviewer(Callback):
 
 
 def run(monkeypatch, out, closing_seconds, **settings):
-    monkeypatch.setattr("tenuto.engine.clock.time", reviewer := Reviewer(closing_seconds))
+    monkeypatch.setattr("tenuto.engine.runtime.clock.time", reviewer := Reviewer(closing_seconds))
     recipe = gan(sequences([2] * 4))
     recipe = replace(recipe, evaluation=replace(recipe.evaluation, review=reviewer.review))
     return fit(recipe, out, [reviewer], **settings).progress, reviewer.occasions
@@ -53,7 +53,7 @@ def glancing(glance):
 
 
 def test_glances_come_at_both_ends_and_as_asked_and_keep_time_back(monkeypatch, tmp_path):
-    monkeypatch.setattr("tenuto.engine.clock.time", reviewer := Reviewer(0))
+    monkeypatch.setattr("tenuto.engine.runtime.clock.time", reviewer := Reviewer(0))
     steps = []
 
     def glance(occasion):
@@ -66,8 +66,8 @@ def test_glances_come_at_both_ends_and_as_asked_and_keep_time_back(monkeypatch, 
 
 
 def test_a_fault_that_is_found_later_each_time_is_still_given_up(monkeypatch, tmp_path):
-    monkeypatch.setattr("tenuto.engine.clock.time", reviewer := Reviewer(0))
-    monkeypatch.setattr("tenuto.engine.guard._STEPS_TO_RECOVER", 2)
+    monkeypatch.setattr("tenuto.engine.runtime.clock.time", reviewer := Reviewer(0))
+    monkeypatch.setattr("tenuto.engine.loop.recovery._STEPS_TO_RECOVER", 2)
 
     def glance(occasion):
         progress = occasion.progress

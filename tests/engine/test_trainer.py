@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from tenuto.engine import Callback, Checkpoint, Evaluation, Progress, Trainer, TrainerSettings
-from tenuto.engine.budget import Budget
-from tenuto.engine.run_folder import RunFolder
+from tenuto.engine.loop.budget import Budget
+from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import InputError
 from tests.engine.toys import fit, gan, height, sequences, slope, weights
 from tests.support import assert_same_tensors, contents, metrics, run_python, summary
@@ -91,8 +91,9 @@ def test_stages_scale_to_the_steps(tmp_path, steps, lengths):
 def test_the_time_left_heeds_stages_that_end_before_the_minutes():
     recipe = staged(slope(), a={"max_steps": 10}, b={"max_steps": 20})
     budget = Budget(recipe, TrainerSettings(minutes=60), 1, clock=None)
-    assert budget.seconds_left(Progress(stage="a", step=4), 2.0) == 52
-    assert budget.seconds_left(Progress(stage="a", step=4), 1000.0) == 3600
+    for pace, left in ((2.0, 52), (1000.0, 3600)):
+        budget.seconds_per_step = pace
+        assert budget.seconds_left(Progress(stage="a", step=4)) == left
 
 
 def test_too_few_steps_for_the_stages_are_refused(tmp_path):
@@ -110,7 +111,7 @@ def test_minutes_include_the_set_up_and_scale_the_stages(tmp_path, monkeypatch):
         def on_step_start(self, trainer):
             self.now += 1
 
-    monkeypatch.setattr("tenuto.engine.clock.time", clock := Clock())
+    monkeypatch.setattr("tenuto.engine.runtime.clock.time", clock := Clock())
     recipe = staged(slope(), a={"share": 1}, b={"share": 3})
     settings = TrainerSettings(minutes=2, log_every=1, rehearse=False)
     Trainer(recipe, settings, tmp_path, [clock], started_at=1000.0).fit()

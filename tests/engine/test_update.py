@@ -6,7 +6,8 @@ import torch
 from torch.optim.lr_scheduler import ExponentialLR
 
 from tenuto.engine import Loss
-from tenuto.engine.precision import LossScale, choose_device, choose_precision
+from tenuto.engine.runtime.hardware import choose_device, choose_precision
+from tenuto.engine.update.optimizers import LossScale
 from tenuto.errors import InputError
 from tests.engine.toys import fit, gan, height, sequences, slope, weights
 from tests.support import metrics, summary
@@ -102,7 +103,7 @@ def test_half_precision_computes_in_half_and_follows_fp32(tmp_path, precision, d
     half.parts["generator"].register_forward_hook(lambda _, __, output: seen.add(output.dtype))
     fit(exact, tmp_path / "exact", steps=4, grad_accum_steps=2)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tenuto.engine.optimizers.LossScale", partial(LossScale, 256.0))
+        patch.setattr("tenuto.engine.update.optimizers.LossScale", partial(LossScale, 256.0))
         fit(half, tmp_path / "half", steps=4, grad_accum_steps=2, precision=precision)
     assert seen == {dtype}
     torch.testing.assert_close(weights(half), weights(exact), rtol=0, atol=0.01)

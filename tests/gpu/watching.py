@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tenuto
 from tenuto.engine import Callback
-from tenuto.engine.precision import Hardware
+from tenuto.engine.runtime.hardware import Hardware
 
 SOURCE = Path(tenuto.__file__).parent
 aten = torch.ops.aten

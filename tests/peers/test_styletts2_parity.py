@@ -11,9 +11,9 @@ import torch
 import tenuto
 from tenuto.audio.files import read_audio
 from tenuto.data.corpus import load_corpus
-from tenuto.engine.precision import Hardware
-from tenuto.engine.training_state import TrainingState
-from tenuto.engine.update import StageUpdater
+from tenuto.engine.runtime.hardware import Hardware
+from tenuto.engine.storage.state import TrainingState
+from tenuto.engine.update.updater import Updater
 from tenuto.models.interface import TrainingRequest
 from tenuto.models.styletts2.convert.names import with_their_names
 from tenuto.models.styletts2.networks import speech_model
@@ -177,9 +177,9 @@ def our_step(request, batch, case):
     stage = replace(stage, phases=[*map(recording, stage.phases[0 if case["with_main"] else 2 :])])
     state = TrainingState(recipe, Hardware.choose("cpu", "fp32"), 0)
     state.set_modes(stage)
-    updater = StageUpdater(recipe, stage, state.optimizers, state.hardware, None)
+    updater = Updater(recipe, stage, state.optimizers, state.hardware).dry()
     with noise_by_shape(), choices_at(case["fraction"]):
-        results = updater.step([batch], 0, 0, None).phases
+        results = updater.step([batch], 0, 0).phases
     return {result.phase: (result.metrics, gradients[result.phase]) for result in results}
 
 

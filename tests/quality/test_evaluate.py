@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import tenuto
-from tenuto.engine.checkpoints import MANIFEST
+from tenuto.engine.storage.checkpoint import MANIFEST
 from tenuto.errors import InputError
 from tests.support import TEXTS, write_dataset
 

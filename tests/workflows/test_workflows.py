@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 import tenuto
-from tenuto.engine import checkpoints
+from tenuto.engine.storage import checkpoint
 from tenuto.errors import InputError
 from tenuto.workflows import demonstration
 from tenuto.workflows.configuration import nested, parse_assignments, read_config
@@ -115,7 +115,7 @@ def test_the_demo_leaves_its_samples(tiny_export, two_speaker_run, tmp_path, mon
 
 
 def test_a_resume_hashes_its_checkpoint_once(dataset, tiny_run, tmp_path, monkeypatch):
-    run, hashed, digest = shutil.copytree(tiny_run, tmp_path / "run"), [], checkpoints._sha256
-    monkeypatch.setattr(checkpoints, "_sha256", lambda path: hashed.append(path) or digest(path))
+    run, hashed, digest = shutil.copytree(tiny_run, tmp_path / "run"), [], checkpoint.sha256_of
+    monkeypatch.setattr(checkpoint, "sha256_of", lambda path: hashed.append(path) or digest(path))
     tenuto.train(dataset, run)
     assert [path.name for path in hashed] == ["model.safetensors", "training.safetensors"]

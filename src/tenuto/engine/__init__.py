@@ -3,28 +3,16 @@
 Describe training as a `Recipe`, and hand it to a `Trainer`.
 """
 
-from tenuto.engine.batches import EpochBatches, Portion
-from tenuto.engine.callbacks import Callback
-from tenuto.engine.checkpoints import Checkpoint
-from tenuto.engine.context import Context
-from tenuto.engine.media import Audio, Image
-from tenuto.engine.progress import Progress
-from tenuto.engine.recipe import (
-    Evaluation,
-    Glance,
-    Loss,
-    Occasion,
-    Optimizer,
-    Phase,
-    Recipe,
-    Review,
-    Shared,
-    Stage,
-    Watch,
-)
-from tenuto.engine.settings import TrainerSettings
-from tenuto.engine.stepping import PhaseResult
-from tenuto.engine.trainer import Trainer
+from tenuto.engine.recipe.batches import EpochBatches, Portion
+from tenuto.engine.recipe.context import Context, Loss
+from tenuto.engine.recipe.declarations import Optimizer, Phase, Recipe, Shared, Stage, Watch
+from tenuto.engine.recipe.evaluation import Evaluation, Glance, Occasion, Review
+from tenuto.engine.recipe.media import Audio, Image
+from tenuto.engine.recipe.settings import TrainerSettings
+from tenuto.engine.runtime.progress import Progress
+from tenuto.engine.storage.checkpoint import Checkpoint
+from tenuto.engine.trainer import Callback, Trainer
+from tenuto.engine.update.step import PhaseResult
 
 __all__ = [
     "Audio",

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from tenuto.data.settings import DataSettings
 from tenuto.engine import TrainerSettings
-from tenuto.engine.precision import choose_device, choose_precision
+from tenuto.engine.runtime.hardware import choose_device, choose_precision
 from tenuto.errors import InputError, listed
 from tenuto.validation import Frozen, validated
 

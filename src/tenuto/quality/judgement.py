@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from tenuto.engine.checkpoints import MANIFEST
+from tenuto.engine.storage.checkpoint import MANIFEST
 from tenuto.files import make_folder, read_bytes, read_json_object, write_json
 from tenuto.quality.assessment import Assessment
 from tenuto.quality.scores import Comparison, Scores, compare, credits

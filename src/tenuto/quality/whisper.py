@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from tenuto.audio.files import Samples
-from tenuto.engine.precision import choose_device
+from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, install_command
 
 logger = logging.getLogger(__name__)

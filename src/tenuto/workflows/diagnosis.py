@@ -86,7 +86,7 @@ def _require(holds: object, otherwise: str) -> None:
 def _device(name: str) -> str:
     import torch
 
-    from tenuto.engine.precision import Hardware
+    from tenuto.engine.runtime.hardware import Hardware
 
     hardware = Hardware.choose(name, "auto")
     ones = torch.ones(1, 8, 8, device=hardware.device)
@@ -113,7 +113,7 @@ def _device(name: str) -> str:
 def _alignment(name: str) -> str:
     import torch
 
-    from tenuto.engine.precision import choose_device
+    from tenuto.engine.runtime.hardware import choose_device
     from tenuto.nn.alignment.search import search_alignment, triton_obstacle
 
     device = choose_device(name)
@@ -185,7 +185,7 @@ def _cache() -> str:
 
 
 def _train(folder: Path, device: str) -> str:
-    from tenuto.engine.precision import choose_device
+    from tenuto.engine.runtime.hardware import choose_device
 
     data, run = folder / "data", folder / "run"
     for index in range(len(_TEXTS)):

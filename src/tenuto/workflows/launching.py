@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tenuto.engine import distributed
+from tenuto.engine.runtime import distributed
 from tenuto.errors import RankLostError
 
 _SECONDS_TO_EXIT = 30

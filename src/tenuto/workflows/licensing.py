@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from tenuto.engine import Checkpoint, Recipe, distributed
+from tenuto.engine import Checkpoint, Recipe
+from tenuto.engine.runtime import distributed
 from tenuto.errors import DamagedCheckpointError
 from tenuto.models import families
 from tenuto.terminal import with_progress

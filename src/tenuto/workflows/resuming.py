@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from tenuto.data.roster import Roster
 from tenuto.engine import Callback, Checkpoint, Trainer
-from tenuto.engine.run_folder import RunFolder
+from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import DiskError, InputError, listed
 from tenuto.files import read_json_object, write_text
 from tenuto.models.interface import Plan, TrainingRequest

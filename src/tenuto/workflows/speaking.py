@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tenuto.audio.files import write_wav, write_wav_in_pieces
-from tenuto.engine.allocator import keeping_no_kernels
-from tenuto.engine.progress_bar import clock_time
 from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors
 from tenuto.models.interface import Speech, SpeechRequest
-from tenuto.terminal import doing
+from tenuto.nn.cpu.allocator import keeping_no_kernels
+from tenuto.terminal import clock_time, doing
 from tenuto.text.encodings import read_any_text
 from tenuto.workflows.voices import load_voice
 

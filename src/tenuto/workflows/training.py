@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tenuto.engine import Callback, Progress, Trainer, distributed
-from tenuto.engine.precision import choose_device
-from tenuto.engine.run_folder import RunFolder
+from tenuto.engine import Callback, Progress, Trainer
+from tenuto.engine.runtime import distributed
+from tenuto.engine.runtime.hardware import choose_device
+from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors
 from tenuto.models import family

@@ -4,8 +4,8 @@ import logging
 import re
 from pathlib import Path
 
-from tenuto.engine.checkpoints import MANIFEST, Checkpoint, newest_weights
-from tenuto.engine.run_folder import best_step_of, steps_trained
+from tenuto.engine.storage.checkpoint import MANIFEST, Checkpoint, newest_weights
+from tenuto.engine.storage.folder import best_step_of, steps_trained
 from tenuto.errors import DamagedCheckpointError, InputError, NonFiniteWeightsError
 from tenuto.files import explaining_file_errors
 from tenuto.models import families, family

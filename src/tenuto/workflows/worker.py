@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch.distributed as dist
 
-from tenuto.engine import distributed
+from tenuto.engine.runtime import distributed
 from tenuto.errors import RankLostError, TenutoError
 from tenuto.terminal import console
 from tenuto.workflows.training import train

@@ -6,7 +6,7 @@ import torch
 
 import tenuto
 from tenuto.engine import Checkpoint
-from tenuto.engine.tensors import tensors_in
+from tenuto.engine.runtime.tensors import tensors_in
 from tenuto.models.xtts.networks.model import Xtts
 from tenuto.models.xtts.spec import Architecture, Sampling, VoiceSpec
 from tenuto.models.xtts.text.vocabulary import Vocabulary

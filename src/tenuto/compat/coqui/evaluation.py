@@ -14,7 +14,7 @@ from tenuto.compat.coqui.hooks import ABSENT, Hooks, by_name, scalars_of
 from tenuto.compat.coqui.reporting import as_floats
 from tenuto.compat.coqui.session import Session
 from tenuto.compat.coqui.sharding import Shard
-from tenuto.engine import randomness
+from tenuto.engine.runtime import randomness
 
 if TYPE_CHECKING:
     from tenuto.compat.coqui.trainer import Trainer

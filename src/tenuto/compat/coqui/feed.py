@@ -15,10 +15,11 @@ import numpy as np
 from torch import Tensor
 
 from tenuto.compat.coqui.sharding import CPU, Shard, leaves
-from tenuto.engine import Portion, randomness
-from tenuto.engine.distributed import Ranks
-from tenuto.engine.randomness import RandomState
-from tenuto.engine.replay import Moment
+from tenuto.engine import Portion
+from tenuto.engine.runtime import randomness
+from tenuto.engine.runtime.distributed import Ranks
+from tenuto.engine.runtime.randomness import RandomState
+from tenuto.engine.runtime.replay import Moment
 from tenuto.errors import InputError
 
 

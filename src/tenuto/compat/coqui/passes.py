@@ -16,8 +16,8 @@ from tenuto.compat.coqui import reporting
 from tenuto.compat.coqui.feed import Batch
 from tenuto.compat.coqui.hooks import Hooks, by_name, scalars_of
 from tenuto.engine import Context, Phase, PhaseResult
-from tenuto.engine.replay import Moment, changing_buffers
-from tenuto.engine.tensors import map_tensors
+from tenuto.engine.runtime.replay import Moment, changing_buffers
+from tenuto.engine.runtime.tensors import map_tensors
 from tenuto.errors import InputError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from torch import Tensor
 from tenuto.compat.coqui.feed import Batch
 from tenuto.compat.coqui.hooks import Hooks
 from tenuto.engine import PhaseResult
-from tenuto.engine.stepping import read_scalars
+from tenuto.engine.runtime.tensors import read_scalars
 
 if TYPE_CHECKING:
     from tenuto.compat.coqui.trainer import Trainer

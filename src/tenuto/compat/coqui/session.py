@@ -21,13 +21,14 @@ from tenuto.compat.coqui.passes import Passes
 from tenuto.compat.coqui.reporting import is_due
 from tenuto.compat.coqui.saving import abandon_after, has_checkpoint_at
 from tenuto.compat.coqui.state import Position, RunState
-from tenuto.engine import Optimizer, PhaseResult, Recipe, Stage, TrainerSettings, randomness
-from tenuto.engine.distributed import Ranks
-from tenuto.engine.optimizers import RunningOptimizer
-from tenuto.engine.precision import Hardware, LossScale
-from tenuto.engine.run_folder import RunFolder
-from tenuto.engine.training_state import TrainingState
-from tenuto.engine.update import StageUpdater
+from tenuto.engine import Optimizer, PhaseResult, Recipe, Stage, TrainerSettings
+from tenuto.engine.runtime import randomness
+from tenuto.engine.runtime.distributed import Ranks
+from tenuto.engine.runtime.hardware import Hardware
+from tenuto.engine.storage.folder import RunFolder
+from tenuto.engine.storage.state import TrainingState
+from tenuto.engine.update.optimizers import LossScale, RunningOptimizer
+from tenuto.engine.update.updater import Updater
 
 if TYPE_CHECKING:
     from tenuto.compat.coqui.trainer import Trainer
@@ -57,7 +58,7 @@ class Session(engine.Callback):
         self._passes = Passes(trainer, hooks)
         self._feed = Feed(ranks)
         self._window: list[Batch] = []
-        self._alone: StageUpdater | None = None
+        self._alone: Updater | None = None
         self.folder, self.ranks = folder, ranks
         self.state = RunState(trainer, self._feed, hooks.steps_itself)
         self.source: str | None = None
@@ -122,7 +123,7 @@ class Session(engine.Callback):
         if self._alone is None or self._adopted != adopted_optimizers(self._trainer, self._hooks):
             recipe, state = self.detached_state()
             stage = recipe.stages[0]
-            self._alone = StageUpdater(recipe, stage, state.optimizers, state.hardware, None)
+            self._alone = Updater(recipe, stage, state.optimizers, state.hardware, None)
         window, self._window = self._window, []
         self._passes.open_window(window)
         results = self._alone.step(window, 0, 0, 1.0, self.ranks).phases

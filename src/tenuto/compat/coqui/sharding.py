@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
-from tenuto.engine import randomness
-from tenuto.engine.distributed import Ranks
+from tenuto.engine.runtime import randomness
+from tenuto.engine.runtime.distributed import Ranks
 from tenuto.errors import InputError
 
 logger = logging.getLogger("trainer")

@@ -20,10 +20,9 @@ from tenuto.compat.coqui.services import check_dashboard
 from tenuto.compat.coqui.storage import is_remote
 from tenuto.compat.coqui.utilities import get_experiment_folder_path
 from tenuto.compat.launching import MEETING_VARIABLE
-from tenuto.engine import distributed, randomness
-from tenuto.engine.distributed import Ranks
-from tenuto.engine.precision import choose_device
-from tenuto.engine.settings import PrecisionName
+from tenuto.engine.runtime import distributed, randomness
+from tenuto.engine.runtime.distributed import Ranks
+from tenuto.engine.runtime.hardware import PrecisionName, choose_device
 from tenuto.errors import InputError, listed
 from tenuto.files import make_folder, read_json_object
 

@@ -32,8 +32,8 @@ from tenuto.compat.coqui.sharding import FirstBatches
 from tenuto.compat.coqui.state import Position
 from tenuto.compat.coqui.storage import Place, copy_model_files, remove_unfinished
 from tenuto.compat.coqui.utilities import count_parameters, get_git_branch, moved
-from tenuto.engine import memory
-from tenuto.engine.run_folder import RunFolder
+from tenuto.engine.runtime import memory
+from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import InputError, TenutoError, TrainingInterruptedError
 
 logger = logging.getLogger("trainer")

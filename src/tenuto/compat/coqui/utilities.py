@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from tenuto.engine import memory
+from tenuto.engine.runtime import memory
 from tenuto.errors import listed
 
 logger = logging.getLogger("trainer")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from tenuto.engine.precision import choose_device
+from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
 from tenuto.models.interface import Speech, SpeechRequest, Voice
 from tenuto.models.styletts2 import speaking

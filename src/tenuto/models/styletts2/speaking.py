@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from torch import Tensor
 
-from tenuto.engine import randomness
+from tenuto.engine.runtime import randomness
 from tenuto.errors import InputError
 from tenuto.models.interface import Speech, SpeechRequest
 from tenuto.models.styletts2 import symbols

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tenuto.audio.files import AudioTooLongError, read_audio
-from tenuto.engine import randomness
-from tenuto.engine.precision import choose_device
+from tenuto.engine.runtime import randomness
+from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
 from tenuto.models.interface import Speech, SpeechRequest, Voice
 from tenuto.models.styletts2 import speaking, symbols

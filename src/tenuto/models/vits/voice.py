@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tenuto.engine import randomness
-from tenuto.engine.precision import choose_device
+from tenuto.engine.runtime import randomness
+from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
 from tenuto.models.interface import Speech, SpeechRequest, Voice
 from tenuto.models.vits.convert.coqui_export import write_coqui

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tenuto.engine import randomness
-from tenuto.engine.precision import choose_device
+from tenuto.engine.runtime import randomness
+from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
 from tenuto.models.interface import Speech, SpeechRequest, Voice
 from tenuto.models.xtts.convert.coqui_export import write_coqui

@@ -8,8 +8,7 @@ import jinja2
 import yaml
 from pydantic import BaseModel
 
-from tenuto.engine.progress_bar import clock_time
-from tenuto.engine.run_folder import best_step_of
+from tenuto.engine.storage.folder import best_step_of
 from tenuto.errors import InputError
 from tenuto.files import read_json_object, read_text, write_text
 from tenuto.quality.judgement import Judgement, judgement_of, stored_evaluation
@@ -20,6 +19,7 @@ from tenuto.quality.report.paths import PathHider, texts_in
 from tenuto.quality.report.samples import Gallery
 from tenuto.quality.report.verdict import verdict_on
 from tenuto.quality.scores import LABELS, MEANINGS, Scores
+from tenuto.terminal import clock_time
 from tenuto.validation import validated
 from tenuto.yaml_text import parse_yaml
 

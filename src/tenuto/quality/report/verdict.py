@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from tenuto.engine.budget import LAST_STAGE_COMPLETE
+from tenuto.engine.loop.budget import LAST_STAGE_COMPLETE
 from tenuto.quality.judgement import BY_A_MODEL, Judgement
 from tenuto.quality.scores import LABELS, Scores
 

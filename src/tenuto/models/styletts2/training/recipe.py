@@ -7,7 +7,7 @@ from typing import Any
 from tenuto.data.corpus import Corpus
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Phase, Recipe, Stage
-from tenuto.engine.precision import choose_device
+from tenuto.engine.runtime.hardware import choose_device
 from tenuto.models.styletts2.convert.reference_export import write_reference
 from tenuto.models.styletts2.networks.model import DISCRIMINATORS, StyleTts2
 from tenuto.models.styletts2.networks.speech_model import SpeechModel

@@ -9,7 +9,7 @@ from torch import Tensor
 from tenuto.data.corpus import Clip
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Audio, Context, Evaluation, Image
-from tenuto.engine.tensors import to_device
+from tenuto.engine.runtime.tensors import to_device
 from tenuto.models.styletts2.architecture import SAMPLE_RATE
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.training import losses, passes

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tenuto.data.corpus import Clip
-from tenuto.engine.tensors import map_tensors
+from tenuto.engine.runtime.tensors import map_tensors
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.extension import speaker_id
 

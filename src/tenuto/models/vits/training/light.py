@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tenuto.engine import Context, Loss, randomness
+from tenuto.engine import Context, Loss
+from tenuto.engine.runtime import randomness
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.text_encoder import EncodedText
 from tenuto.models.vits.training import passes

@@ -9,7 +9,7 @@ import torch
 
 from tenuto.audio.files import Samples
 from tenuto.data.corpus import Clip
-from tenuto.engine import randomness
+from tenuto.engine.runtime import randomness
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.training.extension import speaker_id
 from tenuto.nn.sequences import length_mask

@@ -9,7 +9,8 @@ from typing import Any
 
 from tenuto.data.corpus import Corpus, load_corpus
 from tenuto.data.settings import DataSettings
-from tenuto.engine import Checkpoint, randomness
+from tenuto.engine import Checkpoint
+from tenuto.engine.runtime import randomness
 from tenuto.errors import InputError
 from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.models.settings import choose_hardware, layered, review_changes

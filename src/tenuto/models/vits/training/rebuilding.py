@@ -14,7 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tenuto.engine import Context, Loss, Portion, randomness
+from tenuto.engine import Context, Loss, Portion
+from tenuto.engine.runtime import randomness
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.spec import Sampling
 from tenuto.models.vits.training import harmonics

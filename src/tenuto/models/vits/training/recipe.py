@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import ExponentialLR
 from tenuto.data.corpus import Clip
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Optimizer, Phase, Recipe, Shared, Stage, Watch
-from tenuto.engine.precision import choose_device
+from tenuto.engine.runtime.hardware import choose_device
 from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from tenuto.engine.precision import cpu_has_bf16
+from tenuto.engine.runtime.hardware import cpu_has_bf16
 from tenuto.errors import InputError, listed
 from tenuto.models.settings import dotted, layered
 from tenuto.models.vits.networks.model import Vits

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from tenuto.data.corpus import Clip
 from tenuto.engine import Audio, Context, Evaluation, Image, Loss
-from tenuto.engine.tensors import to_device
+from tenuto.engine.runtime.tensors import to_device
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.training import passes
 from tenuto.models.vits.training.batch import ClipBatch, Collator

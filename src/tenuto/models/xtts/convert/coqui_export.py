@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tenuto.engine.evaluation import in_eval_mode
+from tenuto.engine.loop.measuring import in_eval_mode
 from tenuto.errors import ExportError
 from tenuto.files import write_json, write_text
 from tenuto.models.xtts.convert import coqui_import as files

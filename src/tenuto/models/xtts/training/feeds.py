@@ -20,8 +20,8 @@ from tenuto.data.cache import cached_audio
 from tenuto.data.corpus import Clip
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Portion
-from tenuto.engine.precision import choose_device
-from tenuto.engine.tensors import map_tensors
+from tenuto.engine.runtime.hardware import choose_device
+from tenuto.engine.runtime.tensors import map_tensors
 from tenuto.models.xtts.networks.decoder import FRAMES_PER_LATENT
 from tenuto.models.xtts.networks.dvae import code_count
 from tenuto.models.xtts.networks.gpt import Gpt

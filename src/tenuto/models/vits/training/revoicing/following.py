@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from tenuto.data.corpus import Clip
-from tenuto.engine.evaluation import in_eval_mode
-from tenuto.engine.tensors import to_device
+from tenuto.engine.loop.measuring import in_eval_mode
+from tenuto.engine.runtime.tensors import to_device
 from tenuto.models.vits.networks.revoicer import ROUNDING, Predictors, Revoicer, accents, smoothed
 from tenuto.models.vits.training.revoicing.batches import Batch, Collator
 from tenuto.models.vits.training.revoicing.lessons import Lessons

@@ -10,18 +10,8 @@ import torch
 import torch.nn.functional as F
 
 from tenuto.data.corpus import Clip
-from tenuto.engine import (
-    Audio,
-    Context,
-    Evaluation,
-    Image,
-    Loss,
-    Phase,
-    Recipe,
-    Stage,
-    Watch,
-)
-from tenuto.engine.precision import choose_device
+from tenuto.engine import Audio, Context, Evaluation, Image, Loss, Phase, Recipe, Stage, Watch
+from tenuto.engine.runtime.hardware import choose_device
 from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits

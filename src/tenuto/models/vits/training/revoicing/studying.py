@@ -12,7 +12,7 @@ from tenuto.audio.contour import bridged, track_contour
 from tenuto.audio.envelope import cepstral_analysis, log_envelope
 from tenuto.audio.spectrogram import Spectrogram
 from tenuto.data.corpus import Clip
-from tenuto.engine import randomness
+from tenuto.engine.runtime import randomness
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.revoicer import ROUNDING, describe_frames
 from tenuto.models.vits.networks.source_filter import CEPSTRA, transform_size

@@ -1,0 +1,1 @@
+"""The machine: its devices, ranks, memory, clock and random generators."""

@@ -1,0 +1,1 @@
+"""One step: from a window of batches to new weights."""

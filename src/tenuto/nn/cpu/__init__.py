@@ -1,0 +1,1 @@
+"""Faster paths for training on a CPU."""
