@@ -27,17 +27,29 @@ def _known_encoding(name: str) -> str:
 
 class DataSettings(Frozen):
     columns: tuple[Column, ...] | None = None
+    """What each column of the manifest holds, in order."""
     separator: Annotated[str, Field(pattern=r'^[^"\n]{1,5}$')] | None = None
+    """What stands between the columns, such as `;` or `tab`."""
     quotes: Literal["csv", "text"] | None = None
+    """Whether quotation marks enclose cells, as in CSV, or belong to the text."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    """The manifest's encoding, such as `cp1251`."""
     speaker_folders: bool | None = None
+    """Whether each subfolder is one speaker. By default only in VCTK and LibriTTS."""
     audio_root: PathText | None = None
+    """The folder in which the manifest's audio files lie."""
     lexicon: PathText | None = None
+    """A file of words and their pronunciations."""
     validation: PathText | None = None
+    """A manifest of clips to validate on, in place of clips held out from the data."""
     validation_clips: NonNegativeInt | None = None
+    """How many clips to hold out for validation. By default 5%, from 2 to 100."""
     max_seconds: Annotated[float, Field(gt=0, le=120)] = 30.0
+    """A longer clip is left out."""
     keep: tuple[Literal["clipped", "duplicate", "garbled", "ipa", "pace"], ...] = ()
+    """Kinds of error to take as warnings, so that their clips are kept."""
     max_left_out: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """Training is refused if errors cost more than this share of the audio."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

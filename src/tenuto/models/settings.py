@@ -18,29 +18,39 @@ BUDGET = ("steps", "epochs", "minutes")
 
 
 class QualitySettings(Frozen):
-    """How a run judges its voice. `share` is the part of its time that this may take.
-
-    The finished voice is judged even if that takes more, unless `share` is 0.
-    """
+    """How a run judges its voice."""
 
     share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    """The part of the run's time for judging. With 0, not even the last voice is judged."""
     sentences: Annotated[int, Field(ge=1, le=30)] = 8
+    """How many sentences the voice speaks each time that it is judged."""
     whisper: str = "base"
+    """The Whisper that checks the words: a size, a hub name or a folder."""
     speaker_model: str = "auto"
+    """What measures likeness: `auto`, `cepstral`, or a file of CAM++'s weights."""
     watch: bool = True
+    """Go back to a checkpoint if a fine-tuned voice turns into a whisper or a drone."""
     patience: PositiveInt | None = 6
+    """Stop a fine-tune after this many judgings without a better voice. null never stops."""
 
 
 class RunSettings(TrainerSettings):
     """A model's defaults come from its preset, its base and the device."""
 
     model: str = "vits"
+    """The kind of model. A base decides it."""
     preset: str | None = None
+    """A named set of sizes and defaults, such as `tiny`."""
     base: str | None = None
+    """The voice to start from, which `--from` gives."""
     language: str = "en-us"
+    """A code such as `de` or `en-gb`. A base brings its own."""
     stages: tuple[str, ...] = ()
+    """The stages to run. By default, all that the run needs."""
     batch_size: PositiveInt = 32
+    """Clips in a batch, on each device."""
     learning_rate: PositiveFloat = 2e-4
+    """The rate of the networks that make speech. Other rates are factors on it."""
     data: DataSettings = DataSettings()
     quality: QualitySettings = QualitySettings()
     best_metric: str | None = "shortfall"

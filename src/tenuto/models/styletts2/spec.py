@@ -62,9 +62,12 @@ class SpeechSettings(Frozen):
 
 class DiffusionSpeechSettings(SpeechSettings):
     diffusion_steps: Annotated[int, Field(ge=2, le=200)] = 5
+    """More steps give more varied styles."""
     embedding_scale: Annotated[float, Field(ge=0, le=10)] = 1.0
-    # The sampled style's share against the reference's: in timbre, and in prosody.
+    """Above 1, the style follows the text more strongly."""
     alpha: Share = 0.3
+    """How much of the timbre comes from the sampled style, and not from the reference."""
     beta: Share = 0.7
-    # The share of each sentence's style that carries over into the next.
+    """How much of the prosody comes from the sampled style, and not from the reference."""
     continuity: Share = 0.7
+    """The share of each sentence's style that carries over into the next."""

@@ -57,23 +57,32 @@ class Architecture(Frozen):
 class Sampling(Frozen):
     """The defaults are those of the published model."""
 
-    # 0 always takes the likeliest code.
     temperature: Annotated[float, Field(ge=0, le=10)] = 0.75
-    # 0 keeps every code.
+    """How freely each audio code is drawn. 0 always takes the likeliest."""
     top_k: Annotated[int, Field(ge=0)] = 50
+    """Draw among this many of the likeliest codes. 0 keeps every code."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 0.85
+    """Draw among the likeliest codes that together have this probability."""
     repetition_penalty: Annotated[float, Field(ge=0.1, le=100)] = 5.0
+    """Above 1, a code that has occurred becomes less likely."""
     speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
     split_sentences: bool = True
-    # The length guard. None leaves only the model's own limit.
+    """Speak sentence by sentence."""
     seconds_per_character: PositiveFloat | None = 0.14
+    """A sentence may last 1.2 s plus this for each character. null allows the full 28 s."""
     retries: Annotated[int, Field(ge=0, le=10)] = 1
+    """How often a sentence that does not stop is drawn again, before it is faded out."""
     stream_codes: PositiveInt = 20
+    """Audio codes between the pieces of a stream."""
 
     reference_seconds: Seconds = 30
+    """How much is heard of each reference recording."""
     prompt_seconds: Seconds = 30
+    """How much of all reference recordings makes the prompt."""
     prompt_chunk_seconds: Seconds = 4
+    """The length of the chunks in which the prompt is heard."""
     normalise_reference: bool = False
+    """Scale each reference recording to the same peak."""
 
 
 class VoiceSpec(Frozen):

@@ -18,12 +18,13 @@ Frames = Annotated[int, Field(ge=8, le=1024)]
 
 
 class LossWeights(Frozen):
+    """The losses' weights. `pitch`, `voicing` and `envelope` train a harmonic source."""
+
     mel: PositiveFloat = 45.0
     kl: NonNegativeFloat = 1.0
     duration: NonNegativeFloat = 1.0
     adversarial: NonNegativeFloat = 1.0
     features: NonNegativeFloat = 1.0
-    # Of a voice with harmonics.
     pitch: PositiveFloat = 60.0
     voicing: PositiveFloat = 10.0
     envelope: PositiveFloat = 15.0
@@ -36,14 +37,20 @@ def _known_cleaner(name: str) -> str:
 
 
 class TextSettings(Frozen):
-    """How a voice reads. `symbols` is its first table, to which the data adds what it needs."""
+    """How a voice reads. A base decides all of this."""
 
     dialect: Literal["piper", "coqui"] = "piper"
+    """Whose rules turn text into symbols."""
     units: Literal["phonemes", "characters"] = "phonemes"
+    """What the voice reads."""
     cleaner: Annotated[str, AfterValidator(_known_cleaner)] | None = None
+    """The name of a Coqui text cleaner, whose case and punctuation rules then apply."""
     symbols: Annotated[str, Field(max_length=50_000)] | None = None
+    """The first symbols, to which the data adds what it needs. By default, Piper's."""
     blank: bool = True
+    """Put a blank symbol between the others."""
     bounds: bool = True
+    """Mark the start and the end of each text."""
 
     @classmethod
     def of(cls, front_end: FrontEnd) -> Self:
@@ -69,32 +76,44 @@ class TextSettings(Frozen):
 
 
 class VitsSettings(RunSettings):
-    """The defaults here are Piper's recipe."""
+    """The defaults here are Piper's."""
 
     recipe: Literal["full", "light", "revoice"] = "full"
+    """The fine-tuning method. A run from scratch is always `full`."""
     order: Literal["alternating", "simultaneous"] = "simultaneous"
-    # Whether the text encoder and the durations learn.
+    """Whether the discriminator steps before the generator is scored, or with it."""
     train_text: bool = True
-    # Whether durations that do not learn are stretched to the speaker's pace.
+    """Train the text encoder and the durations. `light` needs a new symbol or language."""
     match_pace: bool = True
+    """Stretch durations that are not trained, so that they fit the speaker's pace."""
     segment_frames: Frames = 32
+    """How many frames of each clip are turned into audio in a step."""
     losses: LossWeights = LossWeights()
     compile: bool = False
+    """Run the decoder through `torch.compile`."""
 
-    # Factors on `learning_rate`.
     posterior_rate: PositiveFloat = 1.0
+    """The factor on `learning_rate` for the posterior encoder and a harmonic source."""
     discriminator_rate: PositiveFloat = 0.5
+    """The factor on `learning_rate` for the discriminator."""
     betas: tuple[Beta, Beta] = (0.8, 0.99)
+    """AdamW's betas for the generator."""
     discriminator_betas: tuple[Beta, Beta] = (0.5, 0.9)
+    """AdamW's betas for the discriminator."""
     weight_decay: NonNegativeFloat = 0.01
+    """AdamW's weight decay."""
     epsilon: PositiveFloat = 1e-9
+    """AdamW's epsilon."""
     clip_norm: PositiveFloat | None = None
-    # `ramp` rises and then falls over the stage; both kinds also decay with each epoch.
+    """The largest gradient norm of each optimizer."""
     schedule: Literal["constant", "ramp"] = "constant"
-    # Under either schedule, the rates also rise from 0 over the first steps of `train`.
+    """With `ramp`, the rate rises and then falls over the stage. In `revoice` it only falls."""
     rise_steps: NonNegativeInt = 0
+    """Under either schedule, the rate also rises from 0 over this many steps of `train`."""
     epoch_decay: Decay = 0.999875
+    """The generator's rate is multiplied by this after each epoch."""
     discriminator_epoch_decay: Decay = 0.9999
+    """The discriminator's rate is multiplied by this after each epoch."""
 
     audio: AudioFormat = AudioFormat()
     architecture: Architecture = Architecture()
