@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from tenuto.audio.spectrogram import AudioFormat
 from tenuto.data.cache import CachedAudio
-from tenuto.data.corpus import Clip, load_corpus
+from tenuto.data.corpus import Clip, load_corpus, split_clips
 from tenuto.data.sampling import ClipBatches, plan_epoch
 from tenuto.data.settings import DataSettings
-from tenuto.data.split import split_clips
 from tenuto.engine import Portion
 from tenuto.errors import InputError
 from tenuto.models.vits.training.rules import VitsRules

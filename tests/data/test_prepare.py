@@ -20,7 +20,7 @@ from tenuto.data.preparing.doubts import transcript_doubts
 from tenuto.data.preparing.metadata import as_cell
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError
-from tenuto.quality.whisper import Heard, Whisper
+from tenuto.listening.whisper import Heard, Whisper
 from tenuto.text.appending import append_lines
 from tests.data.recordings import joined, noisy_m4a, transcripts, word_error_rate
 from tests.full_disk import full_disk

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from tenuto.errors import InputError
-from tenuto.quality import naturalness, speaker, whisper
+from tenuto.listening import naturalness, speaker, whisper
 from tenuto.workflows import ranking
 
 

@@ -56,7 +56,7 @@ def hub(tmp_path, monkeypatch, tiny_export, caplog):
     monkeypatch.setattr("tenuto.weights.hub.hf_hub_download", made.download)
     monkeypatch.setattr("tenuto.weights.hub.try_to_load_from_cache", lambda *_: None)
     # Only pitch is to tell these hums apart.
-    monkeypatch.setattr("tenuto.quality.timbre.Timbre.likeness", lambda *_: 0.5)
+    monkeypatch.setattr("tenuto.listening.timbre.Timbre.likeness", lambda *_: 0.5)
     return made
 
 

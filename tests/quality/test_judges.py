@@ -3,6 +3,8 @@
 import json
 import runpy
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from unittest.mock import patch
 
@@ -12,14 +14,13 @@ import torch
 
 import tenuto
 from tenuto.audio.files import read_audio
-from tenuto.quality import naturalness, speaker
-from tenuto.quality.filter_banks import log_filter_banks
+from tenuto.listening import naturalness, speaker
+from tenuto.listening.filter_banks import log_filter_banks
+from tenuto.listening.whisper import Whisper
 from tenuto.quality.judge import Judge, Utterance
-from tenuto.quality.packaged import packaged_file
 from tenuto.quality.scores import compare
 from tenuto.quality.texts import unseen_sentences
-from tenuto.quality.whisper import Whisper
-from tenuto.workflows.listening import spoken
+from tenuto.workflows.judged_speech import spoken
 from tests.data.recordings import transcripts
 from tests.quality.flaws import Spoiled, buzzing, whispered, without_every_fourth_word
 from tests.support import PEERS_PYTHON, READERS, run_python
@@ -119,8 +120,9 @@ def test_speaker_vectors_are_those_of_the_makers_network(ljspeech, senko):
 
 
 def test_filter_banks_are_kaldis(ljspeech):
-    if not (source := packaged_file("torchaudio", "compliance/kaldi.py")):
+    if not (package := find_spec("torchaudio")):
         pytest.skip("needs the evaluation extra")
+    source = Path(package.origin).parent / "compliance/kaldi.py"
     clip = torch.tensor(read_audio(ljspeech / "wavs/LJ001-0002.wav", 16000, 30))
     # That file needs nothing of its package, whose library may not load.
     with patch.dict(sys.modules, torchaudio=ModuleType("torchaudio")):

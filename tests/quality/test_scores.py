@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tenuto.audio.files import read_audio
-from tenuto.quality import prosody
+from tenuto.listening import prosody
 from tenuto.quality.judge import Judge, Utterance
 from tenuto.quality.scores import Scores, compare
 from tenuto.quality.texts import unseen_sentences
@@ -84,7 +84,7 @@ def test_real_speech_that_whispers_or_buzzes_is_named_without_models_or_recordin
 @pytest.mark.usefixtures("no_hub")
 @pytest.mark.parametrize("samples", [[], [0.0] * 9000, [np.nan] * 9000, [0.5] * 20])
 def test_no_speech_gets_finite_and_bad_scores(monkeypatch, samples):
-    monkeypatch.setattr("tenuto.quality.whisper.find_spec", lambda name: None)
+    monkeypatch.setattr("tenuto.listening.whisper.find_spec", lambda name: None)
     judge = Judge("en-us", "base", "cpu")
     judge.meet([Utterance.of("Hm.", hum(2), 22050)])
     scores = judge.score([Utterance.of("Hello.", np.float32(samples), 22050)])[0]

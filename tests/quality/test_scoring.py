@@ -8,9 +8,9 @@ import torch
 
 from tenuto.audio.files import read_audio
 from tenuto.errors import InputError
-from tenuto.quality import speaker
+from tenuto.listening import speaker
+from tenuto.listening.timbre import Timbre
 from tenuto.quality.judge import Judge, Utterance
-from tenuto.quality.timbre import Timbre
 from tests.support import hum
 
 pytestmark = pytest.mark.usefixtures("no_extra")

@@ -15,8 +15,9 @@ from tenuto.data.cache import digest, store
 from tenuto.data.manifest import Entry
 from tenuto.data.problems import Problem
 from tenuto.files import cache_folder, read_json_object
-from tenuto.quality.prosody import UNSPACED_LANGUAGES
-from tenuto.quality.whisper import SAMPLE_RATE, Whisper
+from tenuto.listening import SAMPLE_RATE
+from tenuto.listening.prosody import UNSPACED_LANGUAGES
+from tenuto.listening.whisper import Whisper
 from tenuto.terminal import with_progress
 from tenuto.text.lexicon import Lexicon
 from tenuto.text.pronunciation import to_ipa

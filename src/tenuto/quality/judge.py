@@ -14,11 +14,11 @@ from torch import Tensor
 
 from tenuto.audio.files import Samples
 from tenuto.errors import InputError, install_command
-from tenuto.quality import naturalness, prosody, speaker
+from tenuto.listening import SAMPLE_RATE, naturalness, prosody, speaker
+from tenuto.listening.whisper import Whisper
 from tenuto.quality.remembering import remembered
 from tenuto.quality.scores import Scores
 from tenuto.quality.texts import SHORT_PHRASES
-from tenuto.quality.whisper import SAMPLE_RATE, Whisper
 
 _INSTALL_EXTRA = f"Run: {install_command('evaluation')}"
 # A voice that goes on for longer is babbling, and its first half minute shows that.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from tenuto.quality.prosody import semitones_apart
+from tenuto.listening.prosody import semitones_apart
 
 
 @dataclass(frozen=True)

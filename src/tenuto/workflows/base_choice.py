@@ -19,18 +19,17 @@ from tenuto.data.manifest import read_listing
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError, listed
 from tenuto.files import cache_folder
+from tenuto.listening import SAMPLE_RATE, speaker
+from tenuto.listening.prosody import pitch_of, semitones_apart
 from tenuto.models import DEFAULT_MODEL, family
 from tenuto.models.interface import PublishedBase
 from tenuto.models.settings import RunSettings
-from tenuto.quality import speaker
-from tenuto.quality.prosody import pitch_of, semitones_apart
-from tenuto.quality.whisper import SAMPLE_RATE
 from tenuto.terminal import with_progress
 from tenuto.validation import validated
 from tenuto.weights.hub import HubError
 from tenuto.weights.licences import Freedom
+from tenuto.workflows.judged_speech import spoken
 from tenuto.workflows.licensing import licences_of
-from tenuto.workflows.listening import spoken
 from tenuto.workflows.voices import load_voice
 
 logger = logging.getLogger(__name__)

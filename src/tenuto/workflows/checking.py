@@ -12,7 +12,7 @@ from tenuto.data.screening import screen
 from tenuto.data.transcripts import find_suspects
 from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors
-from tenuto.quality.whisper import Whisper
+from tenuto.listening.whisper import Whisper
 from tenuto.text.lexicon import read_lexicon
 from tenuto.workflows.base_choice import AUTO, nearest_base
 from tenuto.workflows.configuration import nested

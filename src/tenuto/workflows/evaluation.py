@@ -15,20 +15,20 @@ from tenuto.data.manifest import read_listing
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError, listed
 from tenuto.files import explaining_file_errors
+from tenuto.listening import SAMPLE_RATE
+from tenuto.listening.speaker import AUTO
 from tenuto.models.interface import Voice
 from tenuto.quality.assessment import Assessment
 from tenuto.quality.judge import Judge
 from tenuto.quality.judgement import store_evaluation
 from tenuto.quality.recordings import Recording, kept_recordings
 from tenuto.quality.report.page import write_report
-from tenuto.quality.speaker import AUTO
 from tenuto.quality.texts import SHORT_PHRASES
-from tenuto.quality.whisper import SAMPLE_RATE
 from tenuto.terminal import doing, with_progress
 from tenuto.text.encodings import read_any_text
 from tenuto.validation import validated
 from tenuto.workflows.configuration import nested
-from tenuto.workflows.listening import is_english, spoken, texts_to_judge
+from tenuto.workflows.judged_speech import is_english, spoken, texts_to_judge
 from tenuto.workflows.verdicts import place_of
 from tenuto.workflows.voices import load_voice, run_of
 

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from tenuto.errors import InputError
+from tenuto.listening import SAMPLE_RATE, speaker
 from tenuto.models.interface import Plan
-from tenuto.quality import speaker
 from tenuto.quality.judge import Judge, Utterance
 from tenuto.quality.recordings import Recording
 from tenuto.quality.scores import LABELS, Scores, compare, credits
-from tenuto.quality.whisper import SAMPLE_RATE
 from tenuto.terminal import doing
-from tenuto.workflows.listening import spoken, texts_to_judge
+from tenuto.workflows.judged_speech import spoken, texts_to_judge
 
 logger = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from tenuto.engine import Glance, Occasion, Progress, Recipe, Review
 from tenuto.errors import InputError, listed
+from tenuto.listening import naturalness
+from tenuto.listening.whisper import Whisper
 from tenuto.models.interface import Plan
 from tenuto.models.settings import QualitySettings
-from tenuto.quality import naturalness
 from tenuto.quality.recordings import Recording
 from tenuto.quality.scores import CLEAN_BELOW, CLOSE_BELOW, LABELS, compare, in_words
-from tenuto.quality.whisper import Whisper
 from tenuto.terminal import doing
 from tenuto.workflows.panel import Panel
 from tenuto.workflows.watching import PitchWatch, seconds_to_wait

@@ -13,11 +13,11 @@ from tenuto.data.corpus import Corpus
 from tenuto.engine import Callback, PhaseResult, Trainer
 from tenuto.errors import InputError
 from tenuto.files import write_json
+from tenuto.listening import SAMPLE_RATE
+from tenuto.listening.prosody import FAR_SEMITONES, pitch_of, semitones_apart
 from tenuto.models.interface import Plan
-from tenuto.quality.prosody import FAR_SEMITONES, pitch_of, semitones_apart
 from tenuto.quality.recordings import Recording, keep_recordings
 from tenuto.quality.report.page import DATA_CHECK, write_report
-from tenuto.quality.whisper import SAMPLE_RATE
 
 logger = logging.getLogger(__name__)
 

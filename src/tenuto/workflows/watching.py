@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from tenuto.errors import NonFiniteSpeechError
+from tenuto.listening.prosody import Pitch, pitch_of
 from tenuto.quality.judge import Utterance
-from tenuto.quality.prosody import Pitch, pitch_of
 from tenuto.quality.scores import USUAL
 
 logger = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 import tenuto
 from tenuto.engine import Checkpoint
 from tenuto.errors import InputError
+from tenuto.listening.prosody import speaking_rate
 from tenuto.models.vits.training import harmonics
 from tenuto.models.vits.training.settings import LossWeights
 from tenuto.models.vits.voice import VitsVoice
 from tenuto.quality.judge import Utterance
-from tenuto.quality.prosody import speaking_rate
 from tenuto.text.sentences import stock_sentences
 from tenuto.workflows.demonstration import speak_corpus
 from tests.models.vits.models import quiet_speech, small_model

@@ -24,7 +24,8 @@ from tenuto.data.problems import printable
 from tenuto.data.reading.finding import is_hidden
 from tenuto.errors import InputError, listed
 from tenuto.files import make_folder
-from tenuto.quality.whisper import SAMPLE_RATE, Heard, Whisper
+from tenuto.listening import SAMPLE_RATE
+from tenuto.listening.whisper import Heard, Whisper
 from tenuto.terminal import progress_bar
 from tenuto.validation import validated
 

@@ -8,8 +8,8 @@ from tenuto.data.outliers import count_sounds, pace_fault
 from tenuto.data.preparing.journal import Journal
 from tenuto.data.problems import printable
 from tenuto.files import write_text
+from tenuto.listening.whisper import Heard
 from tenuto.ownership import Ledger, drafting
-from tenuto.quality.whisper import Heard
 from tenuto.text.appending import append_lines
 from tenuto.text.encodings import read_any_text
 

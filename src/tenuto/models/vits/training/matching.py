@@ -10,11 +10,11 @@ import torch
 from tenuto.audio.files import Samples
 from tenuto.data.corpus import Clip
 from tenuto.engine.runtime import randomness
+from tenuto.listening import SAMPLE_RATE
+from tenuto.listening.prosody import pitch_of, speaking_frames
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.training.extension import speaker_id
 from tenuto.nn.sequences import length_mask
-from tenuto.quality.prosody import pitch_of, speaking_frames
-from tenuto.quality.whisper import SAMPLE_RATE
 
 logger = logging.getLogger(__name__)
 

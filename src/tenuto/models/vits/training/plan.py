@@ -12,6 +12,7 @@ from tenuto.data.settings import DataSettings
 from tenuto.engine import Checkpoint
 from tenuto.engine.runtime import randomness
 from tenuto.errors import InputError
+from tenuto.listening.prosody import FAR_SEMITONES, semitones_apart
 from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.models.settings import choose_hardware, layered, review_changes
 from tenuto.models.vits.convert.assembly import assemble
@@ -32,7 +33,6 @@ from tenuto.models.vits.training.rules import VitsRules
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.training.validation import SAMPLES
 from tenuto.models.vits.voice import VitsVoice
-from tenuto.quality.prosody import FAR_SEMITONES, semitones_apart
 from tenuto.text.front_end import FrontEnd, describe_symbols
 from tenuto.text.lexicon import read_lexicon, warn_if_edited
 from tenuto.validation import validated

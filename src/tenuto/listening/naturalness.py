@@ -5,6 +5,7 @@ Only the weights of its package are read: importing it would import torchaudio.
 
 import math
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.audio.files import Samples
-from tenuto.quality.packaged import packaged_file
 from tenuto.weights.loading import load_strictly
 from tenuto.weights.pickles import read_torch_file
 
 NAME = "Distill-MOS"
 WINDOW = 122_880
 
+_WEIGHTS = "weights/distill_mos_v7.pt"
 _MOST_WINDOWS = 16
 _FFT, _HOP, _COMPRESSION = 320, 160, 0.3
 # Channels out, and the strides over frequency and time.
@@ -41,7 +42,9 @@ _OUR_NAMES = {
 
 
 def find_weights() -> Path | None:
-    return packaged_file("distillmos", "weights/distill_mos_v7.pt")
+    """None if the package is not installed."""
+    found = find_spec("distillmos")
+    return Path(found.origin).parent / _WEIGHTS if found and found.origin else None
 
 
 class Rater(nn.Module):

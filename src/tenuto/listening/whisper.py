@@ -17,10 +17,9 @@ from torch import Tensor
 from tenuto.audio.files import Samples
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, install_command
+from tenuto.listening import SAMPLE_RATE
 
 logger = logging.getLogger(__name__)
-
-SAMPLE_RATE = 16_000
 
 _WINDOW = 30 * SAMPLE_RATE
 _SIZES = re.compile(r"(tiny|base|small|medium)(\.en)?|large(-v[23])?(-turbo)?")

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tenuto.audio.files import Samples
-from tenuto.quality.filter_banks import FRAME, log_filter_banks
-from tenuto.quality.prosody import speaking_frames
+from tenuto.listening.filter_banks import FRAME, log_filter_banks
+from tenuto.listening.prosody import speaking_frames
 
 _COEFFICIENTS = 20
 # The bands above these hold little but a resampler's edge.

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from tenuto.audio.files import Samples
 from tenuto.errors import InputError
-from tenuto.quality.campplus import CamPlusPlus
-from tenuto.quality.timbre import Timbre
+from tenuto.listening.campplus import CamPlusPlus
+from tenuto.listening.timbre import Timbre
 from tenuto.weights.hub import download
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tenuto.audio.files import Samples
 from tenuto.audio.measures import frame_levels
 from tenuto.audio.pitch import track_pitch
-from tenuto.quality.whisper import SAMPLE_RATE
+from tenuto.listening import SAMPLE_RATE
 from tenuto.text.pronunciation import to_ipa
 
 HOP = SAMPLE_RATE // 100

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from tenuto.audio.files import Samples
 from tenuto.errors import InputError
-from tenuto.quality.filter_banks import BANDS, log_filter_banks
-from tenuto.quality.prosody import HOP, speaking_frames
+from tenuto.listening.filter_banks import BANDS, log_filter_banks
+from tenuto.listening.prosody import HOP, speaking_frames
 from tenuto.weights.loading import load_strictly
 from tenuto.weights.pickles import read_torch_file
 

@@ -5,8 +5,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from tenuto.quality.prosody import HOP
-from tenuto.quality.whisper import SAMPLE_RATE
+from tenuto.listening import SAMPLE_RATE
+from tenuto.listening.prosody import HOP
 
 BANDS, FRAME = 80, 400
 
