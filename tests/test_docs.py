@@ -6,7 +6,7 @@ import typer
 
 from tenuto.cli import app
 from tenuto.data.settings import DataSettings
-from tenuto.models.styletts2.training.settings import StyleTts2Settings
+from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.vits.training.settings import VitsSettings
 from tests.support import ROOT, metrics, run_python
 

@@ -18,11 +18,11 @@ from tenuto.models.interface import TrainingRequest
 from tenuto.models.styletts2.convert.names import with_their_names
 from tenuto.models.styletts2.networks import speech_model
 from tenuto.models.styletts2.networks.diffusion import Guidance
+from tenuto.models.styletts2.settings import SlmSettings, StyleTts2Settings
 from tenuto.models.styletts2.symbols import REFERENCE_SYMBOLS
 from tenuto.models.styletts2.training import batch as batches
 from tenuto.models.styletts2.training.plan import clip_rules, plan_training
 from tenuto.models.styletts2.training.reference_config import read_reference_config
-from tenuto.models.styletts2.training.settings import SlmSettings, StyleTts2Settings
 from tenuto.models.styletts2.training.texts import load_texts
 from tests.peers.noise import choices_at, half_turns_alike, in_float64, noise_by_shape
 from tests.support import LJSPEECH, PEERS_PYTHON, relative_error, run_peer
@@ -127,7 +127,7 @@ def test_the_export_has_the_listed_tensors_and_loads_in_the_package(full_size):
 @pytest.mark.parametrize("name", [*CONFIGS.values(), "config_ft.yml"])
 def test_the_packages_configs_are_taken_unchanged_and_equal_our_defaults(name):
     from tenuto.models.settings import layered
-    from tenuto.models.styletts2.training import presets
+    from tenuto.models.styletts2 import presets
 
     path = next(PEERS_PYTHON.parents[1].glob(f"lib/*/site-packages/styletts2/Configs/{name}"))
     read = StyleTts2Settings(**read_reference_config(path))

@@ -14,10 +14,10 @@ from tenuto.audio.files import read_audio
 from tenuto.data.cache import cached_audio
 from tenuto.data.corpus import Clip
 from tenuto.engine import Context
-from tenuto.models.vits.convert.coqui_config import read_coqui_config
 from tenuto.models.vits.convert.names import coqui_names
 from tenuto.models.vits.training import passes
 from tenuto.models.vits.training.batch import Collator
+from tenuto.models.vits.training.coqui_config import read_coqui_config
 from tenuto.models.vits.training.objectives import Objectives
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.voice import VitsVoice

@@ -6,8 +6,8 @@ import tenuto
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.speech_model import BUILT_IN
+from tenuto.models.styletts2.presets import defaults_from_preset
 from tenuto.models.styletts2.spec import VoiceSpec
-from tenuto.models.styletts2.training.presets import defaults_from_preset
 from tests.peers.noise import stir
 from tests.support import QUICK
 

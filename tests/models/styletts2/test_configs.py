@@ -8,9 +8,9 @@ import yaml
 
 import tenuto
 from tenuto.errors import InputError
+from tenuto.models.styletts2.settings import SlmSettings
 from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.models.styletts2.training.reference_config import read_reference_config
-from tenuto.models.styletts2.training.settings import SlmSettings
 from tenuto.models.styletts2.training.texts import load_texts
 from tests.models.styletts2.models import PHASES
 from tests.support import TEXTS, metrics, summary, write_dataset

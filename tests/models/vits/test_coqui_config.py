@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import tenuto
 from tenuto.errors import InputError
-from tenuto.models.vits.convert import coqui_keys
-from tenuto.models.vits.convert.coqui_config import read_coqui_config
+from tenuto.models.vits.training import coqui_keys
+from tenuto.models.vits.training.coqui_config import read_coqui_config
 from tenuto.models.vits.training.presets import PRESETS
 from tenuto.models.vits.training.settings import VitsSettings
 from tests.support import QUICK, summary

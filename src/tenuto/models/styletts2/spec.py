@@ -6,9 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from tenuto.models.styletts2.architecture import Architecture
-from tenuto.models.styletts2.networks.speech_model import WAVLM
 from tenuto.models.styletts2.symbols import BOUNDARY, REFERENCE_SYMBOLS, Spelling
 from tenuto.validation import Frozen
+
+WAVLM = "microsoft/wavlm-base-plus"
 
 Skill = Literal["acoustic", "prosody", "diffusion"]
 SKILLS: tuple[Skill, ...] = ("acoustic", "prosody", "diffusion")

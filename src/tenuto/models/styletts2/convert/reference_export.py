@@ -24,9 +24,9 @@ from tenuto.models.styletts2.convert.reference_keys import (
     grouped,
 )
 from tenuto.models.styletts2.networks.model import StyleTts2
+from tenuto.models.styletts2.presets import defaults_from_base
+from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.symbols import REFERENCE_SYMBOLS
-from tenuto.models.styletts2.training.presets import defaults_from_base
-from tenuto.models.styletts2.training.settings import StyleTts2Settings
 from tenuto.text.exported_lexicon import HAS_LEXICON
 from tenuto.text.lexicon import export_lexicon
 from tenuto.weights.pickles import read_torch_file

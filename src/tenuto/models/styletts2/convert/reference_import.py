@@ -13,8 +13,8 @@ from tenuto.models.styletts2.convert.assembly import assemble, flattened, sizes_
 from tenuto.models.styletts2.convert.reference_keys import SIZES
 from tenuto.models.styletts2.convert.utilities import bert_sizes_in, read_yaml_keys
 from tenuto.models.styletts2.networks.model import SPEAKING_PARTS, StyleTts2
-from tenuto.models.styletts2.networks.speech_model import BUILT_IN, BUILT_IN_FEATURES, WAVLM
-from tenuto.models.styletts2.spec import VoiceSpec
+from tenuto.models.styletts2.networks.speech_model import BUILT_IN, BUILT_IN_FEATURES
+from tenuto.models.styletts2.spec import WAVLM, VoiceSpec
 from tenuto.text.exported_lexicon import HAS_LEXICON, lexicon_beside
 from tenuto.validation import validated
 

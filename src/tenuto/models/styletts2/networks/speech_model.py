@@ -14,7 +14,6 @@ from tenuto.models.styletts2.architecture import SAMPLE_RATE
 from tenuto.models.styletts2.networks.features import LogMel
 from tenuto.nn.layers import in_fp32, same_conv
 
-WAVLM = "microsoft/wavlm-base-plus"
 # A fixed random network, for trying the recipe without a download. It knows nothing of speech.
 BUILT_IN = "built-in"
 BUILT_IN_FEATURES = 3 * 16

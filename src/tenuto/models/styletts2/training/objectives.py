@@ -9,9 +9,9 @@ from torch import Tensor
 from tenuto.engine import Context, Loss, Phase, Watch
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
+from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training import losses
 from tenuto.models.styletts2.training.batch import ClipBatch
-from tenuto.models.styletts2.training.settings import StyleTts2Settings
 from tenuto.models.styletts2.training.shared import Styles, sampling_steps
 from tenuto.nn.discriminators import Verdicts
 

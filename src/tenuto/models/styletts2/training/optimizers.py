@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tenuto.engine import Optimizer
-from tenuto.models.styletts2.training.settings import StyleTts2Settings
+from tenuto.models.styletts2.settings import StyleTts2Settings
 
 PARTS_OF = {
     "acoustic": ["decoder", "style_encoder"],

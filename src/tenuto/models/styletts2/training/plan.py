@@ -15,16 +15,17 @@ from tenuto.engine.runtime import distributed, randomness
 from tenuto.errors import InputError
 from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.models.settings import choose_hardware, layered, review_changes
+from tenuto.models.styletts2 import presets
 from tenuto.models.styletts2.kokoro_voice import KokoroVoice
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.speech_model import SpeechModel, load_speech_model
+from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.sources import UtilityModels, spec_of
 from tenuto.models.styletts2.spec import VoiceSpec
-from tenuto.models.styletts2.training import presets, schedule, start
+from tenuto.models.styletts2.training import schedule, start
 from tenuto.models.styletts2.training.batch import SpeakerClips
 from tenuto.models.styletts2.training.recipe import build_recipe
 from tenuto.models.styletts2.training.rules import StyleTts2Rules
-from tenuto.models.styletts2.training.settings import StyleTts2Settings
 from tenuto.models.styletts2.training.validation import SAMPLES
 from tenuto.models.styletts2.voice import StyleTts2Voice
 from tenuto.text.front_end import describe_symbols

@@ -11,11 +11,11 @@ from tenuto.engine.runtime.hardware import choose_device
 from tenuto.models.styletts2.convert.reference_export import write_reference
 from tenuto.models.styletts2.networks.model import DISCRIMINATORS, StyleTts2
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
+from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training import schedule, slm
 from tenuto.models.styletts2.training.batch import ClipBatch, SpeakerClips, collate
 from tenuto.models.styletts2.training.objectives import Aims, Objectives
 from tenuto.models.styletts2.training.optimizers import PARTS_OF, Optimizers
-from tenuto.models.styletts2.training.settings import StyleTts2Settings
 from tenuto.models.styletts2.training.shared import shared_values
 from tenuto.models.styletts2.training.texts import load_texts
 from tenuto.models.styletts2.training.validation import validation

@@ -11,7 +11,7 @@ from tenuto.errors import InputError, listed
 from tenuto.files import read_text
 from tenuto.models.styletts2.convert.reference_keys import FIXED, RATES, SETTINGS, grouped
 from tenuto.models.styletts2.convert.utilities import read_yaml_keys
-from tenuto.models.styletts2.training.settings import StyleTts2Settings
+from tenuto.models.styletts2.settings import StyleTts2Settings
 
 logger = logging.getLogger(__name__)
 

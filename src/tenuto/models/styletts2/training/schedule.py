@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenuto.errors import InputError
+from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.spec import Skill
-from tenuto.models.styletts2.training.settings import StyleTts2Settings
 
 FIRST = ("acoustic", "tma")
 SECOND = ("prosody", "diffusion", "joint")

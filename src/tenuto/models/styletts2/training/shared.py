@@ -11,9 +11,9 @@ from tenuto.engine import Context, Shared
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES
 from tenuto.models.styletts2.networks.diffusion import Guidance
 from tenuto.models.styletts2.networks.model import StyleTts2
+from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training import passes
 from tenuto.models.styletts2.training.batch import ClipBatch, SpeakerClips
-from tenuto.models.styletts2.training.settings import StyleTts2Settings
 
 _REFERENCE_FRAMES = 96
 _LEAST_SPREAD = 1e-4

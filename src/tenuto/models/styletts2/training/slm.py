@@ -13,9 +13,9 @@ from tenuto.models.styletts2.architecture import MEL_HOP, SAMPLE_RATE
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.predictor import durations_of
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
+from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training.batch import MARGIN, ClipBatch
 from tenuto.models.styletts2.training.passes import Window
-from tenuto.models.styletts2.training.settings import StyleTts2Settings
 from tenuto.models.styletts2.training.shared import Styles, sampling_steps
 from tenuto.models.styletts2.training.soft_alignment import soft_alignment
 from tenuto.models.styletts2.training.texts import OtherTexts

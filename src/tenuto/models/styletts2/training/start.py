@@ -15,8 +15,8 @@ from tenuto.models.styletts2.architecture import MEL_HOP, Architecture
 from tenuto.models.styletts2.convert.assembly import UNSHAPED
 from tenuto.models.styletts2.convert.utilities import FOLDERS, read_utility
 from tenuto.models.styletts2.networks.model import DISCRIMINATORS, REFERENCE_MEL_FRAMES, StyleTts2
+from tenuto.models.styletts2.settings import Pretrained
 from tenuto.models.styletts2.training.batch import MARGIN, SpeakerClips, with_margins
-from tenuto.models.styletts2.training.settings import Pretrained
 
 logger = logging.getLogger(__name__)
 

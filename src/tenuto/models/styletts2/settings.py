@@ -14,8 +14,8 @@ from pydantic import (
 from tenuto.data.settings import PathText
 from tenuto.models.settings import RunSettings
 from tenuto.models.styletts2.architecture import Architecture
-from tenuto.models.styletts2.networks.speech_model import WAVLM
 from tenuto.models.styletts2.networks.style_encoder import FEWEST_MEL_FRAMES
+from tenuto.models.styletts2.spec import WAVLM
 from tenuto.validation import Frozen
 
 _MOST_MEL_FRAMES = 4800

@@ -12,9 +12,10 @@ from pydantic import ValidationError
 from tenuto.errors import InputError, listed
 from tenuto.files import read_json_object, read_text
 from tenuto.models.settings import overlaid
-from tenuto.models.vits.convert import coqui_import, coqui_keys
+from tenuto.models.vits.convert import coqui_import
 from tenuto.models.vits.convert.assembly import reading
 from tenuto.models.vits.spec import Architecture
+from tenuto.models.vits.training import coqui_keys
 from tenuto.models.vits.training.settings import TextSettings, VitsSettings
 
 logger = logging.getLogger(__name__)
@@ -136,7 +137,7 @@ class _Translation:
         config = _TEXT_DEFAULTS | dict(self._config)
         if config["use_phonemes"] and config.get("phonemizer") not in (None, "espeak"):
             self._refuse("phonemizer", "the only phonemizer here is espeak")
-        # The cleaner's name is judged with the other settings, to blame its line.
+        # The cleaner's name is checked with the other settings, to blame its line.
         front_end = coqui_import.front_end_of(config | {"text_cleaner": None})
         self._ours |= {f"text.{name}": value for name, value in TextSettings.of(front_end)}
         self._set("text.symbols", "".join(front_end.symbols), "characters")
