@@ -91,22 +91,22 @@ def both_losses(model, batch, shared_pass):
         context = Context(batch, 0, values)
         if not shared_pass:
             return objectives.discriminator(context), objectives.generator(context)
-        values["verdicts"] = objectives.judge(context)
-        judging = objectives.discriminator_from_verdicts(context)
-        return judging, objectives.generator_from_verdicts(context)
+        values["outputs"] = objectives.discriminate(context)
+        discriminating = objectives.discriminator_from_outputs(context)
+        return discriminating, objectives.generator_from_outputs(context)
 
 
 @needs_espeak
 @pytest.mark.parametrize("shared_pass", [False, True], ids=["alternating", "simultaneous"])
 def test_losses_and_gradients(compared, shared_pass):
     model, batch, theirs = compared
-    judging, generating = both_losses(model, batch, shared_pass)
+    discriminating, generating = both_losses(model, batch, shared_pass)
     names = {"loss": "disc", "adversarial": "gen", "features": "feat"}
     errors = {
         name: abs(
             loss.value.item() * loss.weight / theirs["losses"][f"loss_{names.get(name, name)}"] - 1
         )
-        for name, loss in (judging | generating).items()
+        for name, loss in (discriminating | generating).items()
     }
     print("worst loss:", max(errors.values()))
     assert len(errors) == 6
@@ -114,11 +114,13 @@ def test_losses_and_gradients(compared, shared_pass):
 
     model, batch = copy.deepcopy(model).double(), replace(batch, waveform=batch.waveform.double())
     with in_float64():
-        judging, generating = both_losses(model, batch, shared_pass)
+        discriminating, generating = both_losses(model, batch, shared_pass)
     by_part, renaming = {}, coqui_names(paired=True)
-    for losses in (judging, generating):
+    for losses in (discriminating, generating):
         owned = {
-            n: w for n, w in model.named_parameters() if ("discrim" in n) == (losses is judging)
+            n: w
+            for n, w in model.named_parameters()
+            if ("discrim" in n) == (losses is discriminating)
         }
         total = sum(loss.weight * loss.value for loss in losses.values())
         gradients = torch.autograd.grad(total, list(owned.values()), retain_graph=True)

@@ -1,4 +1,4 @@
-"""Discriminators of waveforms. Each judge returns its layers' outputs, with its scores last."""
+"""Discriminators of waveforms. Each returns its layers' outputs, with its scores last."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -11,12 +11,12 @@ from torch.nn.utils.parametrizations import weight_norm
 from tenuto.nn.convolutions import ColumnConv, Conv, as_plane
 from tenuto.nn.layers import in_fp32, leaky_relu
 
-Verdicts = list[list[Tensor]]
+LayerOutputs = list[list[Tensor]]
 
 _SLOPE = 0.1
 
 
-class Judge(nn.Module):
+class Discriminator(nn.Module):
     def __init__(self, layers: Iterable[nn.Module], score: nn.Module) -> None:
         super().__init__()
         self.layers = nn.ModuleList(map(weight_norm, layers))
@@ -32,8 +32,8 @@ class Judge(nn.Module):
         return [*outputs[1:], self.score(outputs[-1])]
 
 
-class ScaleJudge(Judge):
-    """Judges the waveform as it is, with wide grouped convolutions."""
+class ScaleDiscriminator(Discriminator):
+    """Reads the waveform as it is, with wide grouped convolutions."""
 
     def __init__(self, width: int) -> None:
         widths = [max(width // 64, 4), max(width // 16, 4), width // 4, width, width]
@@ -42,8 +42,8 @@ class ScaleJudge(Judge):
         super().__init__([first, *strided, last], nn.Conv1d(width, 1, 3, padding=1))
 
 
-class PeriodJudge(Judge):
-    """Judges the waveform folded into columns that hold every `period`-th sample."""
+class PeriodDiscriminator(Discriminator):
+    """Reads the waveform folded into columns that hold every `period`-th sample."""
 
     def __init__(self, period: int, width: int) -> None:
         widths = [1, width // 32, width // 8, width // 2, width, width]
@@ -59,8 +59,8 @@ class PeriodJudge(Judge):
         return padded.view(len(waveform), 1, -1, self.period)
 
 
-class SpectrogramJudge(Judge):
-    """Judges a compressed magnitude spectrogram, at a small part of a waveform judge's cost."""
+class SpectrogramDiscriminator(Discriminator):
+    """Reads a compressed magnitude spectrogram, at a small part of the others' cost."""
 
     window: Tensor
 
@@ -82,19 +82,22 @@ class SpectrogramJudge(Judge):
             return as_plane((power + 1e-6).pow(0.15).mT)
 
 
-class Discriminator(nn.Module):
-    def __init__(self, judges: Iterable[nn.Module]) -> None:
+class Discriminators(nn.Module):
+    def __init__(self, members: Iterable[Discriminator]) -> None:
         super().__init__()
-        self.judges = nn.ModuleList(judges)
+        # Checkpoints hold their tensors under this name.
+        self.judges = nn.ModuleList(members)
 
     @classmethod
-    def of_waveforms(cls, periods: Sequence[int], width: int) -> "Discriminator":
-        return cls([ScaleJudge(width), *(PeriodJudge(period, width) for period in periods)])
+    def of_waveforms(cls, periods: Sequence[int], width: int) -> "Discriminators":
+        return cls(
+            [ScaleDiscriminator(width), *(PeriodDiscriminator(period, width) for period in periods)]
+        )
 
     @classmethod
-    def of_spectrograms(cls, fft_sizes: Sequence[int], channels: int) -> "Discriminator":
-        return cls(SpectrogramJudge(size, channels) for size in fft_sizes)
+    def of_spectrograms(cls, fft_sizes: Sequence[int], channels: int) -> "Discriminators":
+        return cls(SpectrogramDiscriminator(size, channels) for size in fft_sizes)
 
-    def forward(self, waveform: Tensor) -> Verdicts:
-        """[batch, samples] to each judge's outputs, all [batch, ...]."""
-        return [judge(waveform) for judge in self.judges]
+    def forward(self, waveform: Tensor) -> LayerOutputs:
+        """[batch, samples] to each discriminator's outputs, all [batch, ...]."""
+        return [member(waveform) for member in self.judges]

@@ -1,24 +1,24 @@
-"""Least-squares GAN losses. Each is a mean over clips, summed over judges, in fp32."""
+"""Least-squares GAN losses. Each is a mean over clips, summed over discriminators, in fp32."""
 
 import torch
 from torch import Tensor
 
-from tenuto.nn.discriminators import Verdicts
+from tenuto.nn.discriminators import LayerOutputs
 
 
-def _distance_from(target: float, verdicts: Verdicts) -> Tensor:
-    return torch.stack([(layers[-1].float() - target).square().mean() for layers in verdicts]).sum()
+def _distance_from(target: float, outputs: LayerOutputs) -> Tensor:
+    return torch.stack([(layers[-1].float() - target).square().mean() for layers in outputs]).sum()
 
 
-def discriminator_loss(real: Verdicts, generated: Verdicts) -> Tensor:
+def discriminator_loss(real: LayerOutputs, generated: LayerOutputs) -> Tensor:
     return _distance_from(1.0, real) + _distance_from(0.0, generated)
 
 
-def adversarial_loss(generated: Verdicts) -> Tensor:
+def adversarial_loss(generated: LayerOutputs) -> Tensor:
     return _distance_from(1.0, generated)
 
 
-def feature_loss(real: Verdicts, generated: Verdicts) -> Tensor:
+def feature_loss(real: LayerOutputs, generated: LayerOutputs) -> Tensor:
     """The L1 distance at every layer, times the factor of 2 that HiFi-GAN builds in."""
     distances = [
         (of_generated.float() - of_real.detach().float()).abs().mean()

@@ -108,8 +108,8 @@ def sizes_of(tensors: Mapping[str, Tensor], known: Mapping[str, Any]) -> dict[st
         shown["diffusion_widening"] = wide // max(narrow, 1)
         usual["diffusion_heads"] = heads = max(inner // _USUAL_HEAD_CHANNELS, 1)
         usual["diffusion_head_channels"] = inner // heads
-    if judges := each("period_discriminator.judges"):
-        usual["periods"] = Architecture().periods[: len(judges)]
+    if periods := each("period_discriminator.judges"):
+        usual["periods"] = Architecture().periods[: len(periods)]
     return usual | {key: known[key] for key in UNSHAPED & known.keys()} | shown
 
 

@@ -151,7 +151,7 @@ _PITCH_EXTRACTOR = [
 ]
 
 
-def _judges(layers: str, score: str) -> Pairs:
+def _discriminators(layers: str, score: str) -> Pairs:
     return _under("judges.#", "discriminators.#", [("layers", layers), ("score", score)])
 
 
@@ -175,8 +175,8 @@ def _renaming(levels: int, stacks: int, multispeaker: bool) -> Renaming:
             *_under("diffusion.denoiser", "diffusion.unet", denoiser),
             *_under("aligner", "text_aligner", _ALIGNER),
             *_under("pitch_extractor", "pitch_extractor", _PITCH_EXTRACTOR),
-            *_under("period_discriminator", "mpd", _judges("convs", "conv_post")),
-            *_under("spectrogram_discriminator", "msd", _judges("discriminators", "out")),
+            *_under("period_discriminator", "mpd", _discriminators("convs", "conv_post")),
+            *_under("spectrogram_discriminator", "msd", _discriminators("discriminators", "out")),
             *_under("slm_discriminator", "wd", slm),
         ]
     )

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.features import RESOLUTIONS, Stft
 from tenuto.nn.convolutions import as_plane
-from tenuto.nn.discriminators import Discriminator, Judge, PeriodJudge
+from tenuto.nn.discriminators import Discriminator, Discriminators, PeriodDiscriminator
 from tenuto.nn.layers import normed_conv
 
 
-class _MagnitudeJudge(Judge):
+class _MagnitudeDiscriminator(Discriminator):
     def __init__(self, resolution: tuple[int, int, int], channels: int) -> None:
         layers = [
             nn.Conv2d(inputs, channels, (3, 9), (1, stride), (1, 4))
@@ -27,12 +27,16 @@ class _MagnitudeJudge(Judge):
         return as_plane(spectrum.abs().mT)
 
 
-def period_discriminator(sizes: Architecture) -> Discriminator:
-    return Discriminator(PeriodJudge(period, sizes.period_channels) for period in sizes.periods)
+def period_discriminator(sizes: Architecture) -> Discriminators:
+    return Discriminators(
+        PeriodDiscriminator(period, sizes.period_channels) for period in sizes.periods
+    )
 
 
-def spectrogram_discriminator(sizes: Architecture) -> Discriminator:
-    return Discriminator(_MagnitudeJudge(each, sizes.spectrogram_channels) for each in RESOLUTIONS)
+def spectrogram_discriminator(sizes: Architecture) -> Discriminators:
+    return Discriminators(
+        _MagnitudeDiscriminator(each, sizes.spectrogram_channels) for each in RESOLUTIONS
+    )
 
 
 class SlmDiscriminator(nn.Module):

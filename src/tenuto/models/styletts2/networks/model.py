@@ -21,7 +21,7 @@ from tenuto.models.styletts2.networks.style_encoder import StyleEncoder
 from tenuto.models.styletts2.networks.text_encoder import TextEncoder
 from tenuto.models.styletts2.networks.vocoders import SnakeUnit
 from tenuto.models.styletts2.spec import VoiceSpec
-from tenuto.nn.discriminators import Discriminator, Judge
+from tenuto.nn.discriminators import Discriminator, Discriminators
 
 KOKORO_PARTS = ("bert", "bert_projection", "predictor", "text_encoder", "decoder")
 SPEAKING_PARTS = (*KOKORO_PARTS, "style_encoder", "prosody_encoder", "diffusion")
@@ -29,7 +29,7 @@ DISCRIMINATORS = ("period_discriminator", "spectrogram_discriminator", "slm_disc
 PARTS = (*SPEAKING_PARTS, "aligner", "pitch_extractor", *DISCRIMINATORS, "references")
 
 REFERENCE_MEL_FRAMES = 320
-_COSTLY_LAYERS = (SnakeUnit, StyledBlock, BertLayer, DenoiserLayer, AlignerBlock, Judge)
+_COSTLY_LAYERS = (SnakeUnit, StyledBlock, BertLayer, DenoiserLayer, AlignerBlock, Discriminator)
 # What the reference's demo notebooks add to the last token, or cut from the end.
 _DEMO_EXTRA_FRAMES, _DEMO_CUT_SAMPLES = 5, 50
 
@@ -72,8 +72,8 @@ class StyleTts2(nn.Module):
     diffusion: StyleDiffusion
     aligner: Aligner
     pitch_extractor: PitchExtractor
-    period_discriminator: Discriminator
-    spectrogram_discriminator: Discriminator
+    period_discriminator: Discriminators
+    spectrogram_discriminator: Discriminators
     slm_discriminator: discriminators.SlmDiscriminator
     references: References
 

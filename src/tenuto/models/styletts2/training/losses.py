@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from tenuto.models.styletts2.networks.features import LogMel
 from tenuto.models.styletts2.networks.predictor import durations_of
 from tenuto.nn import losses as least_squares
-from tenuto.nn.discriminators import Verdicts
+from tenuto.nn.discriminators import LayerOutputs
 from tenuto.nn.sequences import length_mask
 
 _RELATIVISTIC_CAP = 0.04
@@ -33,7 +33,7 @@ class MelLoss(nn.Module):
         return torch.stack(ratios).mean()
 
 
-def _relativistic(favoured: Verdicts, others: Verdicts) -> Tensor:
+def _relativistic(favoured: LayerOutputs, others: LayerOutputs) -> Tensor:
     """Penalises the scores whose lead over the other side's is less than the median lead."""
     terms = []
     for ours, theirs in zip(favoured, others, strict=True):
@@ -43,11 +43,11 @@ def _relativistic(favoured: Verdicts, others: Verdicts) -> Tensor:
     return torch.stack(terms).clamp(max=_RELATIVISTIC_CAP).sum()
 
 
-def discriminator_loss(real: Verdicts, generated: Verdicts) -> Tensor:
+def discriminator_loss(real: LayerOutputs, generated: LayerOutputs) -> Tensor:
     return least_squares.discriminator_loss(real, generated) + _relativistic(real, generated)
 
 
-def adversarial_loss(real: Verdicts, generated: Verdicts) -> Tensor:
+def adversarial_loss(real: LayerOutputs, generated: LayerOutputs) -> Tensor:
     fooling = least_squares.adversarial_loss(generated) + _relativistic(generated, real)
     return fooling + least_squares.feature_loss(real, generated)
 

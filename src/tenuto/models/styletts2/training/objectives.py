@@ -13,7 +13,7 @@ from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training import losses
 from tenuto.models.styletts2.training.batch import ClipBatch
 from tenuto.models.styletts2.training.shared import Styles, sampling_steps
-from tenuto.nn.discriminators import Verdicts
+from tenuto.nn.discriminators import LayerOutputs
 
 _WATCHED = {
     "mel": Watch(rise=0.75),
@@ -49,9 +49,9 @@ class Objectives:
     def discriminator_phase(self, aims: Aims) -> Phase:
         def loss(context: Context) -> dict[str, Tensor]:
             real, generated = self._real(context, aims), context[aims.generated]
-            verdicts = self._judge(torch.cat([real, generated]))
-            of_real = [[layers[-1][: len(real)]] for layers in verdicts]
-            of_generated = [[layers[-1][len(real) :]] for layers in verdicts]
+            outputs = self._discriminate(torch.cat([real, generated]))
+            of_real = [[layers[-1][: len(real)]] for layers in outputs]
+            of_generated = [[layers[-1][len(real) :]] for layers in outputs]
             return {"discriminator": losses.discriminator_loss(of_real, of_generated)}
 
         return Phase(
@@ -81,9 +81,9 @@ class Objectives:
         )
         return real
 
-    def _judge(self, waveform: Tensor) -> Verdicts:
-        judges = (self.model.period_discriminator, self.model.spectrogram_discriminator)
-        return [verdict for judge in judges for verdict in judge(waveform)]
+    def _discriminate(self, waveform: Tensor) -> LayerOutputs:
+        both = (self.model.period_discriminator, self.model.spectrogram_discriminator)
+        return [layers for each in both for layers in each(waveform)]
 
     def _generator(self, context: Context, aims: Aims) -> dict[str, Loss]:
         batch: ClipBatch = context.batch
@@ -99,8 +99,8 @@ class Objectives:
             values["monotonic"] = losses.monotonic_loss(aligned.attention, aligned.path)
         if aims.adversarial:
             with torch.no_grad():
-                of_real = self._judge(real)
-            values["adversarial"] = losses.adversarial_loss(of_real, self._judge(generated))
+                of_real = self._discriminate(real)
+            values["adversarial"] = losses.adversarial_loss(of_real, self._discriminate(generated))
         if self.speech_model is not None and self.settings.losses.slm:
             values["slm"] = losses.slm_feature_loss(*map(self.speech_model, (real, generated)))
         if aims.prosody:

@@ -131,6 +131,6 @@ def _stage(
 
 def _start_from_the_first_stage(model: StyleTts2) -> None:
     model.prosody_encoder.load_state_dict(model.style_encoder.state_dict())
-    # Judges that have learned to spot the decoder would win at once against its reconstructions.
+    # Discriminators that know the decoder would win at once against its reconstructions.
     for name, fresh in StyleTts2(model.spec, DISCRIMINATORS).parts.items():
         model.parts[name].load_state_dict(fresh.state_dict())

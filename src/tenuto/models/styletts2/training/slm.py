@@ -1,4 +1,4 @@
-"""The joint stage's second update: speech from text alone, judged through the speech model."""
+"""The joint stage's second update: speech from text alone, heard through the speech model."""
 
 import math
 import random
@@ -127,7 +127,7 @@ class SlmStep:
         return {"slm_discriminator": Loss(loss, count=len(speech.generated))}
 
     def _against_reconstruction(self, context: Context, generated: Tensor) -> Tensor:
-        """Teaches the judge to ignore the decoder's artefacts and a clip's length."""
+        """Teaches the discriminator to ignore the decoder's artefacts and a clip's length."""
         pair = [context["reconstruction"], generated]
         scores = [self._scores(waveform) for waveform in pair]
         artefacts = F.l1_loss(self._scores(context["target"].waveform), scores[0])

@@ -69,7 +69,7 @@ def _durations(theirs: str, affine: Pairs, spline_index: Callable[[int], int]) -
 
 
 def _common(
-    text_encoder: str, posterior: str, decoder: str, judges: str, stride: int, paired: bool
+    text_encoder: str, posterior: str, decoder: str, discriminator: str, stride: int, paired: bool
 ) -> Pairs:
     in_decoder = [
         ("input", "conv_pre"),
@@ -83,7 +83,9 @@ def _common(
         *_under("text_encoder.", text_encoder, _TEXT_ENCODER),
         *_under("posterior.", posterior, [*_AROUND_WAVENET, ("output", "proj")]),
         *_under("decoder.", decoder, in_decoder),
-        *_under("discriminator.judges.#.", judges, [("layers", "convs"), ("score", "conv_post")]),
+        *_under(
+            "discriminator.judges.#.", discriminator, [("layers", "convs"), ("score", "conv_post")]
+        ),
     ]
     for index in range(COUPLINGS):
         ours, theirs = f"flow.couplings.{index}.", f"flow.flows.{index * stride}."

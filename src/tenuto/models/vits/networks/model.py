@@ -15,7 +15,7 @@ from tenuto.models.vits.networks.posterior import PosteriorEncoder
 from tenuto.models.vits.networks.revoicer import Revoicer, describe_frames, describe_tokens, evened
 from tenuto.models.vits.networks.text_encoder import TextEncoder
 from tenuto.models.vits.spec import Architecture, Sampling, VoiceSpec
-from tenuto.nn.discriminators import Discriminator
+from tenuto.nn.discriminators import Discriminators
 from tenuto.nn.hifigan import HifiGan
 from tenuto.nn.sequences import length_mask, take, token_of_each_frame
 
@@ -23,7 +23,7 @@ TRAINING_PARTS = ("posterior", "duration_posterior", "discriminator")
 
 # About 3 seconds: far above real speech, but an untrained voice cannot ask for hours.
 _MOST_FRAMES_PER_TOKEN = 256
-_JUDGED_FFT_SIZES = (256, 512, 1024)
+_DISCRIMINATOR_FFT_SIZES = (256, 512, 1024)
 # Piper puts nothing between sentences, and a revoicer learns no silence from a clip's ends.
 _REST_SECONDS = 0.25
 
@@ -56,10 +56,12 @@ def _frames_of(durations: Tensor, most_frames: int | None) -> tuple[Tensor, Tens
     return token_of_each_frame(durations, frames), length_mask(frame_counts, frames)
 
 
-def _discriminator(sizes: Architecture) -> Discriminator:
+def _discriminator(sizes: Architecture) -> Discriminators:
     if sizes.discriminator_kind == "spectrogram":
-        return Discriminator.of_spectrograms(_JUDGED_FFT_SIZES, sizes.discriminator_channels)
-    return Discriminator.of_waveforms(sizes.discriminator_periods, sizes.discriminator_channels)
+        return Discriminators.of_spectrograms(
+            _DISCRIMINATOR_FFT_SIZES, sizes.discriminator_channels
+        )
+    return Discriminators.of_waveforms(sizes.discriminator_periods, sizes.discriminator_channels)
 
 
 class Vits(nn.Module):

@@ -14,7 +14,7 @@ from tenuto.models.vits.training.batch import ClipBatch
 from tenuto.models.vits.training.passes import EncodedAudio, Segments
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.nn.alignment import Alignment
-from tenuto.nn.discriminators import Verdicts
+from tenuto.nn.discriminators import LayerOutputs
 from tenuto.nn.losses import adversarial_loss, discriminator_loss, feature_loss
 from tenuto.nn.sequences import length_mask, take, token_of_each_frame
 
@@ -53,18 +53,18 @@ class Objectives:
         segments = passes.decode_segments(self.model, encoded, waveform, frame_counts, frames)
         return Reconstruction(encoded, segments, first_frames)
 
-    def judge(self, context: Context) -> tuple[Verdicts, Verdicts]:
+    def discriminate(self, context: Context) -> tuple[LayerOutputs, LayerOutputs]:
         """One pass for both players. The two stay apart, so the generator's backward is half."""
         segments: Segments = context["reconstruction"].segments
         with parametrize.cached():
             discriminator = self.model.discriminator
             return discriminator(segments.real), discriminator(segments.generated)
 
-    def discriminator_from_verdicts(self, context: Context) -> dict[str, Loss]:
-        return {"loss": Loss(discriminator_loss(*context["verdicts"]))}
+    def discriminator_from_outputs(self, context: Context) -> dict[str, Loss]:
+        return {"loss": Loss(discriminator_loss(*context["outputs"]))}
 
-    def generator_from_verdicts(self, context: Context) -> dict[str, Loss]:
-        return self._generator(context, *context["verdicts"])
+    def generator_from_outputs(self, context: Context) -> dict[str, Loss]:
+        return self._generator(context, *context["outputs"])
 
     def discriminator(self, context: Context) -> dict[str, Loss]:
         segments: Segments = context["reconstruction"].segments
@@ -80,7 +80,9 @@ class Objectives:
                 real = self.model.discriminator(segments.real)
         return self._generator(context, real, generated)
 
-    def _generator(self, context: Context, real: Verdicts, generated: Verdicts) -> dict[str, Loss]:
+    def _generator(
+        self, context: Context, real: LayerOutputs, generated: LayerOutputs
+    ) -> dict[str, Loss]:
         reconstruction: Reconstruction = context["reconstruction"]
         weights = self.settings.losses
         return {

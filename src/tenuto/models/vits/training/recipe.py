@@ -99,7 +99,7 @@ def build_recipe(
         ),
         shared={
             "reconstruction": Shared(objectives.reconstruct, reconstructing),
-            "verdicts": Shared(objectives.judge, ["discriminator"], uses=["reconstruction"]),
+            "outputs": Shared(objectives.discriminate, ["discriminator"], uses=["reconstruction"]),
         },
         evaluation=validation(Objectives(model, settings), held_out, collate),
         count=partial(_count, settings, collate),
@@ -181,21 +181,24 @@ def _stages(
     )
     boost = _REBUILDING_BOOST[settings.recipe]
     speaking = [part for part in parts if part not in rebuilt]
-    judging = Phase(
+    discriminating = Phase(
         "discriminator", objectives.discriminator, ["discriminator"], reads=["reconstruction"]
     )
     if settings.order == "alternating":
         generating = Phase(
             "generator", objectives.generator, ["generator"], uses=["reconstruction"]
         )
-        phases = [judging, generating]
+        phases = [discriminating, generating]
     else:
-        both = ["reconstruction", "verdicts"]
+        both = ["reconstruction", "outputs"]
         phases = [
             replace(
-                judging, loss=objectives.discriminator_from_verdicts, uses=["verdicts"], reads=()
+                discriminating,
+                loss=objectives.discriminator_from_outputs,
+                uses=["outputs"],
+                reads=(),
             ),
-            Phase("generator", objectives.generator_from_verdicts, ["generator"], uses=both),
+            Phase("generator", objectives.generator_from_outputs, ["generator"], uses=both),
         ]
     phases[-1] = replace(phases[-1], watch=_WATCHED)
     fixed_text = [] if settings.train_text else ["text_encoder", "durations"]
@@ -226,7 +229,7 @@ def _stages(
         ),
         Stage(
             "warm_up",
-            [replace(judging, name="warm_up")],
+            [replace(discriminating, name="warm_up")],
             *lengths["warm_up"],
             frozen=[part for part in parts if part != "discriminator"],
             eval_mode=fixed_text,

@@ -20,7 +20,7 @@ from tenuto.models.xtts.spec import (
     Sampling,
     VoiceSpec,
 )
-from tenuto.nn.discriminators import Discriminator
+from tenuto.nn.discriminators import Discriminators
 
 SHORTEST_REFERENCE_SECONDS = 0.33
 _NORMALISED_PEAK = 0.75
@@ -78,8 +78,8 @@ class Unfilled(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def new_discriminator(sizes: Architecture) -> Discriminator:
-    return Discriminator.of_waveforms(sizes.discriminator_periods, sizes.discriminator_channels)
+def new_discriminator(sizes: Architecture) -> Discriminators:
+    return Discriminators.of_waveforms(sizes.discriminator_periods, sizes.discriminator_channels)
 
 
 class Xtts(nn.Module):

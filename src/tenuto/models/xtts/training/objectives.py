@@ -15,7 +15,7 @@ from tenuto.models.xtts.networks.model import Xtts
 from tenuto.models.xtts.spec import OUTPUT_RATE
 from tenuto.models.xtts.training.feeds import IGNORED, DecoderInputs, GptInputs
 from tenuto.models.xtts.training.settings import XttsSettings
-from tenuto.nn.discriminators import Discriminator
+from tenuto.nn.discriminators import Discriminators
 from tenuto.nn.losses import adversarial_loss, discriminator_loss, feature_loss
 from tenuto.nn.sequences import crop
 
@@ -62,9 +62,13 @@ class DecoderObjectives:
     """Its state is the step at which its stage began."""
 
     def __init__(
-        self, model: Xtts, judge: Discriminator, spectrogram: Spectrogram, settings: XttsSettings
+        self,
+        model: Xtts,
+        discriminator: Discriminators,
+        spectrogram: Spectrogram,
+        settings: XttsSettings,
     ) -> None:
-        self._model, self._judge, self._spectrogram = model, judge, spectrogram
+        self._model, self._discriminator, self._spectrogram = model, discriminator, spectrogram
         self._settings = settings
         self._first_step: int | None = None
 
@@ -83,17 +87,17 @@ class DecoderObjectives:
 
     def discriminator(self, context: Context) -> dict[str, Loss]:
         real = context.batch.tensors.waveform
-        verdicts = self._judge(torch.cat([real, context["generated"]]))
-        of_real = [[layers[-1][: len(real)]] for layers in verdicts]
-        of_generated = [[layers[-1][len(real) :]] for layers in verdicts]
+        outputs = self._discriminator(torch.cat([real, context["generated"]]))
+        of_real = [[layers[-1][: len(real)]] for layers in outputs]
+        of_generated = [[layers[-1][len(real) :]] for layers in outputs]
         return {"adversarial": Loss(discriminator_loss(of_real, of_generated))}
 
     def decoder(self, context: Context) -> dict[str, Loss]:
         real, generated = context.batch.tensors.waveform, context["generated"]
         weights, trust = self._settings.losses, self._trust(context.step)
         with torch.no_grad():
-            of_real, real_mel = self._judge(real), self._spectrogram(real)
-        of_generated = self._judge(generated)
+            of_real, real_mel = self._discriminator(real), self._spectrogram(real)
+        of_generated = self._discriminator(generated)
         losses = {
             "mel": Loss(F.l1_loss(self._spectrogram(generated), real_mel), weights.mel),
             "adversarial": Loss(adversarial_loss(of_generated), trust * weights.adversarial),

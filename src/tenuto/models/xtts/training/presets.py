@@ -59,7 +59,7 @@ _FINE_TUNING: Layer = {
     "checkpoint_every": 500,
     "evaluate_every": 250,
 }
-# A new discriminator's first verdicts are noise, which a trained decoder should not follow.
+# A new discriminator's first scores are noise, which a trained decoder should not follow.
 _NEW_DISCRIMINATOR_STEPS = 500
 
 
