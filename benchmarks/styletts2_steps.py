@@ -20,8 +20,8 @@ from benchmarks.metering import Meter, in_own_process
 from tenuto.files import make_folder
 from tenuto.models.styletts2.convert.reference_export import write_reference
 from tenuto.models.styletts2.networks.model import StyleTts2
-from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.models.styletts2.presets import defaults_from_preset
+from tenuto.models.styletts2.spec import VoiceSpec
 
 # It has the shape of WavLM base.
 SPEECH_MODEL = "facebook/wav2vec2-base-960h"

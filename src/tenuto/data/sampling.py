@@ -10,6 +10,8 @@ import numpy as np
 
 from tenuto.data.corpus import Clip
 from tenuto.engine import Portion
+from tenuto.engine.runtime.hardware import choose_device
+from tenuto.engine.runtime.tensors import pinned_for
 
 Batch = TypeVar("Batch")
 
@@ -46,16 +48,21 @@ class ClipBatches(Generic[Batch]):
         collate: Callable[[list[Clip]], Batch],
         *,
         seed: int,
+        device: str = "cpu",
         length_noise: float = 0.15,
     ) -> None:
         self._clips = clips
         self._batch_size = batch_size
-        self._collate = collate
+        self._collate, self._device = collate, choose_device(device)
         self._seed = seed
         self._length_noise = length_noise
 
     def __len__(self) -> int:
         return math.ceil(len(self._clips) / self._batch_size)
+
+    def _load(self, clips: list[Clip]) -> Batch:
+        batch: Batch = pinned_for(self._collate(clips), self._device)
+        return batch
 
     def largest(self) -> Batch:
         """The longest clips, one of them replaced by the longest text, which sets the padding."""
@@ -63,7 +70,7 @@ class ClipBatches(Generic[Batch]):
         wordiest = max(self._clips, key=lambda clip: len(clip.tokens))
         if len(longest) > 1 and len(wordiest.tokens) > max(len(clip.tokens) for clip in longest):
             longest[-1] = wordiest
-        return self._collate(longest)
+        return self._load(longest)
 
     def batches(self, portion: Portion) -> Iterator[Batch]:
         lengths = [clip.frames for clip in self._clips]
@@ -72,7 +79,7 @@ class ClipBatches(Generic[Batch]):
         loading: deque[Future[Batch]] = deque()
         with ThreadPoolExecutor(_BATCHES_AHEAD) as pool:
             for indices in plan[portion.start :: portion.stride]:
-                loading.append(pool.submit(self._collate, [self._clips[i] for i in indices]))
+                loading.append(pool.submit(self._load, [self._clips[i] for i in indices]))
                 if len(loading) > _BATCHES_AHEAD:
                     yield loading.popleft().result()
             while loading:

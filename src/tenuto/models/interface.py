@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenuto.data.roster import Roster, other_clips
+from tenuto.data.roster import Roster
 from tenuto.errors import InputError, NonFiniteSpeechError
+from tenuto.models.settings import choose_hardware
 from tenuto.weights.pickles import read_torch_file
 
 if TYPE_CHECKING:
@@ -129,9 +130,9 @@ class Voice(ABC):
     def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
         """At least one piece. No gradient mode or random state may be held across a yield."""
 
-    @abstractmethod
     def write(self, format: str, folder: Path, name: str) -> Path:
         """Write a checked export into an empty folder, and return its main file."""
+        raise InputError(f"format: this model has no export, to {format} or any other.")
 
 
 @dataclass(frozen=True)
@@ -165,13 +166,10 @@ class TrainingRequest:
     stored: Mapping[str, Any] | None = None
     roster: Roster | None = None
 
-    def as_begun(self, corpus: Corpus, checkpoint: Checkpoint) -> Corpus:
-        """`corpus` in the order that the run began with. Other clips are refused."""
-        if self.roster:
-            corpus = self.roster.restore(corpus, self.data)
-        if corpus.fingerprint() != checkpoint.metadata["data"]:
-            raise other_clips(self.data, "their names, order, texts or lengths differ")
-        return corpus
+    @cached_property
+    def asked(self) -> dict[str, Any]:
+        """What is `given`, with the device and the precision by name."""
+        return {**self.given, **choose_hardware(self.given, self.stored or {})}
 
 
 @dataclass(frozen=True)
@@ -217,9 +215,9 @@ class Family:
     """
 
     name: str
-    open_foreign: Callable[[Source], Voice | None]
     open_checkpoint: Callable[[Checkpoint], Voice]
     plan_training: Callable[[TrainingRequest], Plan]
+    open_foreign: Callable[[Source], Voice | None] = lambda source: None
     read_foreign_config: Callable[[Path], dict[str, Any] | None] = lambda path: None
     clip_rules: Callable[[TrainingRequest], tuple[ClipRules, DataSettings]] | None = None
     published_bases: Callable[[str], list[PublishedBase]] | None = None

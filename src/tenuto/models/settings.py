@@ -1,6 +1,5 @@
 """The settings that every model has, and how layers of settings combine."""
 
-import logging
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
@@ -9,10 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from tenuto.data.settings import DataSettings
 from tenuto.engine import TrainerSettings
 from tenuto.engine.runtime.hardware import choose_device, choose_precision
-from tenuto.errors import InputError, listed
 from tenuto.validation import Frozen, validated
-
-logger = logging.getLogger(__name__)
 
 BUDGET = ("steps", "epochs", "minutes")
 
@@ -96,24 +92,6 @@ def choose_hardware(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict
     # Each rank has its own GPU, so "auto" resolves to a kind of device.
     name = device.type if asked.device == "auto" else asked.device
     return {"device": name, "precision": choose_precision(asked.precision, device)}
-
-
-def review_changes(before: RunSettings, after: RunSettings) -> None:
-    """Log each changed setting that a resumed run can apply, and refuse any other by name."""
-    old, new = dotted(before.model_dump(mode="json")), dotted(after.model_dump(mode="json"))
-    changes = {key: f"{key} from {old[key]} to {new[key]}" for key in new if old[key] != new[key]}
-    refused = [
-        change
-        for key, change in changes.items()
-        if not {key, key.partition(".")[0]} & after.CHANGEABLE
-    ]
-    if refused:
-        raise InputError(
-            f"A run that has begun cannot change {listed(refused)}. Undo that in the command or "
-            "in the run's config.yaml, or start a new run from this one: --from RUN --out NEW."
-        )
-    for change in changes.values():
-        logger.info("Changed %s", change)
 
 
 def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Training a voice."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors
 from tenuto.models import family
 from tenuto.models.interface import Family, TrainingRequest
+from tenuto.models.settings import RunSettings
 from tenuto.terminal import doing
 from tenuto.workflows.base_choice import AUTO, nearest_base
 from tenuto.workflows.configuration import nested, read_config
@@ -25,6 +27,8 @@ from tenuto.workflows.reporting import Reporter, recordings_of
 from tenuto.workflows.requests import first_request, given_settings
 from tenuto.workflows.resuming import StartNote, resumed_request
 from tenuto.workflows.verdicts import announce_the_verdict
+
+logger = logging.getLogger(__name__)
 
 MAX_DEVICES = 64
 
@@ -82,6 +86,7 @@ def train(
         with ranks.together("set-up"), doing("Setting up the model and the data"):
             chosen, asked = _request(Path(data), given, folder)
             plan = chosen.plan_training(replace(asked, given=with_its_direction(asked.given)))
+            _log_the_stages(plan.settings)
             recordings = recordings_of(plan)
             ranking = Ranking(plan, recordings)
             ranking.check_settings(asked.given)
@@ -95,6 +100,11 @@ def train(
             taken = progress.step if progress.best_step is None else progress.best_step
             announce_the_verdict(folder.path, taken, Path(data))
         return progress
+
+
+def _log_the_stages(settings: RunSettings) -> None:
+    batch = f"{settings.batch_size} x {settings.grad_accum_steps}"
+    logger.info("Model %s: stages %s; batch %s", settings.model, ", ".join(settings.stages), batch)
 
 
 def _check_the_rate(given: Mapping[str, Any]) -> None:

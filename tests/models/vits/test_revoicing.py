@@ -9,10 +9,11 @@ import torch
 
 import tenuto
 from tenuto.audio.contour import track_contour
+from tenuto.audio.spectrogram import AudioFormat
 from tenuto.engine import Checkpoint
 from tenuto.errors import InputError
-from tenuto.models.vits.training import recipe_choice
-from tenuto.models.vits.training.recipe_choice import first_settings
+from tenuto.models.vits.training import methods
+from tenuto.models.vits.training.methods import first_settings
 from tenuto.models.vits.training.revoicing import lessons, recipe
 from tenuto.models.vits.voice import VitsVoice
 from tests.models.vits.models import quiet_speech, small_model
@@ -180,10 +181,10 @@ def test_half_precision_and_micro_batches_train(dataset, tiny_export, tmp_path, 
     ],
 )
 def test_a_cpu_takes_bf16_only_where_it_is_faster(monkeypatch, has_bf16, given, stored, chosen):
-    monkeypatch.setattr(recipe_choice, "cpu_has_bf16", lambda: has_bf16)
+    monkeypatch.setattr(methods, "cpu_has_bf16", lambda: has_bf16)
     hardware = {"device": "cpu", "precision": "fp32"} | (stored or {})
     settings = first_settings(small_model(), hardware | given)
-    assert recipe_choice.with_fastest_precision(settings, given, stored).precision == chosen
+    assert methods.with_fastest_precision(settings, given, stored).precision == chosen
 
 
 def test_minutes_end_early_on_learned_clips_and_steps_do_not(
@@ -206,11 +207,24 @@ def test_only_a_short_text_is_read_in_company(run):
 def test_a_short_run_says_how_much_of_many_hours_it_takes(caplog):
     clip = type("Clip", (), {"frames": 861, "speaker": "many"})
     clips = [type("Clip", (clip,), {"speaker": "rare"})(), *(clip() for _ in range(3000))]
-    taken = recipe._affordable(clips, first_settings(small_model(), {"minutes": 15}))
+    taken = recipe._affordable(clips, 60, AudioFormat())
     assert len(taken) == pytest.approx(360, abs=3)
     assert clips[0] in taken
     assert f"has time for {len(taken)} of the 3001 clips" in caplog.text
-    assert recipe._affordable(clips, first_settings(small_model(), {"steps": 9})) == clips
+    assert recipe._affordable(clips, None, AudioFormat()) == clips
+
+
+def test_a_resume_with_other_minutes_keeps_the_clips_that_it_studied(
+    dataset, tiny_export, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(recipe, "_MINUTES_HEARD_A_MINUTE", 0.001)
+    monkeypatch.setattr(recipe, "_FEWEST_MINUTES_HEARD", 0)
+    for steps, minutes in ((2, 30), (3, 300)):
+        caplog.clear()
+        tenuto.train(
+            dataset, tmp_path, base=tiny_export, steps=steps, minutes=minutes, settings=SMALL
+        )
+        assert "has time for 2 of the 6 clips" in caplog.text
 
 
 @pytest.mark.parametrize(

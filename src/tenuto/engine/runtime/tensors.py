@@ -39,6 +39,15 @@ def tensors_in(value: Any) -> list[Tensor]:
     return found
 
 
+def pinned_for(batch: Any, device: torch.device) -> Any:
+    """A batch that `to_device` can copy to a GPU while that works. Any thread may call this."""
+    if device.type != "cuda":
+        return batch
+    # A loader's thread starts on GPU 0, where every rank would then take memory.
+    with torch.cuda.device(device):
+        return map_tensors(batch, Tensor.pin_memory)
+
+
 def to_device(batch: Any, device: torch.device) -> Any:
     # Only a copy to CUDA is ordered with the kernels that will read it.
     return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))

@@ -7,9 +7,9 @@ from tenuto.models.styletts2.training.reference_config import read_reference_con
 
 FAMILY = Family(
     "styletts2",
-    open_foreign,
     open_checkpoint,
     plan_training,
+    open_foreign,
     read_reference_config,
     clip_rules,
     licence_of=published_licence,

@@ -1,8 +1,6 @@
 """The defaults of a run: from its preset, or from its base."""
 
-from typing import Any
-
-from tenuto.errors import InputError
+from tenuto.models.planning import Layer, preset_named
 from tenuto.models.settings import overlaid
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.speech_model import BUILT_IN, BUILT_IN_FEATURES
@@ -42,7 +40,7 @@ _TINY_SIZES = {
     "slm_features": BUILT_IN_FEATURES,
     "slm_channels": 8,
 }
-_PRESETS: dict[str, dict[str, Any]] = {
+_PRESETS: dict[str, Layer] = {
     "tiny": {
         "architecture": _TINY_SIZES,
         "quality": {"share": 0},
@@ -89,13 +87,11 @@ _FINE_TUNING = {
 }
 
 
-def defaults_from_preset(name: str) -> dict[str, Any]:
-    if name not in _PRESETS:
-        raise InputError(f"preset: StyleTTS 2 has no {name!r}. Choose from: {', '.join(_PRESETS)}.")
-    return {"preset": name, **_PRESETS[name]}
+def defaults_from_preset(name: str) -> Layer:
+    return preset_named(name, _PRESETS, "StyleTTS 2")
 
 
-def defaults_from_base(base: StyleTts2, preset: str | None = None) -> dict[str, Any]:
+def defaults_from_base(base: StyleTts2, preset: str | None = None) -> Layer:
     """The base fixes the sizes. A `preset` then chooses only the way to train."""
     spec, sizes = base.spec, base.spec.architecture
     fine_tunes = "prosody" in spec.learned

@@ -8,9 +8,9 @@ from tenuto.models.vits.training.plan import clip_rules, plan_training
 
 FAMILY = Family(
     "vits",
-    open_foreign,
     open_checkpoint,
     plan_training,
+    open_foreign,
     read_coqui_config,
     clip_rules,
     published_bases,

@@ -7,9 +7,9 @@ from tenuto.models.xtts.training.plan import clip_rules, plan_training
 
 FAMILY = Family(
     "xtts",
-    open_foreign,
     open_checkpoint,
     plan_training,
+    open_foreign,
     clip_rules=clip_rules,
     licence_of=published_licence,
 )

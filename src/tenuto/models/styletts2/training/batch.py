@@ -1,7 +1,6 @@
 """Clips as padded tensors."""
 
 import random
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from tenuto.data.corpus import Clip
+from tenuto.models.clips import by_speaker, speaker_of
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES, MEL_HOP, SAMPLE_RATE
 
 # The silence at each end of a clip, which the boundary tokens stand for.
@@ -36,7 +36,7 @@ class ClipBatch:
     """
 
     names: tuple[str, ...]
-    speakers: tuple[str | None, ...]
+    speakers: tuple[str, ...]
     seconds: tuple[float, ...]
     frames: tuple[int, ...]
     token_lengths: tuple[int, ...]
@@ -69,7 +69,7 @@ def collate(clips: Sequence[Clip]) -> ClipBatch:
     lengths = tuple(len(clip.tokens) for clip in clips)
     return ClipBatch(
         tuple(clip.name for clip in clips),
-        tuple(clip.speaker for clip in clips),
+        tuple(map(speaker_of, clips)),
         tuple(clip.audio.samples / SAMPLE_RATE for clip in clips),
         frames,
         lengths,
@@ -84,11 +84,9 @@ class SpeakerClips:
     """The training clips of each speaker, to draw reference audio from."""
 
     def __init__(self, clips: Sequence[Clip]) -> None:
-        self.by_speaker: dict[str | None, list[Clip]] = defaultdict(list)
-        for clip in clips:
-            self.by_speaker[clip.speaker].append(clip)
+        self.by_speaker = by_speaker(clips)
 
-    def draw(self, speaker: str | None, samples: int) -> Tensor:
+    def draw(self, speaker: str, samples: int) -> Tensor:
         """A random stretch of at most `samples` of a random clip."""
         clips = self.by_speaker[speaker]
         whole = with_margins(clips[random.randrange(len(clips))])

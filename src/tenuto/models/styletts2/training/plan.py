@@ -4,17 +4,17 @@ import copy
 import logging
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tenuto.data.corpus import Corpus, load_corpus
+from tenuto.data.corpus import Corpus
 from tenuto.data.settings import DataSettings
 from tenuto.engine import Checkpoint
 from tenuto.engine.runtime import distributed, randomness
 from tenuto.errors import InputError
+from tenuto.models import planning
 from tenuto.models.interface import Plan, TrainingRequest
-from tenuto.models.settings import choose_hardware, layered, review_changes
+from tenuto.models.settings import BUDGET
 from tenuto.models.styletts2 import presets
 from tenuto.models.styletts2.kokoro_voice import KokoroVoice
 from tenuto.models.styletts2.networks.model import StyleTts2
@@ -34,51 +34,30 @@ from tenuto.validation import validated
 
 logger = logging.getLogger(__name__)
 
-_BUDGET = ("steps", "epochs", "minutes")
-
-
-@dataclass(frozen=True)
-class _Run:
-    model: StyleTts2
-    settings: StyleTts2Settings
-    corpus: Corpus
-    speech_model: SpeechModel | None
+_Start = tuple[StyleTts2, StyleTts2Settings, Corpus, SpeechModel | None]
 
 
 def plan_training(request: TrainingRequest) -> Plan:
-    given = {**request.given, **choose_hardware(request.given, request.stored or {})}
-    run = (
-        _resume(request, request.checkpoint, given)
-        if request.checkpoint
-        else _begin(request, given)
+    checkpoint = request.checkpoint
+    model, settings, corpus, speech_model = (
+        _resume(request, checkpoint) if checkpoint else _begin(request)
     )
-    settings = run.settings
-    if settings.checkpoint_epochs and "checkpoint_every" not in given:
+    if settings.checkpoint_epochs and "checkpoint_every" not in request.given:
         clips_a_step = settings.batch_size * settings.grad_accum_steps * distributed.join().size
-        steps = settings.checkpoint_epochs * math.ceil(len(run.corpus.training) / clips_a_step)
+        steps = settings.checkpoint_epochs * math.ceil(len(corpus.training) / clips_a_step)
         settings = settings.model_copy(update={"checkpoint_every": steps})
-    metadata = {
-        "model": "styletts2",
-        "voice": run.model.spec.model_dump(mode="json"),
-        "teaches": {stage: schedule.TEACHES[stage] for stage in settings.stages},
-        "data": run.corpus.fingerprint(),
-    }
-    logger.info(
-        "StyleTTS 2, %s recipe: stages %s; batch %d x %d",
-        settings.recipe,
-        ", ".join(settings.stages),
-        settings.batch_size,
-        settings.grad_accum_steps,
-    )
-    taught = {skill for stage in settings.stages for skill in schedule.TEACHES[stage]}
+    teaches = {stage: schedule.TEACHES[stage] for stage in settings.stages}
+    metadata = planning.metadata_of(settings, model.spec, corpus) | {"teaches": teaches}
+    taught = {skill for skills in teaches.values() for skill in skills}
     speaks = settings.stages[-1] in schedule.SECOND
+    logger.info("The method is %s", settings.recipe)
     return Plan(
-        build_recipe(run.model, settings, run.corpus, run.speech_model, metadata),
+        build_recipe(model, settings, corpus, speech_model, metadata),
         settings,
-        run.corpus,
-        shown=run.corpus.validation[:SAMPLES],
-        voice=partial(_live_voice, run.model, taught) if speaks else None,
-        base_speaks="diffusion" in run.model.spec.learned,
+        corpus,
+        shown=corpus.validation[:SAMPLES],
+        voice=partial(_live_voice, model, taught) if speaks else None,
+        base_speaks="diffusion" in model.spec.learned,
         main_loss="mel",
     )
 
@@ -92,7 +71,7 @@ def _live_voice(model: StyleTts2, taught: Iterable[str]) -> StyleTts2Voice:
 
 def clip_rules(request: TrainingRequest) -> tuple[StyleTts2Rules, DataSettings]:
     base = _base_of(request)
-    settings = _first_settings(request, base, request.given, {})
+    settings = _first_settings(request, base, {})
     return StyleTts2Rules(_first_spec(base, settings)), settings.data
 
 
@@ -106,11 +85,9 @@ def _base_of(request: TrainingRequest) -> StyleTts2 | None:
 
 
 def _first_settings(
-    request: TrainingRequest,
-    base: StyleTts2 | None,
-    given: Mapping[str, Any],
-    inherited_sizes: Mapping[str, Any],
+    request: TrainingRequest, base: StyleTts2 | None, inherited_sizes: Mapping[str, Any]
 ) -> StyleTts2Settings:
+    given = request.asked
     preset = None if given.get("preset") is None else str(given["preset"])
     if base:
         defaults = presets.defaults_from_base(base, preset)
@@ -121,7 +98,7 @@ def _first_settings(
         layers.append(
             {"pretrained": {part: str(path) for part, path in request.base.paths.items()}}
         )
-    return validated(StyleTts2Settings, layered(*layers), "Settings")
+    return planning.settings_from(StyleTts2Settings, *layers)
 
 
 def _first_spec(base: StyleTts2 | None, settings: StyleTts2Settings) -> VoiceSpec:
@@ -144,34 +121,35 @@ def _speech_model(settings: StyleTts2Settings) -> SpeechModel | None:
     return None
 
 
-def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str, Any]) -> _Run:
-    spec, stored = spec_of(checkpoint), request.stored or {}
-    before = validated(StyleTts2Settings, stored, "config.yaml")
-    settings = validated(StyleTts2Settings, layered(stored, given), "Settings")
-    # The weights came from these when the run began. They are not read again.
-    settings = settings.model_copy(update={"pretrained": before.pretrained})
-    settings = schedule.scheduled(settings, spec.learned, given)
-    if before.epochs == schedule.total_epochs(before) and not any(map(given.get, _BUDGET)):
-        settings = settings.model_copy(update={"epochs": schedule.total_epochs(settings)})
-    review_changes(before, settings)
+def _resume(request: TrainingRequest, checkpoint: Checkpoint) -> _Start:
+    spec, given = spec_of(checkpoint), request.given
+
+    def settle(before: StyleTts2Settings, after: StyleTts2Settings) -> StyleTts2Settings:
+        # The weights came from these when the run began. They are not read again.
+        after = after.model_copy(update={"pretrained": before.pretrained})
+        after = schedule.scheduled(after, spec.learned, given)
+        if before.epochs == schedule.total_epochs(before) and not any(map(given.get, BUDGET)):
+            return after.model_copy(update={"epochs": schedule.total_epochs(after)})
+        return after
+
+    settings = planning.resumed_settings(StyleTts2Settings, request, settle)
     warn_if_edited(settings.data.lexicon, spec.lexicon, settings.language)
-    corpus = load_corpus(request.data, settings.data, StyleTts2Rules(spec))
-    corpus = request.as_begun(corpus, checkpoint)
-    return _Run(StyleTts2(spec), settings, corpus, _speech_model(settings))
+    corpus = planning.corpus_of(request, settings, StyleTts2Rules(spec))
+    return StyleTts2(spec), settings, corpus, _speech_model(settings)
 
 
-def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Run:
-    base = _base_of(request)
-    settings = _first_settings(request, base, given, {})
+def _begin(request: TrainingRequest) -> _Start:
+    base, given = _base_of(request), request.given
+    settings = _first_settings(request, base, {})
     if settings.recipe == "fine_tune" and not base:
         raise InputError("recipe: fine_tune needs a model to start from. Give --from BASE.")
     learned = base.spec.learned if base else ()
     schedule.scheduled(settings, learned, given)
     inherited = start.inheritance(base, settings.pretrained)
-    settings = _first_settings(request, base, given, inherited.sizes)
+    settings = _first_settings(request, base, inherited.sizes)
     start.refuse_other_sizes(settings.architecture, inherited)
     settings = schedule.scheduled(settings, learned, given)
-    if all(getattr(settings, limit) is None for limit in _BUDGET):
+    if all(getattr(settings, limit) is None for limit in BUDGET):
         settings = settings.model_copy(update={"epochs": schedule.total_epochs(settings)})
     if not learned and settings.stages[0] in schedule.SECOND:
         logger.warning("No first stage has trained the decoder. Give its checkpoint with --from.")
@@ -180,7 +158,7 @@ def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Run:
     speech_model = _speech_model(settings)
 
     rules = StyleTts2Rules(_first_spec(base, settings))
-    corpus = load_corpus(request.data, settings.data, rules)
+    corpus = planning.corpus_of(request, settings, rules)
     if rules.new_symbols:
         logger.info("New symbols: %s", describe_symbols(rules.new_symbols))
     clips = SpeakerClips(corpus.training)
@@ -192,7 +170,7 @@ def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Run:
     model.diffusion.estimates.zero_()
     if not (base and settings.diffusion.estimate_sigma_data):
         model.diffusion.sigma_data.fill_(settings.diffusion.sigma_data)
-    return _Run(model, settings, corpus, speech_model)
+    return model, settings, corpus, speech_model
 
 
 def _final_spec(
@@ -203,7 +181,7 @@ def _final_spec(
     asked_sizes: Mapping[str, Any],
 ) -> VoiceSpec:
     """What only the data, the inherited parts and the speech model can settle."""
-    sizes, speakers = spec.architecture, start.speaker_names(clips)
+    sizes, speakers = spec.architecture, tuple(clips.by_speaker)
     if speech_model and speech_model.features != sizes.slm_features:
         if "slm_features" in asked_sizes:
             raise InputError(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenuto.errors import InputError
+from tenuto.models.planning import stages_in_order
 from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.spec import Skill
 
@@ -54,13 +55,8 @@ def scheduled(
 ) -> StyleTts2Settings:
     """`settings` with each stage named, and without those that their gates give no epoch."""
     available = SECOND if settings.recipe == "fine_tune" else FIRST + SECOND
-    chosen = [stage for name in settings.stages for stage in _HALVES.get(name, [name])]
-    chosen = chosen or list(SECOND if "acoustic" in learned else available)
-    if chosen != [stage for stage in available if stage in chosen]:
-        raise InputError(
-            f"stages: this run cannot take {','.join(settings.stages)}. "
-            f"Choose from {','.join(available)}, in that order."
-        )
+    named = [stage for name in settings.stages for stage in _HALVES.get(name, [name])]
+    chosen = stages_in_order(named or (SECOND if "acoustic" in learned else available), available)
     lengths = {_length_setting(stage) for stage in chosen}
     with_gates = given.keys() & _GATES.values() and not given.keys() & lengths
     if given.get("epochs") and with_gates and len(lengths) == 1:

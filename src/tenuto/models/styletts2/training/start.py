@@ -20,8 +20,6 @@ from tenuto.models.styletts2.training.batch import MARGIN, SpeakerClips, with_ma
 
 logger = logging.getLogger(__name__)
 
-UNNAMED_SPEAKER = "default"
-
 _WITHOUT = {
     "bert": "PL-BERT starts from random weights",
     "aligner": "the aligner starts from random weights, guided along the diagonal",
@@ -114,10 +112,6 @@ def _grown(stored: Tensor, wanted: Tensor) -> Tensor:
     if stored.shape == wanted.shape:
         return stored
     return torch.cat([stored, stored.mean(dim=0).expand_as(wanted[len(stored) :])])
-
-
-def speaker_names(clips: SpeakerClips) -> tuple[str, ...]:
-    return tuple(speaker or UNNAMED_SPEAKER for speaker in clips.by_speaker)
 
 
 @torch.no_grad()

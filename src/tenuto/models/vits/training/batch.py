@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tenuto.data.corpus import Clip
-from tenuto.engine.runtime.tensors import map_tensors
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.extension import speaker_id
 
@@ -40,7 +39,7 @@ def padded(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 class Collator:
-    """Makes batches of its clips, in pinned memory for a CUDA `device`, and takes them apart."""
+    """Makes batches of its clips, of rounded lengths for a CUDA `device`, and takes them apart."""
 
     def __init__(
         self, clips: Sequence[Clip], spec: VoiceSpec, fewest_frames: int, device: torch.device
@@ -50,7 +49,6 @@ class Collator:
         self._spec = spec
         self._audio = spec.audio
         self._fewest_frames = fewest_frames
-        self._device = device
         self.length_steps = GPU_LENGTH_STEPS if device.type == "cuda" else (1, 1)
 
     def clips_in(self, batch: object) -> list[Clip]:
@@ -73,7 +71,7 @@ class Collator:
             length = clip.frames * hop + 2 * margin
             row[:length] = np.pad(clip.audio.read(), margin, mode="reflect")[:length]
         tokens, token_counts = padded([torch.from_numpy(clip.tokens).long() for clip in clips])
-        batch = ClipBatch(
+        return ClipBatch(
             F.pad(tokens, (0, -tokens.shape[1] % token_step)),
             token_counts,
             torch.from_numpy(waveform),
@@ -81,8 +79,3 @@ class Collator:
             torch.tensor([speaker_id(self._spec, clip) for clip in clips]),
             tuple(self._indices[clip] for clip in clips),
         )
-        if self._device.type == "cuda":
-            # A loader's thread starts on GPU 0, where every rank would then take memory.
-            with torch.cuda.device(self._device):
-                batch = map_tensors(batch, Tensor.pin_memory)
-        return batch

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tenuto.data.corpus import Clip
 from tenuto.errors import InputError, listed
+from tenuto.models.clips import speaker_of
 from tenuto.models.vits.convert.assembly import BY_SPEAKER
 from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
 from tenuto.models.vits.spec import VoiceSpec
@@ -18,17 +19,14 @@ from tenuto.weights.loading import load_strictly
 
 logger = logging.getLogger(__name__)
 
-# The name of a manifest's only speaker, where a speaker table needs one.
-UNNAMED_SPEAKER = "default"
-
 _FREE_TO_CHANGE = ("text_dropout", "duration_dropout")
 # Tables with a row for each symbol.
 _BY_SYMBOL = ("text_encoder.embedding.weight", "revoicer.predictors.symbols.weight")
 
 
-def extended_speakers(known: Sequence[str], in_data: Collection[str | None]) -> tuple[str, ...]:
+def extended_speakers(known: Sequence[str], in_data: Collection[str]) -> tuple[str, ...]:
     """The base's speakers, then the data's new ones. One speaker alone needs no table."""
-    names = sorted({name or UNNAMED_SPEAKER for name in in_data})
+    names = sorted(set(in_data))
     if not known and len(names) == 1:
         return ()
     new = [name for name in names if name not in known]
@@ -37,9 +35,9 @@ def extended_speakers(known: Sequence[str], in_data: Collection[str | None]) -> 
     return (*known, *new)
 
 
-def own_speakers(known: Sequence[str], in_data: Collection[str | None]) -> tuple[str, ...]:
+def own_speakers(known: Sequence[str], in_data: Collection[str]) -> tuple[str, ...]:
     """Only the data's speakers, in its order. A revoicer speaks as nobody else."""
-    names = tuple(dict.fromkeys(name or UNNAMED_SPEAKER for name in in_data))
+    names = tuple(dict.fromkeys(in_data))
     if left_out := [name for name in known if name not in names]:
         logger.info("The voice will not have the base's speakers %s", listed(left_out))
     return names if known or len(names) > 1 else ()
@@ -73,7 +71,7 @@ def locale_of(base: VoiceSpec | None, language: str) -> str | None:
 
 
 def speaker_id(spec: VoiceSpec, clip: Clip) -> int:
-    return spec.speakers.index(clip.speaker or UNNAMED_SPEAKER) if spec.speakers else 0
+    return spec.speakers.index(speaker_of(clip)) if spec.speakers else 0
 
 
 def usable_training_parts(base: Vits, settings: VitsSettings) -> list[str]:
@@ -96,7 +94,7 @@ def usable_training_parts(base: Vits, settings: VitsSettings) -> list[str]:
     usable = []
     for part in base.training_parts:
         if any(key.startswith(part) for key in changed):
-            logger.info("The base's %s is not of this recipe's kind, so a new one is made", part)
+            logger.info("The base's %s is not of this method's kind, so a new one is made", part)
         else:
             usable.append(part)
     return usable

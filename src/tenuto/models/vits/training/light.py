@@ -1,4 +1,4 @@
-"""The light recipe's losses: short crops, with each clip's alignment kept between steps.
+"""The losses of the method `light`: short crops, with each clip's alignment kept between steps.
 
 Whole clips cost a CPU most of a step, in the posterior encoder and the flow. A trained voice's
 alignments barely move, so they are searched now and then, and each step needs only a crop.

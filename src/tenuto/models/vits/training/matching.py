@@ -12,6 +12,7 @@ from tenuto.data.corpus import Clip
 from tenuto.engine.runtime import randomness
 from tenuto.listening import SAMPLE_RATE
 from tenuto.listening.prosody import pitch_of, speaking_frames
+from tenuto.models.clips import spread_over
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.training.extension import speaker_id
 from tenuto.nn.sequences import length_mask
@@ -22,16 +23,6 @@ _FRAMES_FOR_PITCH, _FRAMES_FOR_PACE = 1500, 5000
 _RECORDED_FRAMES_FOR_PITCH = 8000
 # Beyond these, the recordings are more likely mislabelled than so fast or so slow.
 _STRETCHES = 2 ** torch.linspace(-1, 1, 201)
-
-
-def _some(clips: Sequence[Clip], frames: int) -> list[Clip]:
-    """Clips from all over the data, up to the one that passes `frames`."""
-    chosen: list[Clip] = []
-    for index in np.random.default_rng(0).permutation(len(clips)):
-        chosen.append(clips[index])
-        if (frames := frames - clips[index].frames) <= 0:
-            break
-    return chosen
 
 
 def _resampled(model: Vits, samples: Samples) -> Samples:
@@ -50,13 +41,13 @@ def _spoken(model: Vits, clips: Sequence[Clip]) -> Iterator[Samples]:
 
 def recorded_pitch(model: Vits, clips: Sequence[Clip]) -> float | None:
     """The median in hertz, or None if the clips are all but unvoiced."""
-    heard = _some(clips, _RECORDED_FRAMES_FOR_PITCH)
+    heard = spread_over(clips, _RECORDED_FRAMES_FOR_PITCH)
     return pitch_of([_resampled(model, clip.audio.read()) for clip in heard]).median_hz
 
 
 def spoken_pitch(model: Vits, clips: Sequence[Clip]) -> float | None:
     """The same for the model, as it speaks the clips' texts."""
-    return pitch_of(list(_spoken(model, _some(clips, _FRAMES_FOR_PITCH)))).median_hz
+    return pitch_of(list(_spoken(model, spread_over(clips, _FRAMES_FOR_PITCH)))).median_hz
 
 
 @torch.no_grad()
@@ -65,7 +56,7 @@ def stretch_to_the_speakers_pace(model: Vits, clips: Sequence[Clip]) -> float:
 
     This needs no alignment. Those of a short run are too rough to learn durations from.
     """
-    chosen = _some(clips, _FRAMES_FOR_PACE)
+    chosen = spread_over(clips, _FRAMES_FOR_PACE)
     recorded, spoken = (
         sum(int(speaking_frames(samples).sum()) for samples in speech)
         for speech in (

@@ -7,28 +7,23 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tenuto.data.corpus import Corpus, load_corpus
+from tenuto.data.corpus import Corpus
 from tenuto.data.settings import DataSettings
 from tenuto.engine import Checkpoint
 from tenuto.engine.runtime import randomness
 from tenuto.errors import InputError
 from tenuto.listening.prosody import FAR_SEMITONES, semitones_apart
+from tenuto.models import planning
+from tenuto.models.clips import speaker_of
 from tenuto.models.interface import Plan, TrainingRequest
-from tenuto.models.settings import choose_hardware, layered, review_changes
 from tenuto.models.vits.convert.assembly import assemble
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.revoicer import LEARNER
 from tenuto.models.vits.sources import spec_of
 from tenuto.models.vits.spec import VoiceSpec
-from tenuto.models.vits.training import extension, matching
+from tenuto.models.vits.training import extension, matching, methods
 from tenuto.models.vits.training.recipe import STAGE_THAT_TRAINS, build_recipe
-from tenuto.models.vits.training.recipe_choice import (
-    first_settings,
-    refuse_settings_without_effect,
-    with_fastest_precision,
-)
 from tenuto.models.vits.training.revoicing import recipe as revoicing
-from tenuto.models.vits.training.revoicing.lessons import digest_of
 from tenuto.models.vits.training.rules import VitsRules
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.training.validation import SAMPLES
@@ -48,45 +43,26 @@ _STAGES = ("rebuild", "warm_up", "train")
 
 @dataclass(frozen=True)
 class _Start:
-    """`ready_after` maps each part that the base lacks to the stage that trains it.
+    """`notes` go into every checkpoint, and come back from it on a resume.
 
-    For a revoicer, `base_digest` finds what is cached of the base.
+    `ready_after` there maps each part that the base lacks to the stage that trains it.
     """
 
     model: Vits
     settings: VitsSettings
     corpus: Corpus
-    ready_after: dict[str, str]
-    base_digest: str | None = None
+    notes: dict[str, Any]
 
 
 def plan_training(request: TrainingRequest) -> Plan:
-    given = {**request.given, **choose_hardware(request.given, request.stored or {})}
-    if request.checkpoint:
-        start = _resume(request, request.checkpoint, given)
-    else:
-        start = _begin(request, given)
-    settings = with_fastest_precision(start.settings, request.given, request.stored)
-    metadata: dict[str, Any] = {
-        "model": "vits",
-        "voice": start.model.spec.model_dump(mode="json"),
-        "ready_after": start.ready_after,
-        "data": start.corpus.fingerprint(),
-    }
+    start = _resume(request, request.checkpoint) if request.checkpoint else _begin(request)
+    settings = methods.with_fastest_precision(start.settings, request.given, request.stored)
+    metadata = planning.metadata_of(settings, start.model.spec, start.corpus) | start.notes
     revoices = settings.recipe == "revoice"
-    metadata |= {"base": start.base_digest} if revoices else {}
-    clips = start.corpus.training, start.corpus.validation
-    logger.info(
-        "VITS, %s recipe: stages %s; batch %d x %d",
-        settings.recipe,
-        ", ".join(settings.stages),
-        settings.batch_size,
-        settings.grad_accum_steps,
-    )
+    build = revoicing.build_recipe if revoices else build_recipe
+    logger.info("The method is %s", settings.recipe)
     return Plan(
-        (revoicing.build_recipe if revoices else build_recipe)(
-            start.model, settings, clips, metadata
-        ),
+        build(start.model, settings, start.corpus, metadata),
         settings,
         start.corpus,
         shown=start.corpus.validation[:SAMPLES],
@@ -98,10 +74,9 @@ def plan_training(request: TrainingRequest) -> Plan:
 
 
 def clip_rules(request: TrainingRequest) -> tuple[VitsRules, DataSettings]:
-    given = {**request.given, **choose_hardware(request.given, {})}
     base = request.base.model if isinstance(request.base, VitsVoice) else None
-    settings = first_settings(base, given)
-    return _first_rules(base, settings, given), settings.data
+    settings = methods.first_settings(base, request.asked)
+    return _first_rules(base, settings, request.given), settings.data
 
 
 def _first_rules(base: Vits | None, settings: VitsSettings, given: Mapping[str, Any]) -> VitsRules:
@@ -115,32 +90,27 @@ def _training_parts(settings: VitsSettings) -> list[str]:
     return [part for part in STAGE_THAT_TRAINS if settings.train_text or "duration" not in part]
 
 
-def _resume(request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str, Any]) -> _Start:
-    stored = request.stored or {}
-    settings = validated(VitsSettings, layered(stored, given), "Settings")
-    before = validated(VitsSettings, stored, "config.yaml")
-    refuse_settings_without_effect(before, settings)
-    review_changes(before, settings)
+def _resume(request: TrainingRequest, checkpoint: Checkpoint) -> _Start:
+    settings = planning.resumed_settings(VitsSettings, request, methods.with_effect)
     spec = spec_of(checkpoint)
     warn_if_edited(settings.data.lexicon, spec.front_end.lexicon, settings.language)
-    corpus = load_corpus(request.data, settings.data, VitsRules(spec.front_end, settings.audio))
-    corpus = request.as_begun(corpus, checkpoint)
+    corpus = planning.corpus_of(request, settings, VitsRules(spec.front_end, settings.audio))
     if settings.recipe == "revoice":
         # The clips are studied with these weights, before the trainer would load them.
         weights = {n: t for n, t in checkpoint.weights().items() if not n.startswith(LEARNER)}
         model = assemble(spec, weights, checkpoint.path)
-        return _Start(model, settings, corpus, {}, checkpoint.metadata["base"])
-    model = Vits(spec, _training_parts(settings))
-    return _Start(model, settings, corpus, checkpoint.metadata["ready_after"])
+    else:
+        model = Vits(spec, _training_parts(settings))
+    return _Start(model, settings, corpus, checkpoint.metadata)
 
 
-def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Start:
-    base = request.base.model if isinstance(request.base, VitsVoice) else None
-    settings = first_settings(base, given)
+def _begin(request: TrainingRequest) -> _Start:
+    base, given = request.base.model if isinstance(request.base, VitsVoice) else None, request.asked
+    settings = methods.first_settings(base, given)
     inherited = extension.usable_training_parts(base, settings) if base else []
 
     rules = _first_rules(base, settings, given)
-    corpus = load_corpus(request.data, settings.data, rules)
+    corpus = planning.corpus_of(request, settings, rules)
     if rules.new_symbols:
         logger.info("New symbols: %s", describe_symbols(rules.new_symbols))
     spec = _spec(base.spec if base else None, settings, corpus, rules.front_end)
@@ -149,7 +119,9 @@ def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Start:
         randomness.seed_everything(settings.seed)
         model = Vits(spec, [name for name, _ in base.named_children() if name == "decoder"])
         extension.inherit(model, base, ())
-        return _Start(model, settings, corpus, {}, digest_of(base))
+        return _Start(
+            model, settings, corpus, {"ready_after": {}, **revoicing.notes(base, settings)}
+        )
     if base:
         settings = _decide_on_text(settings, base.spec, spec, "train_text" in given)
         if "harmonics" not in given.get("architecture", {}):
@@ -171,7 +143,7 @@ def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> _Start:
     model = Vits(spec, parts)
     if base:
         extension.inherit(model, base, inherited)
-    return _Start(model, settings, corpus, ready_after)
+    return _Start(model, settings, corpus, {"ready_after": ready_after})
 
 
 def _warn_of_a_short_rebuild(settings: VitsSettings) -> None:
@@ -189,7 +161,7 @@ def _warn_of_a_short_rebuild(settings: VitsSettings) -> None:
 def _spec(
     base: VoiceSpec | None, settings: VitsSettings, corpus: Corpus, front_end: FrontEnd
 ) -> VoiceSpec:
-    in_data = [clip.speaker or extension.UNNAMED_SPEAKER for clip in corpus.clips]
+    in_data = [speaker_of(clip) for clip in corpus.clips]
     named = extension.own_speakers if settings.recipe == "revoice" else extension.extended_speakers
     speakers = named(base.speakers if base else (), in_data)
     rows = base.embedding_rows if base else _EMBEDDING_ROWS
@@ -209,7 +181,7 @@ def _spec(
 def _decide_on_text(
     settings: VitsSettings, base: VoiceSpec, spec: VoiceSpec, was_given: bool
 ) -> VitsSettings:
-    """The light recipe leaves the text encoder alone, unless it has something new to learn."""
+    """The method `light` leaves the text encoder alone, unless it has something new to learn."""
     has_new_symbols = spec.front_end.symbols != base.front_end.symbols
     if was_given and has_new_symbols and not settings.train_text:
         raise InputError("train_text: the new symbols would never be learned. Leave it out.")
@@ -222,7 +194,7 @@ def _decide_on_text(
 def _decide_on_harmonics(
     settings: VitsSettings, base: Vits, spec: VoiceSpec, corpus: Corpus
 ) -> VitsSettings:
-    """The light recipe has no time to teach a decoder a far pitch, so it adds sines for that."""
+    """The method `light` has no time to teach a decoder a far pitch, so it adds sines for that."""
     may_rebuild = not settings.stages or "rebuild" in settings.stages
     if settings.recipe != "light" or settings.architecture.harmonics or not may_rebuild:
         return settings
@@ -251,10 +223,5 @@ def _decide_on_stages(settings: VitsSettings, ready_after: Mapping[str, str]) ->
 
 
 def _with_stages(settings: VitsSettings, available: Sequence[str]) -> VitsSettings:
-    chosen = settings.stages or tuple(available)
-    if list(chosen) != [stage for stage in available if stage in chosen]:
-        raise InputError(
-            f"stages: this run cannot take {','.join(chosen)}. "
-            f"Choose from {','.join(available)}, in that order."
-        )
+    chosen = planning.stages_in_order(settings.stages or available, available)
     return settings.model_copy(update={"stages": chosen})

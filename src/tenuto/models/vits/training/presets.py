@@ -1,13 +1,10 @@
-"""Default settings: a preset from scratch, or a recipe for the base."""
-
-from typing import Any
+"""Default settings: a preset from scratch, or a method of fine-tuning for the base."""
 
 from tenuto.errors import InputError
+from tenuto.models.planning import Layer, preset_named, refuse_a_preset
 from tenuto.models.settings import overlaid
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.training.settings import TextSettings, VitsSettings
-
-Layer = dict[str, Any]
 
 DEFAULT_PRESET = "medium"
 
@@ -76,7 +73,7 @@ _FINE_TUNING: Layer = {
     "discriminator_epoch_decay": 1.0,
     "clip_norm": 1000.0,
 }
-_RECIPES: dict[str, Layer] = {
+_METHODS: dict[str, Layer] = {
     "revoice": {
         "minutes": 15,
         "batch_size": 12,
@@ -124,30 +121,26 @@ _REVOICING_BATCH_ON_A_GPU = 48
 
 
 def scratch_defaults(asked: VitsSettings) -> Layer:
-    preset = asked.preset or DEFAULT_PRESET
-    if preset not in PRESETS:
-        raise InputError(f"preset: VITS has no {preset!r}. Choose from: {', '.join(PRESETS)}.")
     if asked.recipe != "full" or not asked.train_text:
         what = "train_text=false" if asked.recipe == "full" else f"recipe={asked.recipe}"
         raise InputError(f"{what} needs a trained base. Give --from.")
-    return {"preset": preset, **PRESETS[preset]}
+    return preset_named(asked.preset or DEFAULT_PRESET, PRESETS, "VITS")
 
 
 def fine_tuning_defaults(base: Vits, asked: VitsSettings, on_gpu: bool) -> Layer:
-    if asked.preset is not None:
-        raise InputError("preset: the base decides the model's sizes. Leave out --preset.")
-    recipe, spec = asked.recipe if "recipe" in asked.model_fields_set else "revoice", base.spec
+    refuse_a_preset(asked.preset)
+    method, spec = asked.recipe if "recipe" in asked.model_fields_set else "revoice", base.spec
     defaults = {
-        "recipe": recipe,
+        "recipe": method,
         "language": spec.front_end.language,
         "audio": spec.audio.model_dump(),
         "architecture": spec.architecture.model_dump(),
         "text": TextSettings.of(spec.front_end).model_dump(),
         "sampling": spec.sampling.model_dump(),
         **_FINE_TUNING,
-        **_RECIPES[recipe],
+        **_METHODS[method],
     }
-    own = _for_revoicing(base, on_gpu) if recipe == "revoice" else _for_a_plain_vits(base, recipe)
+    own = _for_revoicing(base, on_gpu) if method == "revoice" else _for_a_plain_vits(base, method)
     if asked.steps == 0:
         del own["sampling"]
     return overlaid(defaults, own)
@@ -160,16 +153,16 @@ def _for_revoicing(base: Vits, on_gpu: bool) -> Layer:
     return own | ({"batch_size": _REVOICING_BATCH_ON_A_GPU} if on_gpu else {})
 
 
-def _for_a_plain_vits(base: Vits, recipe: str) -> Layer:
+def _for_a_plain_vits(base: Vits, method: str) -> Layer:
     if base.is_revoiced:
         raise InputError(
-            f"recipe={recipe} trains a decoder, and this base speaks through a revoicer. "
+            f"recipe={method} trains a decoder, and this base speaks through a revoicer. "
             "Leave the recipe out, or start from the voice that the base began with."
         )
     sizes = {} if "posterior" in base.training_parts else dict(_NEW_POSTERIOR)
-    wanted = _DISCRIMINATORS[recipe]
+    wanted = _DISCRIMINATORS[method]
     is_same_kind = base.spec.architecture.discriminator_kind == wanted["discriminator_kind"]
     if "discriminator" not in base.training_parts or not is_same_kind:
         sizes |= wanted
     noise = min(base.spec.sampling.noise, _MOST_NOISE_AFTER_LIGHT)
-    return {"architecture": sizes, "sampling": {"noise": noise} if recipe == "light" else {}}
+    return {"architecture": sizes, "sampling": {"noise": noise} if method == "light" else {}}

@@ -1,7 +1,7 @@
 """VITS as a recipe: its optimizers, and its stages `rebuild`, `warm_up` and `train`."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch.optim.lr_scheduler import ExponentialLR
 
-from tenuto.data.corpus import Clip
+from tenuto.data.corpus import Clip, Corpus
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Optimizer, Phase, Recipe, Shared, Stage, Watch
 from tenuto.engine.runtime.hardware import choose_device
+from tenuto.models.planning import ramp
 from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits
@@ -43,11 +44,11 @@ _EARLY_STAGES = {
 # A step of `rebuild` is several times cheaper than one of `train`, so of steps it gets more.
 _REBUILDING_SHARE_OF_STEPS = 0.6
 _FEWEST_REBUILDING_CROPS = 12
-# Factors on the posterior's rate. Either recipe's default settings give 2e-3.
+# Factors on the posterior's rate. Either method's default settings give 2e-3.
 _REBUILDING_BOOST = {"light": 5.0, "full": 20.0}
 _MOST_TOKENS_TO_REBUILD_FROM = 400
-_RAMP_RISE, _RAMP_FLOOR = 0.05, 0.05
-# Crops are all of one length, so the light recipe is free to mix long clips with short.
+_RAMP = ramp(rise=0.05, last=0.05)
+# Crops are all of one length, so the method `light` is free to mix long clips with short.
 _LENGTH_NOISE = {"full": 0.15, "light": 100.0}
 # The mel loss can stay flat while the others run away. KL can start near zero, and the feature
 # loss multiplies while a new discriminator learns, so they get room for that.
@@ -59,19 +60,10 @@ _WATCHED = {
 }
 
 
-def ramp(progress: float) -> float:
-    fall = 1 - (1 - _RAMP_FLOOR) * (progress - _RAMP_RISE) / (1 - _RAMP_RISE)
-    return min(progress / _RAMP_RISE, fall)
-
-
 def build_recipe(
-    model: Vits,
-    settings: VitsSettings,
-    clips: tuple[Sequence[Clip], Sequence[Clip]],
-    metadata: Mapping[str, Any],
+    model: Vits, settings: VitsSettings, corpus: Corpus, metadata: Mapping[str, Any]
 ) -> Recipe:
-    """`clips` holds the training and the validation clips."""
-    training, held_out = clips
+    training, held_out = corpus.training, corpus.validation
     light = settings.recipe == "light"
     if settings.compile:
         compile_training_passes([model.decoder])
@@ -95,6 +87,7 @@ def build_recipe(
             settings.batch_size,
             collate,
             seed=settings.seed,
+            device=settings.device,
             length_noise=_LENGTH_NOISE[settings.recipe],
         ),
         shared={
@@ -119,7 +112,7 @@ def _count(settings: VitsSettings, collate: Collator, batch: Any) -> Mapping[str
     if isinstance(batch, SpokenBatch):
         return batch.counts
     clips, audio = collate.clips_in(batch), settings.audio
-    # The light recipe trains on crops, so only they count.
+    # The method `light` trains on crops, so only they count.
     most = crop_frames(settings) if settings.recipe == "light" else math.inf
     frames = sum(min(clip.frames, most) for clip in clips)
     return {
@@ -202,7 +195,6 @@ def _stages(
         ]
     phases[-1] = replace(phases[-1], watch=_WATCHED)
     fixed_text = [] if settings.train_text else ["text_encoder", "durations"]
-    rate: Callable[[float], float] | None = ramp if settings.schedule == "ramp" else None
     rebuilding = partial(rebuilding_losses, model, rebuilt, settings.losses)
 
     # The rehearsal enters the stage too, with the same voice.
@@ -223,7 +215,7 @@ def _stages(
             *lengths["rebuild"],
             frozen=speaking,
             eval_mode=speaking,
-            rate=lambda progress: boost * ramp(progress),
+            rate=lambda progress: boost * _RAMP(progress),
             data=own_speech,
             purpose="restoring the parts that the base was published without",
         ),
@@ -243,7 +235,7 @@ def _stages(
             order=settings.order,
             frozen=fixed_text,
             eval_mode=fixed_text,
-            rate=rate,
+            rate=_RAMP if settings.schedule == "ramp" else None,
             rise_steps=settings.rise_steps,
             on_enter=None if "warm_up" in settings.stages else match_the_speaker,
             purpose="teaching the voice to sound like the recordings",

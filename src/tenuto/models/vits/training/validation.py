@@ -46,7 +46,7 @@ def spoken_sample(model: Vits, clip: Clip, number: int) -> dict[str, Audio | Ima
 
 
 def validation(objectives: Objectives, clips: Sequence[Clip], collate: Collator) -> Evaluation:
-    """Clips go one by one and whole, so the metrics depend on no batch size and no recipe."""
+    """Clips go one by one and whole, so the metrics depend on no batch size and no method."""
     model = objectives.model
 
     def measure(context: Context) -> dict[str, Loss]:

@@ -5,7 +5,6 @@ its batch, its rank or a resume.
 """
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,8 +19,7 @@ from tenuto.data.cache import cached_audio
 from tenuto.data.corpus import Clip
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Portion
-from tenuto.engine.runtime.hardware import choose_device
-from tenuto.engine.runtime.tensors import map_tensors
+from tenuto.models.clips import by_speaker, speaker_of
 from tenuto.models.xtts.networks.decoder import FRAMES_PER_LATENT
 from tenuto.models.xtts.networks.dvae import code_count
 from tenuto.models.xtts.networks.gpt import Gpt
@@ -107,7 +105,6 @@ class Feed(ABC):
     ) -> None:
         self._clips, self._settings, self._caches = clips, settings, caches
         self._numbers = {clip: number for number, clip in enumerate(clips)}
-        self._device = choose_device(settings.device)
 
     @abstractmethod
     def _load(
@@ -119,24 +116,21 @@ class Feed(ABC):
         seed = [self._settings.seed, portion.epoch, portion.order]
         draws = [np.random.default_rng([*seed, self._numbers[clip] + 1]) for clip in clips]
         tensors, counts = self._load(clips, draws, may_compute)
-        if self._device.type == "cuda":
-            # A loader's thread starts on GPU 0, where every rank would then take memory.
-            with torch.cuda.device(self._device):
-                tensors = map_tensors(tensors, Tensor.pin_memory)
         return Batch(tensors, Origin(self, clips, portion, counts))
 
-    def _collate_ahead(self, portion: Portion, clips: list[Clip]) -> Batch | list[Clip]:
+    def _collate_ahead(self, portion: Portion, clips: list[Clip]) -> Batch | Origin:
         try:
             return self.collate(clips, portion, may_compute=False)
         except NotCachedError:
-            return clips
+            return Origin(self, clips, portion, {})
 
-    def _loader(self, portion: Portion) -> ClipBatches[Batch | list[Clip]]:
+    def _loader(self, portion: Portion) -> ClipBatches[Batch | Origin]:
         return ClipBatches(
             self._clips,
             self._settings.batch_size,
             partial(self._collate_ahead, portion),
             seed=self._settings.seed,
+            device=self._settings.device,
             length_noise=self._LENGTH_NOISE,
         )
 
@@ -146,12 +140,12 @@ class Feed(ABC):
     def batches(self, portion: Portion) -> Iterator[Batch]:
         self._follow_weights()
         for loaded in self._loader(portion).batches(portion):
-            yield loaded if isinstance(loaded, Batch) else self.collate(loaded, portion)
+            yield loaded if isinstance(loaded, Batch) else self.collate(loaded.clips, portion)
 
     def largest(self) -> Batch:
         self._follow_weights()
         loaded = self._loader(Portion()).largest()
-        return loaded if isinstance(loaded, Batch) else self.collate(loaded, Portion())
+        return loaded if isinstance(loaded, Batch) else self.collate(loaded.clips, Portion())
 
     def _follow_weights(self) -> None:
         for cache in self._caches:
@@ -215,12 +209,10 @@ class GptFeed(Feed):
     ) -> None:
         super().__init__(clips, settings, [caches.codes])
         self._codes, self._gpt = caches.codes, gpt
-        self._by_speaker: dict[str | None, list[Clip]] = defaultdict(list)
-        for clip in clips:
-            self._by_speaker[clip.speaker].append(clip)
+        self._by_speaker = by_speaker(clips)
 
     def _prompt_clip(self, clip: Clip, draw: np.random.Generator) -> Clip:
-        alike = self._by_speaker[clip.speaker]
+        alike = self._by_speaker[speaker_of(clip)]
         if draw.random() >= self._settings.prompts.other_clips or len(alike) == 1:
             return clip
         drawn = alike[draw.integers(len(alike) - 1)]

@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from torch import nn
 
-from tenuto.data.corpus import Corpus, load_corpus
+from tenuto.data.corpus import Corpus
 from tenuto.data.settings import DataSettings
 from tenuto.engine import Checkpoint
 from tenuto.engine.runtime import randomness
 from tenuto.errors import InputError, listed
+from tenuto.models import planning
 from tenuto.models.interface import Plan, TrainingRequest
-from tenuto.models.settings import choose_hardware, layered, review_changes
 from tenuto.models.xtts.networks.model import Unfilled, Xtts, new_discriminator
 from tenuto.models.xtts.sources import spec_of
 from tenuto.models.xtts.spec import VoiceSpec
@@ -27,7 +28,6 @@ from tenuto.models.xtts.training.settings import STAGES, XttsSettings
 from tenuto.models.xtts.training.validation import METRICS, shown_of
 from tenuto.models.xtts.voice import XttsVoice
 from tenuto.text.lexicon import warn_if_edited
-from tenuto.validation import validated
 
 logger = logging.getLogger(__name__)
 
@@ -35,26 +35,12 @@ _DISCRIMINATOR_SIZES = ("discriminator_channels", "discriminator_periods")
 
 
 def plan_training(request: TrainingRequest) -> Plan:
-    given = _given(request)
-    if request.checkpoint:
-        model, settings, corpus = _resume(request, request.checkpoint, given)
-    else:
-        model, settings, corpus = _begin(request, given)
+    request, checkpoint = _with_language_tag(request), request.checkpoint
+    model, settings, corpus = _resume(request, checkpoint) if checkpoint else _begin(request)
     if settings.lora_rank:
         _adapt(model, settings)
-    metadata = {
-        "model": "xtts",
-        "voice": model.spec.model_dump(mode="json"),
-        "data": corpus.fingerprint(),
-    }
-    logger.info(
-        "XTTS: stages %s; batch %d x %d",
-        ", ".join(settings.stages),
-        settings.batch_size,
-        settings.grad_accum_steps,
-    )
     return Plan(
-        build_recipe(model, settings, corpus, metadata),
+        build_recipe(model, settings, corpus, planning.metadata_of(settings, model.spec, corpus)),
         settings,
         corpus,
         shown=shown_of(corpus.validation),
@@ -65,15 +51,14 @@ def plan_training(request: TrainingRequest) -> Plan:
 
 
 def clip_rules(request: TrainingRequest) -> tuple[XttsRules, DataSettings]:
-    settings = _first_settings(_base_of(request), _given(request))
+    settings = _first_settings(_base_of(request), _with_language_tag(request).asked)
     return _first_rules(_base_of(request), settings), settings.data
 
 
-def _given(request: TrainingRequest) -> dict[str, Any]:
-    given = {**request.given, **choose_hardware(request.given, request.stored or {})}
-    if isinstance(given.get("language"), str):
-        given["language"] = language_tag(given["language"])
-    return given
+def _with_language_tag(request: TrainingRequest) -> TrainingRequest:
+    if not isinstance(language := request.given.get("language"), str):
+        return request
+    return replace(request, given={**request.given, "language": language_tag(language)})
 
 
 def _base_of(request: TrainingRequest) -> Xtts | None:
@@ -85,13 +70,8 @@ def _first_settings(base: Xtts | None, given: Mapping[str, Any]) -> XttsSettings
     defaults = (
         presets.fine_tuning_defaults(base, preset) if base else presets.scratch_defaults(preset)
     )
-    settings = validated(XttsSettings, layered(defaults, given), "Settings")
-    stages = settings.stages
-    if not stages or list(stages) != [stage for stage in STAGES if stage in stages]:
-        raise InputError(
-            f"stages: XTTS cannot take {','.join(stages)!r}. "
-            f"Choose from {','.join(STAGES)}, in that order."
-        )
+    settings = planning.settings_from(XttsSettings, defaults, given)
+    stages = planning.stages_in_order(settings.stages, STAGES)
     if settings.lora_rank and "gpt" not in stages:
         raise InputError("lora_rank: adapters learn in the stage gpt. Add it, or leave this out.")
     if base:
@@ -142,26 +122,21 @@ def _optional_parts(settings: XttsSettings) -> list[str]:
     return ["dvae", "discriminator"] if "decoder" in settings.stages else ["dvae"]
 
 
-def _resume(
-    request: TrainingRequest, checkpoint: Checkpoint, given: Mapping[str, Any]
-) -> tuple[Xtts, XttsSettings, Corpus]:
-    stored = request.stored or {}
-    settings = validated(XttsSettings, layered(stored, given), "Settings")
-    review_changes(validated(XttsSettings, stored, "config.yaml"), settings)
+def _resume(request: TrainingRequest, checkpoint: Checkpoint) -> tuple[Xtts, XttsSettings, Corpus]:
+    settings = planning.resumed_settings(XttsSettings, request)
     spec = spec_of(checkpoint)
     warn_if_edited(settings.data.lexicon, spec.lexicon, settings.language)
     rules = XttsRules(
         settings, spec.vocabulary, spec.lexicon, extends=False, normalises=spec.normalises
     )
-    corpus = load_corpus(request.data, settings.data, rules)
-    corpus = request.as_begun(corpus, checkpoint)
+    corpus = planning.corpus_of(request, settings, rules)
     with Unfilled():
         return Xtts(spec, _optional_parts(settings)), settings, corpus
 
 
-def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> tuple[Xtts, XttsSettings, Corpus]:
+def _begin(request: TrainingRequest) -> tuple[Xtts, XttsSettings, Corpus]:
     base = _base_of(request)
-    settings = _first_settings(base, given)
+    settings = _first_settings(base, request.asked)
     if base and not base.dvae:
         raise InputError(
             f"{settings.base}: training needs its dvae.pth beside it. Copy that and mel_stats.pth "
@@ -169,7 +144,7 @@ def _begin(request: TrainingRequest, given: Mapping[str, Any]) -> tuple[Xtts, Xt
         )
     _warn_of_gaps(base, settings)
     rules = _first_rules(base, settings)
-    corpus = load_corpus(request.data, settings.data, rules)
+    corpus = planning.corpus_of(request, settings, rules)
     fields: dict[str, Any] = {
         "architecture": settings.architecture,
         "tokenizer": rules.vocabulary.description,

@@ -1,13 +1,9 @@
 """Default settings: a preset from scratch, or those of a fine-tune."""
 
-from typing import Any
-
-from tenuto.errors import InputError
+from tenuto.models.planning import Layer, preset_named, refuse_a_preset
 from tenuto.models.xtts.networks.model import Xtts
 from tenuto.models.xtts.spec import Sampling
 from tenuto.models.xtts.training.settings import STAGES
-
-Layer = dict[str, Any]
 
 DEFAULT_PRESET = "v2"
 
@@ -64,15 +60,12 @@ _NEW_DISCRIMINATOR_STEPS = 500
 
 
 def scratch_defaults(preset: str | None) -> Layer:
-    preset = preset or DEFAULT_PRESET
-    if preset not in PRESETS:
-        raise InputError(f"preset: XTTS has no {preset!r}. Choose from: {', '.join(PRESETS)}.")
-    return {"preset": preset, "stages": STAGES, "show_text_stop": True, **PRESETS[preset]}
+    own = preset_named(preset or DEFAULT_PRESET, PRESETS, "XTTS")
+    return {"stages": STAGES, "show_text_stop": True, **own}
 
 
 def fine_tuning_defaults(base: Xtts, preset: str | None) -> Layer:
-    if preset is not None:
-        raise InputError("preset: the base decides the model's sizes. Leave out --preset.")
+    refuse_a_preset(preset)
     return {
         "language": base.spec.language,
         "architecture": base.spec.architecture.model_dump(),

@@ -9,6 +9,7 @@ from torch import nn
 
 from tenuto.data.corpus import Corpus
 from tenuto.engine import Optimizer, Phase, Recipe, Shared, Stage, Watch
+from tenuto.models.planning import ramp
 from tenuto.models.xtts.convert.coqui_export import write_coqui
 from tenuto.models.xtts.networks.model import Xtts
 from tenuto.models.xtts.training.caches import Caches
@@ -37,15 +38,6 @@ _BETAS = {
     "decoder": (0.8, 0.99),
     "discriminator": (0.8, 0.99),
 }
-_RISE, _LAST_RATE = 0.05, 0.1
-
-
-def _rise_and_fall(progress: float) -> float:
-    return (
-        progress / _RISE
-        if progress < _RISE
-        else 1 - (1 - _LAST_RATE) * (progress - _RISE) / (1 - _RISE)
-    )
 
 
 def build_recipe(
@@ -127,7 +119,7 @@ def _stage(
         order=settings.order,
         frozen=others,
         eval_mode=others,
-        rate=_rise_and_fall if settings.schedule == "ramp" else None,
+        rate=ramp(rise=0.05, last=0.1) if settings.schedule == "ramp" else None,
         data=feed,
         purpose=_PURPOSES[name],
     )

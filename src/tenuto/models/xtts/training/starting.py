@@ -1,7 +1,6 @@
 """The weights that a run starts from: new ones fitted to the data, or a base's, extended."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from tenuto.data.cache import digest
 from tenuto.data.corpus import Clip
 from tenuto.errors import listed
+from tenuto.models.clips import by_speaker
 from tenuto.models.xtts.networks.gpt import Gpt
 from tenuto.models.xtts.networks.model import Speakers, Xtts
 from tenuto.models.xtts.spec import INPUT_RATE
@@ -18,8 +18,6 @@ from tenuto.models.xtts.text.vocabulary import Vocabulary
 from tenuto.nn.products import Linear
 
 logger = logging.getLogger(__name__)
-
-UNNAMED_SPEAKER = "default"
 
 _CLIPS_MEASURED = 200
 # Every checkpoint holds the recordings, so many speakers get less each.
@@ -46,14 +44,12 @@ def fit_to_audio(model: Xtts, clips: Sequence[Clip]) -> None:
 
 def record_speakers(model: Xtts, clips: Sequence[Clip]) -> None:
     """Keep reference audio of the data's speakers, before the base's own."""
-    by_speaker: dict[str, list[Clip]] = defaultdict(list)
-    for clip in clips:
-        by_speaker[clip.speaker or UNNAMED_SPEAKER].append(clip)
-    names = list(by_speaker)[:_MOST_SPEAKERS]
-    if others := list(by_speaker)[_MOST_SPEAKERS:]:
+    groups = by_speaker(clips)
+    names = list(groups)[:_MOST_SPEAKERS]
+    if others := list(groups)[_MOST_SPEAKERS:]:
         logger.warning("These speakers train, but will need a --reference: %s", listed(others))
     samples = min(_SECONDS_EACH, _SECONDS_IN_ALL // len(names)) * INPUT_RATE
-    recorded = {name: _recording(by_speaker[name], samples) for name in names}
+    recorded = {name: _recording(groups[name], samples) for name in names}
     recorded |= {n: audio for n, audio in model.speakers.recorded().items() if n not in recorded}
     fixed = {name: each for name, each in model.speakers.fixed().items() if name not in recorded}
     model.spec = model.spec.changed(

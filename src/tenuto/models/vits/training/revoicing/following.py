@@ -10,10 +10,10 @@ from torch import Tensor
 from tenuto.data.corpus import Clip
 from tenuto.engine.loop.measuring import in_eval_mode
 from tenuto.engine.runtime.tensors import to_device
+from tenuto.models.clips import spread_over
 from tenuto.models.vits.networks.revoicer import ROUNDING, Predictors, Revoicer, accents, smoothed
 from tenuto.models.vits.training.revoicing.batches import Batch, Collator
 from tenuto.models.vits.training.revoicing.lessons import Lessons
-from tenuto.models.vits.training.revoicing.studying import spread_over
 
 _SLOWEST_AVERAGE = 0.005
 _UPDATES_BETWEEN_FITS = 100

@@ -15,17 +15,13 @@ from torch import Tensor
 from tenuto.data.cache import digest, is_stored, store_bytes
 from tenuto.data.corpus import Clip
 from tenuto.files import cache_folder
+from tenuto.models.clips import spread_over
 from tenuto.models.vits.convert.assembly import base_of
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.revoicer import ROUNDING
 from tenuto.models.vits.training.extension import speaker_id
 from tenuto.models.vits.training.revoicing.aligning import SoundMap
-from tenuto.models.vits.training.revoicing.studying import (
-    Student,
-    Study,
-    hear_the_base,
-    spread_over,
-)
+from tenuto.models.vits.training.revoicing.studying import Student, Study, hear_the_base
 from tenuto.terminal import progress_bar
 from tenuto.text.sentences import stock_sentences
 

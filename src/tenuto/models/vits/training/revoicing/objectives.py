@@ -1,4 +1,4 @@
-"""The recipe's losses. None needs a waveform, which makes a step cheap."""
+"""The method's losses. None needs a waveform, which makes a step cheap."""
 
 import torch
 import torch.nn.functional as F

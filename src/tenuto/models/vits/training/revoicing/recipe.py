@@ -9,9 +9,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from tenuto.data.corpus import Clip
+from tenuto.audio.spectrogram import AudioFormat
+from tenuto.data.corpus import Clip, Corpus
 from tenuto.engine import Audio, Context, Evaluation, Image, Loss, Phase, Recipe, Stage, Watch
 from tenuto.engine.runtime.hardware import choose_device
+from tenuto.models.clips import spread_over
+from tenuto.models.planning import ramp
 from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits
@@ -20,8 +23,7 @@ from tenuto.models.vits.training.recipe import adam
 from tenuto.models.vits.training.revoicing import objectives
 from tenuto.models.vits.training.revoicing.batches import Collator, Crops
 from tenuto.models.vits.training.revoicing.following import Follower
-from tenuto.models.vits.training.revoicing.lessons import Lessons
-from tenuto.models.vits.training.revoicing.studying import spread_over
+from tenuto.models.vits.training.revoicing.lessons import Lessons, digest_of
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.training.validation import SAMPLES, OneByOne, spoken_sample
 
@@ -32,21 +34,26 @@ STAGES = ("warm_up", "train")
 _WARM_UP_SHARE, _MOST_WARM_UP_STEPS = 0.15, 300
 # So that even a run of a few minutes has a voice to hear within its first.
 _WARM_UP_SHARE_OF_MINUTES = 0.04
-_LAST_RATE = 0.05
+_FALL = ramp(rise=0, last=0.05)
 # By then the clips are learned, and a fast machine would only go on to learn them by heart.
 _MOST_EPOCHS, _FEWEST_STEPS = 150, 4000
 # Measuring this many minutes of speech takes about a fifth of a minute on two slow cores.
 _MINUTES_HEARD_A_MINUTE, _FEWEST_MINUTES_HEARD = 4, 10
 
 
+def notes(base: Vits, settings: VitsSettings) -> dict[str, Any]:
+    """What a run keeps from its start: which base is cached, and how much speech it measures."""
+    minutes = settings.minutes
+    heard = minutes and max(_MINUTES_HEARD_A_MINUTE * minutes, _FEWEST_MINUTES_HEARD)
+    return {"base": digest_of(base), "minutes_heard": heard}
+
+
 def build_recipe(
-    model: Vits,
-    settings: VitsSettings,
-    clips: tuple[Sequence[Clip], Sequence[Clip]],
-    metadata: Mapping[str, Any],
+    model: Vits, settings: VitsSettings, corpus: Corpus, metadata: Mapping[str, Any]
 ) -> Recipe:
-    """`clips` holds the training and the validation clips. `model` has its weights already."""
-    training, held_out = _affordable(clips[0], settings), clips[1]
+    """`model` has its weights already, and `metadata` has the run's `notes`."""
+    training = _affordable(corpus.training, metadata["minutes_heard"], settings.audio)
+    held_out = corpus.validation
     learner = copy.deepcopy(model.revoicer.predictors)
     model.requires_grad_(False).eval().to(choose_device(settings.device))
     lessons = Lessons(model, [*training, *held_out], metadata["base"])
@@ -84,7 +91,7 @@ def build_recipe(
             1 - share,
             _enough_steps(len(crops), settings),
             eval_mode=list(parts),
-            rate=_falling if settings.schedule == "ramp" else None,
+            rate=_FALL if settings.schedule == "ramp" else None,
             rise_steps=settings.rise_steps,
             on_enter=follower.take_over,
             purpose="learning the speaker's rhythm, melody and sound",
@@ -120,21 +127,16 @@ def _enough_steps(batches_an_epoch: int, settings: VitsSettings) -> int | None:
     return steps
 
 
-def _falling(progress: float) -> float:
-    return 1 - (1 - _LAST_RATE) * progress
-
-
-def _affordable(clips: Sequence[Clip], settings: VitsSettings) -> Sequence[Clip]:
+def _affordable(clips: Sequence[Clip], minutes: float | None, audio: AudioFormat) -> Sequence[Clip]:
     """Measuring many hours would take all of a short run. Every speaker keeps a clip."""
-    if settings.minutes is None:
+    if minutes is None:
         return clips
-    minutes = max(_MINUTES_HEARD_A_MINUTE * settings.minutes, _FEWEST_MINUTES_HEARD)
-    frames = minutes * 60 * settings.audio.sample_rate / settings.audio.hop_size
+    frames = minutes * 60 * audio.sample_rate / audio.hop_size
     chosen = {*spread_over(clips, frames), *{clip.speaker: clip for clip in clips}.values()}
     if len(chosen) < len(clips):
         logger.warning(
-            "A run of %g minutes has time for %d of the %d clips, %.0f minutes of speech. "
-            "Give it more minutes, or a budget in steps, to learn from all.",
-            *(settings.minutes, len(chosen), len(clips), minutes),
+            "This run has time for %d of the %d clips, %.0f minutes of speech. To learn from all, "
+            "start a new one with more minutes, or with a budget in steps.",
+            *(len(chosen), len(clips), minutes),
         )
     return [clip for clip in clips if clip in chosen]

@@ -13,6 +13,7 @@ from tenuto.audio.envelope import cepstral_analysis, log_envelope
 from tenuto.audio.spectrogram import Spectrogram
 from tenuto.data.corpus import Clip
 from tenuto.engine.runtime import randomness
+from tenuto.models.clips import spread_over
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.revoicer import ROUNDING, describe_frames
 from tenuto.models.vits.networks.source_filter import CEPSTRA, transform_size
@@ -53,13 +54,6 @@ class Study:
     text: Tensor
     durations: Tensor
     base_lengths: Tensor
-
-
-def spread_over(clips: Sequence[Clip], frames: float) -> list[Clip]:
-    """Clips from all over the data, up to the one that passes `frames`."""
-    order = np.random.default_rng(0).permutation(len(clips))
-    totals = np.cumsum([clips[index].frames for index in order])
-    return [clips[index] for index in order[: np.searchsorted(totals, frames) + 1]]
 
 
 @torch.no_grad()

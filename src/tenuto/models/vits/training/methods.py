@@ -1,4 +1,4 @@
-"""Which recipe a run takes, so that no setting is without effect."""
+"""Choosing the method, which is the setting `recipe`, and holding other settings against it."""
 
 import logging
 from collections.abc import Mapping
@@ -6,7 +6,8 @@ from typing import Any
 
 from tenuto.engine.runtime.hardware import cpu_has_bf16
 from tenuto.errors import InputError, listed
-from tenuto.models.settings import dotted, layered
+from tenuto.models import planning
+from tenuto.models.settings import dotted
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.training.presets import fine_tuning_defaults, scratch_defaults
 from tenuto.models.vits.training.settings import VitsSettings
@@ -14,7 +15,7 @@ from tenuto.validation import validated
 
 logger = logging.getLogger(__name__)
 
-# The beginnings of the names of what only the recipes `light` and `full` have.
+# The beginnings of the names of what only the methods `light` and `full` have.
 _OF_A_PLAIN_VITS = (
     "order",
     "train_text",
@@ -39,7 +40,7 @@ def first_settings(base: Vits | None, given: Mapping[str, Any]) -> VitsSettings:
     asked = validated(VitsSettings, others, "Settings")
     on_gpu = asked.device.startswith("cuda")
     defaults = fine_tuning_defaults(base, asked, on_gpu) if base else scratch_defaults(asked)
-    settings = validated(VitsSettings, layered(defaults, given), "Settings")
+    settings = planning.settings_from(VitsSettings, defaults, given)
     if bool(settings.architecture.revoicer_channels) != (settings.recipe == "revoice"):
         raise InputError(
             "architecture.revoicer_channels: recipe=revoice needs a number above 0, and the "
@@ -54,8 +55,7 @@ def first_settings(base: Vits | None, given: Mapping[str, Any]) -> VitsSettings:
                 listed(wanted),
             )
             return first_settings(base, {**given, "recipe": "light"})
-    refuse_settings_without_effect(usual, settings)
-    return settings
+    return with_effect(usual, settings)
 
 
 def with_fastest_precision(
@@ -69,9 +69,11 @@ def with_fastest_precision(
     return settings.model_copy(update={"precision": "bf16" if cpu_has_bf16() else "fp32"})
 
 
-def refuse_settings_without_effect(before: VitsSettings, after: VitsSettings) -> None:
+def with_effect(before: VitsSettings, after: VitsSettings) -> VitsSettings:
+    """`after`, unless it changes a setting that its method does not have."""
     if names := _without_effect(before, after):
         raise InputError(f"{listed(names)}: recipe=revoice has no such setting. Leave it out.")
+    return after
 
 
 def _without_effect(before: VitsSettings, after: VitsSettings) -> list[str]:
