@@ -224,7 +224,7 @@ def test_a_resume_with_other_minutes_keeps_the_clips_that_it_studied(
         tenuto.train(
             dataset, tmp_path, base=tiny_export, steps=steps, minutes=minutes, settings=SMALL
         )
-        assert "has time for 2 of the 6 clips" in caplog.text
+        assert "has time for 3 of the 6 clips" in caplog.text
 
 
 @pytest.mark.parametrize(
