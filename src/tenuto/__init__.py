@@ -9,44 +9,25 @@ from typing import TYPE_CHECKING, Any
 from tenuto import errors as errors
 
 if TYPE_CHECKING:
-    from tenuto.data.preparing.dataset import Prepared
-    from tenuto.data.problems import Problem
-    from tenuto.data.report import DataReport
-    from tenuto.models.interface import Speech, Voice
-    from tenuto.quality.assessment import Assessment
-    from tenuto.quality.scores import Scores
-    from tenuto.workflows.checking import check
-    from tenuto.workflows.demonstration import demo
-    from tenuto.workflows.diagnosis import Finding, doctor
-    from tenuto.workflows.evaluation import evaluate
-    from tenuto.workflows.exporting import export
-    from tenuto.workflows.preparation import prepare
-    from tenuto.workflows.reporting import report
-    from tenuto.workflows.speaking import say, say_to_file
-    from tenuto.workflows.training import train
-    from tenuto.workflows.voices import load_voice
-
-__all__ = [
-    "Assessment",
-    "DataReport",
-    "Finding",
-    "Prepared",
-    "Problem",
-    "Scores",
-    "Speech",
-    "Voice",
-    "check",
-    "demo",
-    "doctor",
-    "evaluate",
-    "export",
-    "load_voice",
-    "prepare",
-    "report",
-    "say",
-    "say_to_file",
-    "train",
-]
+    from tenuto.data.preparing.dataset import Prepared as Prepared
+    from tenuto.data.problems import Problem as Problem
+    from tenuto.data.report import DataReport as DataReport
+    from tenuto.models.interface import Speech as Speech
+    from tenuto.models.interface import Voice as Voice
+    from tenuto.quality.assessment import Assessment as Assessment
+    from tenuto.quality.scores import Scores as Scores
+    from tenuto.workflows.checking import check as check
+    from tenuto.workflows.demonstration import demo as demo
+    from tenuto.workflows.diagnosis import Finding as Finding
+    from tenuto.workflows.diagnosis import doctor as doctor
+    from tenuto.workflows.evaluation import evaluate as evaluate
+    from tenuto.workflows.exporting import export as export
+    from tenuto.workflows.preparation import prepare as prepare
+    from tenuto.workflows.reporting import report as report
+    from tenuto.workflows.speaking import say as say
+    from tenuto.workflows.speaking import say_to_file as say_to_file
+    from tenuto.workflows.training import train as train
+    from tenuto.workflows.voices import load_voice as load_voice
 
 # Imported at first use, so that `tenuto --help` does not wait for torch.
 _HOMES = {
@@ -70,6 +51,7 @@ _HOMES = {
     "say_to_file": "tenuto.workflows.speaking",
     "train": "tenuto.workflows.training",
 }
+__all__ = list(_HOMES)
 
 if not TYPE_CHECKING:
 

@@ -2,6 +2,7 @@
 
 import codecs
 import errno
+import hashlib
 import json
 import os
 import uuid
@@ -56,6 +57,15 @@ def explaining_file_errors(place: object = "A file") -> Iterator[None]:
         raise
 
 
+@contextmanager
+def refusing(path: Path, problem: str, fix: str) -> Iterator[None]:
+    """Turn any `OSError` into an error that says "path: problem (the system's reason). fix"."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {problem} ({error.strerror or error}). {fix}") from error
+
+
 def cache_folder(name: str) -> Path:
     """A folder under `TENUTO_CACHE` (default: the user's cache folder), made if needed."""
     root = os.environ.get("TENUTO_CACHE") or platformdirs.user_cache_dir("tenuto")
@@ -63,12 +73,8 @@ def cache_folder(name: str) -> Path:
 
 
 def make_folder(path: Path) -> Path:
-    try:
+    with refusing(path, "cannot make this folder", "Choose another place."):
         path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot make this folder ({error.strerror}). Choose another place."
-        ) from error
     return path
 
 
@@ -94,12 +100,15 @@ def write_json(path: Path, value: object) -> None:
 
 def read_bytes(path: Path) -> bytes:
     """The content of a file that is meant to be text."""
-    try:
+    with refusing(path, "cannot be read", "Check the path."):
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path}: over {MAX_TEXT_BYTES >> 20} MB, the limit for a text file.")
         return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_text(path: Path) -> str:

@@ -14,7 +14,7 @@ from typing import Literal
 from pydantic import Field
 
 from tenuto.errors import InputError, listed
-from tenuto.files import make_folder, read_json_object, write_json
+from tenuto.files import file_sha256, make_folder, read_json_object, write_json
 from tenuto.validation import Frozen, validated
 
 _LEDGER = ".tenuto-files.json"
@@ -68,7 +68,7 @@ class Ledger:
         """Whether the file is as it was written, and serves no other purpose as well."""
         written, path = self._files.get(name), self.folder / name
         is_listed = written is not None and written.purposes == {_hashed(purpose)}
-        return is_listed and path.is_file() and self._is_unchanged(name, _sha256(path))
+        return is_listed and path.is_file() and self._is_unchanged(name, file_sha256(path))
 
     def may_write(self, name: str, purpose: str, draft: Path | None = None) -> bool:
         path = self.folder / name
@@ -88,7 +88,7 @@ class Ledger:
         refuse_to_replace(self.folder, taken, why, fix)
         try:
             for name, (draft, purpose) in drafts.items():
-                path, digest, purposes = self.folder / name, _sha256(draft), {_hashed(purpose)}
+                path, digest, purposes = self.folder / name, file_sha256(draft), {_hashed(purpose)}
                 if not changes_nothing(draft, path):
                     draft.replace(make_folder(path.parent) / path.name)
                 elif self._is_unchanged(name, digest):
@@ -117,8 +117,3 @@ class Ledger:
 
 def _hashed(purpose: str) -> str:
     return hashlib.sha256(purpose.encode(errors="backslashreplace")).hexdigest()[:16]
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

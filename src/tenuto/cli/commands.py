@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -39,6 +39,12 @@ Assignments = Annotated[
 ]
 
 
+def _settings(assignments: list[str] | None) -> dict[str, Any]:
+    from tenuto.workflows.configuration import parse_assignments
+
+    return parse_assignments(assignments or ())
+
+
 def _print_lines(lines: Iterable[str]) -> None:
     """A console that lacks IPA still gets them."""
     encoding = sys.stdout.encoding or "utf-8"
@@ -60,10 +66,8 @@ def prepare(
     --set takes whisper (a size, hub name or folder), device, channel, max_seconds, loudness and
     sample_rate.
     """
-    from tenuto.workflows.configuration import parse_assignments
-
-    settings = parse_assignments(assignments or ())
-    print(tenuto.prepare(recordings, out, language=language, settings=settings).folder)
+    prepared = tenuto.prepare(recordings, out, language=language, settings=_settings(assignments))
+    print(prepared.folder)
 
 
 @app.command()
@@ -88,7 +92,6 @@ def check(
 ) -> None:
     """Find every problem of a dataset. Exits 2 if a clip cannot be used."""
     from tenuto.data.report import refusal_as_json
-    from tenuto.workflows.configuration import parse_assignments
 
     try:
         report = tenuto.check(
@@ -100,17 +103,13 @@ def check(
             transcripts=transcripts,
             whisper=whisper,
             config=config,
-            settings=parse_assignments(assignments or ()),
+            settings=_settings(assignments),
         )
     except InputError as error:
         if as_json:
             print(json.dumps(refusal_as_json(data, error)))
         raise
-    if as_json:
-        json.dump(report.as_json(), sys.stdout)
-        print()
-    else:
-        _print_lines(report.lines(show_all))
+    _print_lines([json.dumps(report.as_json())] if as_json else report.lines(show_all))
     raise typer.Exit(InputError.exit_code if report.errors else 0)
 
 
@@ -137,8 +136,6 @@ def train(
 ) -> None:
     """Train a voice. The same command again resumes the run."""
     started_at = time.monotonic()
-    from tenuto.workflows.configuration import parse_assignments
-
     tenuto.train(
         data,
         out,
@@ -152,7 +149,7 @@ def train(
         seed=seed,
         devices=devices,
         config=config,
-        settings=parse_assignments(assignments or ()),
+        settings=_settings(assignments),
         started_at=started_at,
     )
     print(out)
@@ -188,8 +185,6 @@ def say(
 ) -> None:
     """Speak a text into a WAV file."""
     source = _text_or_file(text, file)
-    from tenuto.workflows.configuration import parse_assignments
-
     tenuto.say_to_file(
         voice,
         source,
@@ -198,7 +193,7 @@ def say(
         reference=reference,
         language=language,
         seed=seed,
-        settings=parse_assignments(assignments or ()),
+        settings=_settings(assignments),
     )
     print(out)
 
@@ -233,8 +228,6 @@ def evaluate(
     --set takes whisper (a size, hub name or folder), speaker_model (CAM++'s file or folder),
     device, and data.* as for train. A run keeps the result for its report.
     """
-    from tenuto.workflows.configuration import parse_assignments
-
     assessment = tenuto.evaluate(
         voice,
         data,
@@ -243,7 +236,7 @@ def evaluate(
         language=language,
         sentences=sentences,
         seed=seed,
-        settings=parse_assignments(assignments or ()),
+        settings=_settings(assignments),
     )
     _print_lines([json.dumps(assessment.as_json())] if as_json else assessment.lines())
 

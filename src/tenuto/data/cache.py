@@ -1,13 +1,12 @@
 """Decoded audio and phonemes, computed once and kept under `TENUTO_CACHE`."""
 
 import hashlib
-import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,9 @@ import tenuto.text
 from tenuto.audio.decoding import AudioError
 from tenuto.audio.files import AudioTooLongError, Samples, Sound, read_sound, resampled_length
 from tenuto.audio.measures import Measures, measure
+from tenuto.caching import digest, recall, remembered, store, store_bytes
 from tenuto.errors import InputError, listed
-from tenuto.files import cache_folder, read_json_object, replacing
+from tenuto.files import cache_folder, file_sha256
 from tenuto.terminal import with_progress
 from tenuto.text.legibility import UnreadableTextError
 
@@ -33,10 +33,6 @@ class RefusedTextsError(InputError):
             listed([f"{text[:60]!r}: {why}" for text, why in reasons.items()], 5, "\n")
         )
         self.reasons = reasons
-
-
-def digest(*facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -69,42 +65,57 @@ def place_in_cache(source: Path, measures: Measures, sample_rate: int) -> Cached
     """Where `examine_and_cache` keeps these samples. Copies of a file share the place."""
     key = digest(_CACHE_VERSION, measures.digest, measures.sample_rate, sample_rate)
     length = resampled_length(measures.samples, measures.sample_rate, sample_rate)
-    return CachedAudio(cache_folder(f"audio/{key[:2]}") / f"{key}.f32", length, source)
+    return CachedAudio(_place("audio", key, ".f32"), length, source)
 
 
 def examine_and_cache(source: Path, sample_rate: int, max_seconds: float) -> Measures:
-    status = source.stat()
-    key = digest(_MEASURES_VERSION, str(source.resolve()), status.st_size, status.st_mtime_ns)
-    path = cache_folder(f"measures/{key[:2]}") / f"{key}.json"
+    path = _place("measures", _key_of_file(source))
     # A crash of the machine can leave a file of the wrong size. It is then made again.
-    if is_stored(path):
-        measures = Measures(**read_json_object(path))
+    if known := recall(path):
+        measures = Measures(**known)
         audio = place_in_cache(source, measures, sample_rate)
         size = audio.path.stat().st_size if audio.path.exists() else None
         if size == audio.samples * _SAMPLE_TYPE.itemsize and measures.seconds <= max_seconds:
             return measures
     sound, measures = examine(source, max_seconds)
-    with _writing(place_in_cache(source, measures, sample_rate).path) as scratch:
-        scratch.write_bytes(sound.at_rate(sample_rate).astype(_SAMPLE_TYPE).tobytes())
+    samples = sound.at_rate(sample_rate).astype(_SAMPLE_TYPE)
+    store_bytes(place_in_cache(source, measures, sample_rate).path, samples.tobytes())
     store(path, asdict(measures))
+    cached_sha256(source)  # Now, while the system still holds the file in memory.
     return measures
+
+
+def cached_sha256(source: Path) -> str:
+    path = _place("checksums", _key_of_file(source))
+    return str(remembered(path, lambda: {"sha256": file_sha256(source)})["sha256"])
+
+
+def _key_of_file(source: Path) -> str:
+    status = source.stat()
+    return digest(_MEASURES_VERSION, str(source.resolve()), status.st_size, status.st_mtime_ns)
+
+
+def _place(kind: str, key: str, suffix: str = ".json") -> Path:
+    return cache_folder(f"{kind}/{key[:2]}") / f"{key}{suffix}"
 
 
 def cached_lines(texts: Sequence[str], convert: Callable[[str], str], *rules: object) -> list[str]:
     """`convert` of each text. `rules` must be JSON, and tell this conversion from any other."""
-    path = cache_folder("symbols") / f"{digest(_CACHE_VERSION, _reader(), rules, texts)}.json"
-    if not is_stored(path):
+
+    def convert_all() -> dict[str, Any]:
         lines, refused = [], {}
         for text in with_progress(texts, len(texts), "Phonemising"):
             try:
                 lines.append(convert(text))
             except UnreadableTextError as error:
                 refused[text] = str(error)
-        store(path, {"lines": lines, "refused": refused})
-    stored = json.loads(path.read_bytes())
-    if stored["refused"]:
-        raise RefusedTextsError(stored["refused"])
-    return list(stored["lines"])
+        return {"lines": lines, "refused": refused}
+
+    path = cache_folder("symbols") / f"{digest(_CACHE_VERSION, _reader(), rules, texts)}.json"
+    found = remembered(path, convert_all)
+    if found["refused"]:
+        raise RefusedTextsError(found["refused"])
+    return list(found["lines"])
 
 
 @cache
@@ -113,30 +124,3 @@ def _reader() -> list[str]:
     sources = sorted(Path(tenuto.text.__file__).parent.rglob("*.py"))
     code = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     return [code.hexdigest(), version("piper-tts"), version("num2words")]
-
-
-def is_stored(path: Path) -> bool:
-    # A crash of the machine can leave an empty file. It is then made again.
-    return path.exists() and path.stat().st_size > 0
-
-
-def store(path: Path, value: object) -> None:
-    """Write a JSON file of the cache."""
-    with _writing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        json.dump(value, file, ensure_ascii=False)
-
-
-def store_bytes(path: Path, content: bytes) -> None:
-    with _writing(path) as scratch:
-        scratch.write_bytes(content)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[Path]:
-    try:
-        with replacing(path) as scratch:
-            yield scratch
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot be written ({error.strerror}). Free some space, or set TENUTO_CACHE."
-        ) from error

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tenuto.data.cache import CachedAudio, digest, examine_and_cache, place_in_cache
+from tenuto.caching import digest
+from tenuto.data.cache import CachedAudio, examine_and_cache, place_in_cache
 from tenuto.data.manifest import read_listing
 from tenuto.data.problems import Problem
 from tenuto.data.rules import ClipRules, Tokens

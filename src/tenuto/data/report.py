@@ -1,20 +1,16 @@
 """What `check` found, for people and for programs."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tenuto.data.coverage import RARE_BELOW, Coverage
 from tenuto.data.problems import Problem
+from tenuto.data.transcripts import Suspect
 from tenuto.errors import InputError
-
-if TYPE_CHECKING:
-    from tenuto.data.transcripts import Suspect
 
 _FORMAT = 1
 _WARNINGS_OF_A_KIND = 20

@@ -1,19 +1,16 @@
 """The clips that a run began with, so that a resume can tell which of them have changed."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import defaultdict, deque
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
+from tenuto.data.cache import cached_sha256
+from tenuto.data.corpus import Clip, Corpus
 from tenuto.errors import InputError, listed
 from tenuto.terminal import with_progress
 from tenuto.validation import Frozen
-
-if TYPE_CHECKING:
-    from tenuto.data.corpus import Clip, Corpus
 
 _DIGITS = 16
 
@@ -94,5 +91,4 @@ def _text_digest(clip: Clip) -> str:
 
 
 def _file_digest(clip: Clip) -> str:
-    with clip.audio.source.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+    return cached_sha256(clip.audio.source)[:_DIGITS]

@@ -1,14 +1,13 @@
 """Batches of clips of similar length, loaded ahead of the step that needs them."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from tenuto.data.corpus import Clip
+from tenuto.data.threads import mapped_ahead
 from tenuto.engine import Portion
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.engine.runtime.tensors import pinned_for
@@ -76,11 +75,5 @@ class ClipBatches(Generic[Batch]):
         lengths = [clip.frames for clip in self._clips]
         seed = [self._seed, portion.epoch, portion.order]
         plan = plan_epoch(lengths, self._batch_size, seed, self._length_noise)
-        loading: deque[Future[Batch]] = deque()
-        with ThreadPoolExecutor(_BATCHES_AHEAD) as pool:
-            for indices in plan[portion.start :: portion.stride]:
-                loading.append(pool.submit(self._load, [self._clips[i] for i in indices]))
-                if len(loading) > _BATCHES_AHEAD:
-                    yield loading.popleft().result()
-            while loading:
-                yield loading.popleft().result()
+        own = ([self._clips[at] for at in batch] for batch in plan[portion.start :: portion.stride])
+        return mapped_ahead(self._load, own, threads=_BATCHES_AHEAD, ahead=_BATCHES_AHEAD)

@@ -1,9 +1,8 @@
 """The fast checks: which clips a model can train on, and why not the others."""
 
 import os
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -18,6 +17,7 @@ from tenuto.data.manifest import Entry, Listing
 from tenuto.data.problems import Problem
 from tenuto.data.rules import ClipRules, Tokens
 from tenuto.data.settings import DataSettings
+from tenuto.data.threads import mapped_ahead
 from tenuto.terminal import with_progress
 
 _FILES_A_TASK, _MOST_THREADS = 16, 8
@@ -152,16 +152,7 @@ def _examine_all(
             message = str(error).removeprefix(f"{path} ")
             return _Unreadable(("error", error.kind, message), error.seconds)
 
-    def results() -> Iterator[Measures | _Unreadable]:
-        # Few tasks wait at a time, so that Ctrl-C is obeyed soon.
-        waiting: deque[Future[list[Measures | _Unreadable]]] = deque()
-        for start in range(0, len(paths), _FILES_A_TASK):
-            waiting.append(pool.submit(list, map(attempt, paths[start : start + _FILES_A_TASK])))
-            if len(waiting) > 2 * threads:
-                yield from waiting.popleft().result()
-        for task in waiting:
-            yield from task.result()
-
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        return list(with_progress(results(), len(paths), "Reading audio"))
+    tasks = (paths[at : at + _FILES_A_TASK] for at in range(0, len(paths), _FILES_A_TASK))
+    done = mapped_ahead(lambda some: list(map(attempt, some)), tasks, threads, ahead=2 * threads)
+    return list(with_progress(chain.from_iterable(done), len(paths), "Reading audio"))

@@ -11,10 +11,10 @@ from rapidfuzz.process import extractOne
 
 from tenuto.audio.files import read_audio
 from tenuto.audio.measures import Measures
-from tenuto.data.cache import digest, store
+from tenuto.caching import digest, recall, store
 from tenuto.data.manifest import Entry
 from tenuto.data.problems import Problem
-from tenuto.files import cache_folder, read_json_object
+from tenuto.files import cache_folder
 from tenuto.listening import SAMPLE_RATE
 from tenuto.listening.prosody import UNSPACED_LANGUAGES
 from tenuto.listening.whisper import Whisper
@@ -99,8 +99,8 @@ def _hear(
     for index, measures in measured.items():
         key = digest(measures.digest, measures.sample_rate, whisper.name, whisper.language)
         path = folder / f"{key}.json"
-        if path.exists() and path.stat().st_size:
-            yield index, read_json_object(path)["text"]
+        if known := recall(path):
+            yield index, known["text"]
         else:
             waiting.append((index, path))
     waiting.sort(key=lambda item: measured[item[0]].seconds)

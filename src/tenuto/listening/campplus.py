@@ -1,6 +1,5 @@
 """CAM++ (Wang and others, 2023), a speaker model that reads 3D-Speaker's weight files."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 
 from tenuto.audio.files import Samples
 from tenuto.errors import InputError
+from tenuto.files import file_sha256
 from tenuto.listening.filter_banks import BANDS, log_filter_banks
 from tenuto.listening.prosody import HOP, speaking_frames
 from tenuto.weights.loading import load_strictly
@@ -109,7 +109,7 @@ class CamPlusPlus(nn.Module):
             nn.BatchNorm1d(len(last), affine=False),
         )
         load_strictly(self, stored, weights)
-        self.identity = hashlib.sha256(weights.read_bytes()).hexdigest()
+        self.identity = file_sha256(weights)
         self.eval()
 
     def forward(self, banks: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Measuring speech with whichever of the judging models are installed."""
 
+import hashlib
 import re
 import time
 from collections.abc import Sequence
@@ -13,13 +14,16 @@ from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from tenuto.audio.files import Samples
+from tenuto.caching import digest, remembered
 from tenuto.errors import InputError, install_command
+from tenuto.files import cache_folder
 from tenuto.listening import SAMPLE_RATE, naturalness, prosody, speaker
 from tenuto.listening.whisper import Whisper
-from tenuto.quality.remembering import remembered
 from tenuto.quality.scores import Scores
 from tenuto.quality.texts import SHORT_PHRASES
 
+# Raise this when a change makes old entries wrong.
+_CACHE_VERSION = 1
 _INSTALL_EXTRA = f"Run: {install_command('evaluation')}"
 # A voice that goes on for longer is babbling, and its first half minute shows that.
 _LONGEST_SECONDS = 30
@@ -140,8 +144,11 @@ class Judge:
                 "seconds": time.monotonic() - began,
             }
 
-        facts = self.identity, [each.text for each in utterances]
-        return remembered(facts, clips, measure) if remember else measure()
+        if not remember:
+            return measure()
+        sounds = [hashlib.sha256(clip.tobytes()).hexdigest() for clip in clips]
+        key = digest(_CACHE_VERSION, self.identity, [each.text for each in utterances], sounds)
+        return remembered(cache_folder("judged") / f"{key}.json", measure)
 
     def misheard_phrases(self, phrases: Sequence[Utterance]) -> list[Misheard]:
         """Of `SHORT_PHRASES`, each of which is right only as a whole."""

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save
 
 from tenuto.audio.decoding import AudioError
 from tenuto.audio.files import Samples, read_audio
-from tenuto.data.cache import digest, is_stored, store_bytes
+from tenuto.caching import digest, is_stored, store_bytes
 from tenuto.data.manifest import read_listing
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError, listed

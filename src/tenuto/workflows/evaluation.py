@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tenuto.audio.decoding import AudioError
 from tenuto.audio.files import read_sound
-from tenuto.data.cache import digest
+from tenuto.caching import digest
 from tenuto.data.manifest import read_listing
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError, listed

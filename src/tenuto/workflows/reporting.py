@@ -12,7 +12,7 @@ from tenuto.audio.files import read_audio
 from tenuto.data.corpus import Corpus
 from tenuto.engine import Callback, PhaseResult, Trainer
 from tenuto.errors import InputError
-from tenuto.files import write_json
+from tenuto.files import refusing, write_json
 from tenuto.listening import SAMPLE_RATE
 from tenuto.listening.prosody import FAR_SEMITONES, pitch_of, semitones_apart
 from tenuto.models.interface import Plan
@@ -30,13 +30,9 @@ _LONGEST_SAMPLE_SECONDS = 600
 
 def report(run: str | Path) -> Path:
     """Write `report.html` from what the run folder holds, and return its path."""
-    try:
+    fix = "Check the path and the free space, or copy the run elsewhere."
+    with refusing(Path(run), "the report cannot be written", fix):
         return write_report(Path(run))
-    except OSError as error:
-        raise InputError(
-            f"{run}: the report cannot be written ({error.strerror}). Check the path and the free "
-            "space, or copy the run elsewhere."
-        ) from error
 
 
 def recordings_of(plan: Plan) -> list[Recording]:

@@ -1,6 +1,5 @@
 """Finding recordings, and reading them a few seconds at a time."""
 
-import hashlib
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from tenuto.audio.decoding import AudioError, AudioStream, open_audio
 from tenuto.audio.files import SUFFIXES, Samples, mixed_down
 from tenuto.data.reading.trees import walk
 from tenuto.errors import InputError, listed
+from tenuto.files import file_sha256
 from tenuto.terminal import progress_bar
 
 logger = logging.getLogger(__name__)
@@ -47,8 +47,7 @@ def find_recordings(paths: Sequence[Path], out: Path) -> list[Path]:
 def fingerprint(path: Path) -> str:
     """The same for the same recording, whatever it is called and wherever it lies."""
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return file_sha256(path)[:32]
     except OSError as error:
         raise AudioError(f"{path} cannot be read ({error.strerror}). Check the file.") from error
 

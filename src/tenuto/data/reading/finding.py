@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from tenuto.audio.files import SUFFIXES
 from tenuto.errors import InputError, listed
+from tenuto.files import refusing
 
 logger = logging.getLogger(__name__)
 
@@ -41,16 +42,13 @@ class _Folder:
         self.path = path
         self.subfolders: dict[str, _Folder | None] = {}
         self._files: dict[str, tuple[str, ...]] = {}
-        try:
-            with os.scandir(path) as found:
-                for item in found:
-                    if item.is_dir():
-                        self.subfolders[item.name] = None
-                    elif (split := _split_suffix(item.name))[1] and item.is_file():
-                        key = _loose(split[0])
-                        self._files[key] = (*self._files.get(key, ()), item.name)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be listed ({error.strerror}). Check it.") from error
+        with refusing(path, "cannot be listed", "Check it."), os.scandir(path) as found:
+            for item in found:
+                if item.is_dir():
+                    self.subfolders[item.name] = None
+                elif (split := _split_suffix(item.name))[1] and item.is_file():
+                    key = _loose(split[0])
+                    self._files[key] = (*self._files.get(key, ()), item.name)
         self._loose_subfolders = {_loose(name): name for name in self.subfolders}
 
     def below(self, parts: Sequence[str]) -> "_Folder | None":

@@ -11,6 +11,7 @@ from tenuto.data.reading.finding import AudioFinder, is_hidden
 from tenuto.data.reading.trees import Tree
 from tenuto.data.reading.typed import name_and_text
 from tenuto.errors import InputError, listed
+from tenuto.files import refusing
 from tenuto.text.encodings import read_any_text
 
 logger = logging.getLogger(__name__)
@@ -71,10 +72,8 @@ def validation_beside(manifest: Path) -> Path | None:
 
 def _lists_in(folder: Path) -> Iterator[Path]:
     suffixes = _SUFFIXES + _RARE_SUFFIXES
-    try:
+    with refusing(folder, "cannot be listed", "Check it."):
         paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in suffixes)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be listed ({error.strerror}). Check it.") from error
     return (path for path in paths if not is_hidden(path.name) and path.is_file())
 
 

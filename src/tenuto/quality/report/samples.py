@@ -15,6 +15,7 @@ import soxr
 
 from tenuto.audio.files import Samples
 from tenuto.errors import InputError
+from tenuto.files import refusing
 from tenuto.quality.recordings import Recording
 
 _MOST_STEPS, _MOST_SOUNDS, _MOST_PICTURES = 6, 4, 8
@@ -122,11 +123,8 @@ def _mp3(samples: Samples, sample_rate: int) -> str:
 
 def _picture(path: Path) -> str:
     packed = io.BytesIO()
-    try:
-        with PIL.Image.open(path) as picture:
-            picture.convert("RGB").resize(_PICTURE_SIZE).save(packed, "JPEG", quality=80)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error}). Remove it.") from error
+    with refusing(path, "cannot be read", "Remove it."), PIL.Image.open(path) as picture:
+        picture.convert("RGB").resize(_PICTURE_SIZE).save(packed, "JPEG", quality=80)
     return _data_uri("image/jpeg", packed)
 
 

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from tenuto.data.cache import digest
+from tenuto.caching import digest
 from tenuto.data.corpus import Clip
 from tenuto.errors import DiskError
 from tenuto.files import cache_folder, replacing

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tenuto.data.cache import digest
+from tenuto.caching import digest
 from tenuto.data.corpus import Clip
 from tenuto.errors import listed
 from tenuto.models.clips import by_speaker

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from tenuto.data.cache import digest, is_stored, store_bytes
+from tenuto.caching import digest, is_stored, store_bytes
 from tenuto.data.corpus import Clip
 from tenuto.files import cache_folder
 from tenuto.models.clips import spread_over
