@@ -1,8 +1,12 @@
 """The errors that Tenuto raises on purpose. Anything else is a bug."""
 
+import logging
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+logger = logging.getLogger(__name__)
 
 
 class TenutoError(Exception):
@@ -66,6 +70,16 @@ class TrainingInterruptedError(TenutoError):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.exit_code = 128 + signal_number
+
+
+@contextmanager
+def surviving(warning: str) -> Iterator[None]:
+    """For work that is worth less than the run around it. A bug is logged with its traceback."""
+    try:
+        yield
+    except Exception as error:
+        is_expected = isinstance(error, InputError | OSError)
+        logger.warning("%s %s", warning, error, exc_info=not is_expected)
 
 
 def install_command(extra: str) -> str:

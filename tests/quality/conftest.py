@@ -28,7 +28,7 @@ def no_extra(monkeypatch, no_hub):
 @pytest.fixture
 def free(monkeypatch):
     """Judging seems to take no time, so that every evaluation has it and every step is watched."""
-    for module in ("ranking", "panel"):
+    for module in ("ranking", "trial"):
         clock = SimpleNamespace(monotonic=lambda: 0.0)
         monkeypatch.setattr(f"tenuto.workflows.{module}.time", clock)
     monkeypatch.setattr(ranking, "_FIRST_GUESS_SECONDS", 0.0)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import tenuto
 from tenuto.quality.scores import Scores
-from tenuto.workflows import panel
+from tenuto.workflows import trial
 from tests.support import QUICK
 
 GOOD = Scores(cer=0, likeness=1, voiced=0.7, pitch_range=4, naturalness=4.3)
@@ -28,11 +28,10 @@ def script_the_judge(monkeypatch, script, on_score=lambda speech: None):
         names={"likeness": "a script", "naturalness": "a script"},
         identity="a script",
         pace=0,
-        meet=len,
         score=score,
-        score_recordings=lambda _: GOOD,
+        meet=lambda _: GOOD,
     )
-    monkeypatch.setattr(panel, "Judge", lambda *_, **__: judge)
+    monkeypatch.setattr(trial, "Judge", lambda *_, **__: judge)
     return judge
 
 

@@ -20,7 +20,7 @@ from tenuto.listening.whisper import Whisper
 from tenuto.quality.judge import Judge, Utterance
 from tenuto.quality.scores import compare
 from tenuto.quality.texts import unseen_sentences
-from tenuto.workflows.judged_speech import spoken
+from tenuto.workflows.trial import spoken
 from tests.data.recordings import transcripts
 from tests.quality.flaws import Spoiled, buzzing, whispered, without_every_fourth_word
 from tests.support import PEERS_PYTHON, READERS, run_python
@@ -36,8 +36,7 @@ def test_spoiled_voices_rank_below_a_good_one(ljspeech):
         for name, text in list(transcripts(ljspeech).items())[2:6]
     ]
     judge, good = Judge("en-us", "base", "cpu", quick=True), tenuto.load_voice(BASE)
-    judge.meet(recordings)
-    target = judge.score_recordings(recordings)
+    target = judge.meet(recordings)
 
     def judged(voice):
         speech = list(spoken(voice, unseen_sentences()[:4], speaker=None, seed=0))

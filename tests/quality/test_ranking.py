@@ -12,7 +12,7 @@ from tenuto.engine import Checkpoint, Occasion, Progress
 from tenuto.errors import InputError
 from tenuto.models.settings import RunSettings
 from tenuto.quality.recordings import Recording
-from tenuto.workflows import panel, ranking
+from tenuto.workflows import ranking, trial
 from tests.models.styletts2.models import train as train_styletts2
 from tests.models.xtts.models import train as train_xtts
 from tests.quality.scripted import GOOD, JUDGED, fine_tune, script_the_judge
@@ -92,7 +92,7 @@ def test_an_error_does_not_end_judging(
 def test_a_whisper_that_failed_to_load_is_tried_again(dataset, tmp_path, monkeypatch):
     working = script_the_judge(monkeypatch, [0.9, 0.8, 0.7])
     judges = iter([SimpleNamespace(**vars(working) | {"whisper": None, "identity": ""}), working])
-    monkeypatch.setattr(panel, "Judge", lambda *_, **__: next(judges))
+    monkeypatch.setattr(trial, "Judge", lambda *_, **__: next(judges))
     tenuto.train(dataset, tmp_path, preset="tiny", steps=3, settings=QUICK | JUDGED)
     assert summary(tmp_path)["best"]["value"] == pytest.approx(0.5 * (1 - 0.5 ** (0.2 / 0.9)))
 
@@ -175,11 +175,11 @@ def simulate(monkeypatch, total, cost, speaking=0.0, loading=20):
         run.sentences = len(speech)
         wait(cost * len(speech) / 8)
 
-    for module in (ranking, panel):
+    for module in (ranking, trial):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: run.now))
     judge = script_the_judge(monkeypatch, np.linspace(0, 1, 999), score)
     judge.pace = cost / 8
-    monkeypatch.setattr(panel, "Judge", load)
+    monkeypatch.setattr(trial, "Judge", load)
     plan = SimpleNamespace(
         settings=RunSettings(minutes=total / 60, quality={"watch": False}),
         corpus=SimpleNamespace(clips=[SimpleNamespace(speaker=None)]),
@@ -187,7 +187,7 @@ def simulate(monkeypatch, total, cost, speaking=0.0, loading=20):
         voice=lambda: SimpleNamespace(say=say, speakers=()),
         base_speaks=True,
     )
-    ranker = ranking.Ranking(plan, [Recording("Hi.", None, True, hum(1), 22050)])
+    ranker = ranking.CheckpointRanker(plan, [Recording("Hi.", None, True, hum(1), 22050)])
     progress, kept_back = Progress(stage="train"), 0
     for step in range(10_000):
         progress.step, progress.seconds = step, run.now

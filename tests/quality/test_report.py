@@ -9,9 +9,9 @@ import pytest
 import tenuto
 from tenuto.engine import Callback
 from tenuto.errors import InputError
-from tenuto.quality.report.history import Series
+from tenuto.quality.history import Series
 from tenuto.quality.report.paths import PathHider
-from tenuto.quality.report.verdict import verdict_on
+from tenuto.quality.verdict import verdict_on
 from tests.engine.toys import fit, gan, sequences
 from tests.support import QUICK, summary, write_dataset
 

@@ -53,8 +53,7 @@ def test_recordings_are_heard_once_by_each_set_of_judges(tmp_path, monkeypatch):
     def heard(hertz):
         judge = Judge("en-us", "base", "cpu")
         recordings = [Utterance("Hm.", hum(1, at, 16000)) for at in (hertz, 200)]
-        judge.meet(recordings)
-        return judge.score_recordings(recordings), len(calls)
+        return judge.meet(recordings), len(calls)
 
     first = heard(100)
     assert heard(100) == first == (first[0], 1)

@@ -10,10 +10,10 @@ import typer
 
 import tenuto
 from tenuto import cli
-from tenuto.quality.judgement import Judgement
-from tenuto.quality.report.history import read_history
-from tenuto.quality.report.verdict import verdict_on
-from tenuto.workflows.ranking import Ranking
+from tenuto.quality.history import read_history
+from tenuto.quality.scorecard import Scorecard
+from tenuto.quality.verdict import verdict_on
+from tenuto.workflows.ranking import CheckpointRanker
 from tests.quality.scripted import GOOD, JUDGED, script_the_judge
 from tests.support import QUICK, summary
 
@@ -69,7 +69,7 @@ def test_export_repeats_the_verdict_on_the_very_checkpoint(dataset, tmp_path, mo
 )
 def test_each_outcome_has_its_next_command(tmp_path, voice, base, command):
     config = {"model": "vits", "base": base, "language": "de", "minutes": 5, "learning_rate": 0.2}
-    judged = Judgement(voice, GOOD, {"likeness": "a", "naturalness": "b"})
+    judged = Scorecard(voice, GOOD, {"likeness": "a", "naturalness": "b"})
     found = verdict_on(tmp_path / "/r", {"status": "finished", "step": 9}, config, judged)
     assert found.command.endswith(command)
     _, name, *arguments = shlex.split(found.command)
@@ -78,7 +78,7 @@ def test_each_outcome_has_its_next_command(tmp_path, voice, base, command):
 
 def test_a_revoicer_that_has_learned_its_data_is_not_told_to_train_for_longer(tmp_path):
     config = {"model": "vits", "base": "x", "recipe": "revoice", "minutes": 5}
-    judged = Judgement(replace(GOOD, likeness=0.3), GOOD, {"likeness": "a", "naturalness": "b"})
+    judged = Scorecard(replace(GOOD, likeness=0.3), GOOD, {"likeness": "a", "naturalness": "b"})
     for reason, advice in (("last stage complete", "More minutes"), ("time", "Train for longer")):
         ended = {"status": "finished", "step": 9, "stop_reason": reason}
         assert verdict_on(tmp_path, ended, config, judged).next_step.startswith(advice)
@@ -92,7 +92,7 @@ def test_a_run_judged_by_retired_models_is_never_compared_with_new_scores(
         script_the_judge(earlier, [replace(GOOD, likeness=0.99, naturalness=3.91)]).names = {}
         state = {"cost": 0.0, "spent": 0.0, "judged_at": 0.0, "basis": "('base', ['Hi.'], [])"}
         state |= {"best": 0.01, "best_step": 1, "stale": 0}
-        earlier.setattr(Ranking, "state_dict", lambda _: state)
+        earlier.setattr(CheckpointRanker, "state_dict", lambda _: state)
         tenuto.train(dataset, tmp_path, preset="tiny", steps=1, settings=QUICK | JUDGED)
     page = tenuto.report(tmp_path).read_text()
     assert "not been judged by the present judges" in page
@@ -105,6 +105,6 @@ def test_a_run_judged_by_retired_models_is_never_compared_with_new_scores(
     page = (tmp_path / "report.html").read_text()
     assert "The voice is ready" in page
     assert "3.91 of 5" not in page
-    series = read_history(tmp_path / "metrics.jsonl").series
+    series = read_history(tmp_path).series
     assert series["validation/likeness"].points == [(2, 0.8)]
     assert [len(series[f"validation/{name}"].points) for name in ("shortfall", "cer")] == [1, 2]

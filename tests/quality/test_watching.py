@@ -10,7 +10,7 @@ from tenuto.audio.files import read_audio
 from tenuto.engine import Callback
 from tenuto.errors import TrainingFailedError
 from tenuto.quality.judge import Utterance
-from tenuto.workflows.panel import Panel
+from tenuto.workflows.trial import VoiceTrial
 from tenuto.workflows.watching import PitchWatch, seconds_to_wait
 from tests.quality.flaws import buzzing, whispered
 from tests.quality.scripted import JUDGED, fine_tune, script_the_judge
@@ -64,7 +64,7 @@ class Speaks(Callback):
         def speak(_, texts):
             return (Utterance(text, sound(self.trainer.progress)) for text in texts)
 
-        monkeypatch.setattr(Panel, "speak", speak)
+        monkeypatch.setattr(VoiceTrial, "speak", speak)
         script_the_judge(monkeypatch, repeat(0.9))
 
     def on_run_start(self, trainer):

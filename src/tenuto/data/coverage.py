@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 
+from tenuto.text.languages import is_english
 from tenuto.text.pronunciation import to_ipa
 from tenuto.text.sentences import stock_sentences
 
@@ -29,7 +30,7 @@ def phoneme_coverage(symbols: Counter[str], language: str) -> Coverage | None:
         return None
     # In any language, espeak-ng knows the names of the numbers.
     ordinary = [", ".join(map(str, [*range(100), 100, 1000, 1_000_000]))]
-    if language.lower().startswith("en"):
+    if is_english(language):
         ordinary += stock_sentences()
     expected = {sound for text in ordinary for sound in _sounds(to_ipa(text, language))}
     rare = sorted(sound for sound, count in counts.items() if count < RARE_BELOW)

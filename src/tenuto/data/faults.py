@@ -10,6 +10,7 @@ from tenuto.data.problems import Severity
 from tenuto.data.rules import ClipRules, Tokens
 from tenuto.text.front_end import describe_symbols
 from tenuto.text.ipa import INLINE, looks_like_ipa
+from tenuto.text.languages import without_region
 from tenuto.text.readings import numbers_in
 
 # A severity, a kind, and a message that ends in the fix.
@@ -82,7 +83,7 @@ def text_faults(entry: Entry, rules: ClipRules) -> Iterator[Fault]:
     text = INLINE.sub(" ", entry.text)
     if garbled := _GARBLED.search(text):
         yield "error", "garbled", f"its text is garbled at {garbled[0]!r}. Type it again."
-    elif looks_like_ipa(text, rules.language.partition("-")[0] not in _ALPHABETS_WITH_IPA):
+    elif looks_like_ipa(text, without_region(rules.language) not in _ALPHABETS_WITH_IPA):
         fix = "Put it in [[ ]], or call its column phonemes."
         yield "error", "ipa", f"its text is IPA, which would be spelled out. {fix}"
     if numbers := list(dict.fromkeys(numbers_in(text, rules.language)))[:5]:

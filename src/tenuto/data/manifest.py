@@ -4,11 +4,12 @@ import logging
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tenuto.audio.files import SUFFIXES
+from tenuto.audio.decoding import AudioError
+from tenuto.audio.files import SUFFIXES, Sound, read_sound
 from tenuto.data.problems import Problem
 from tenuto.data.reading.columns import TOKEN_IDS
 from tenuto.data.reading.delimited import read_sheet
@@ -72,6 +73,17 @@ def read_listing(data: Path, settings: DataSettings, language: str = "en") -> Li
         logger.info("Validation uses %s", held_out)
         _add(listing, find_source(held_out), settings, language)
     return listing
+
+
+def readable(
+    entries: Iterable[Entry], max_seconds: float, level: int = logging.WARNING
+) -> Iterator[tuple[Entry, Sound]]:
+    """Each entry with its audio, read when it is asked for. The others are logged at `level`."""
+    for entry in entries:
+        try:
+            yield entry, read_sound(entry.audio, max_seconds)
+        except AudioError as error:
+            logger.log(level, "%s: left out %s: %s", entry.place, entry.name, error)
 
 
 def note_unlisted_audio(listing: Listing) -> None:

@@ -1,7 +1,6 @@
 """The faults that show only when a clip is compared with the others."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
@@ -9,8 +8,10 @@ from statistics import median
 from tenuto.audio.measures import Measures
 from tenuto.data.faults import Fault
 from tenuto.data.manifest import Entry
+from tenuto.text.composition import bare
 from tenuto.text.espeak import espeak_voice
 from tenuto.text.ipa import INLINE
+from tenuto.text.languages import is_english
 from tenuto.text.legibility import ROUGHLY_READ
 
 # Sounds in a second of speech, pauses not counted.
@@ -92,7 +93,7 @@ def duplicates(
             continue
         entry, original = entries[index], entries[first]
         same = f"is a duplicate of {original.name} ({original.place})"
-        if (_bare(entry.spoken), entry.speaker) == (_bare(original.spoken), original.speaker):
+        if (bare(entry.spoken), entry.speaker) == (bare(original.spoken), original.speaker):
             yield index, ("warning", "duplicate", f"{same}, so it counts twice. Remove one.")
         else:
             message = f"{same}, with another text or speaker. Keep the one that is right."
@@ -121,7 +122,7 @@ def not_english(entries: Sequence[Entry], language: str) -> Iterator[tuple[int, 
     is_foreign_script = len(letters) >= 20 and len(letters.encode()) > 1.5 * len(letters)
     common = list(filter(_ENGLISH_WORDS.fullmatch, words))
     is_foreign = len(words) >= 100 and len(common) < 0.05 * len(words)
-    if language.lower().startswith("en") and (is_foreign_script or is_foreign):
+    if is_english(language) and (is_foreign_script or is_foreign):
         message = "this and the other texts do not look like English. Give their --language."
         yield 0, ("warning", "language", message)
 
@@ -140,10 +141,6 @@ def twin_speakers(entries: Sequence[Entry]) -> Iterator[tuple[int, Fault]]:
     for index, entry in enumerate(entries):
         if (name := entry.speaker) and name not in seen:
             seen.add(name)
-            if (twin := spellings.setdefault(_bare(name), name)) != name:
+            if (twin := spellings.setdefault(bare(name), name)) != name:
                 message = f"{name!r} and {twin!r} count as two speakers. If one, spell them alike."
                 yield index, ("warning", "speaker", message)
-
-
-def _bare(text: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())

@@ -1,7 +1,5 @@
 """Comparing each text with what Whisper hears in its audio."""
 
-import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,9 +14,10 @@ from tenuto.data.manifest import Entry
 from tenuto.data.problems import Problem
 from tenuto.files import cache_folder
 from tenuto.listening import SAMPLE_RATE
-from tenuto.listening.prosody import UNSPACED_LANGUAGES
 from tenuto.listening.whisper import Whisper
 from tenuto.terminal import with_progress
+from tenuto.text.ipa import sounds_in
+from tenuto.text.languages import UNSPACED_LANGUAGES
 from tenuto.text.lexicon import Lexicon
 from tenuto.text.pronunciation import to_ipa
 
@@ -50,7 +49,7 @@ def find_suspects(
     def sounds(text: str, normalises: bool = True) -> str:
         by_letters = whisper.language in UNSPACED_LANGUAGES
         spoken = text if by_letters else to_ipa(text, language, lexicon, normalises)
-        return re.sub(r"[\W_ˈˌː]", "", unicodedata.normalize("NFKC", spoken).casefold())
+        return sounds_in(spoken)
 
     written = {index: sounds(entries[index].spoken) for index in measured}
     heard = dict(with_progress(_hear(entries, measured, whisper), len(measured), "Listening"))

@@ -12,6 +12,8 @@ from tenuto.audio.files import Samples
 from tenuto.audio.measures import frame_levels
 from tenuto.audio.pitch import track_pitch
 from tenuto.listening import SAMPLE_RATE
+from tenuto.text.ipa import sounds_in
+from tenuto.text.languages import UNSPACED_LANGUAGES, without_region
 from tenuto.text.pronunciation import to_ipa
 
 HOP = SAMPLE_RATE // 100
@@ -23,8 +25,6 @@ _SILENT_DECIBELS = -70
 # A gap under 0.15 s is the closure of a stop, not a pause.
 _BRIDGED_FRAMES = 15
 _FEWEST_VOICED_FRAMES = 20
-# espeak-ng cannot read these languages' usual writing.
-UNSPACED_LANGUAGES = ("ja", "th", "zh", "yue")
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,9 @@ def semitones_apart(first_hz: float, second_hz: float) -> float:
 
 def speaking_rate(clips: Sequence[Samples], texts: Sequence[str], language: str) -> float | None:
     """Sounds a second, pauses aside."""
-    by_letters = re.split("[-_]", language)[0] in UNSPACED_LANGUAGES
-    spoken = texts if by_letters else [to_ipa(text, language) for text in texts]
+    by_letters = without_region(language) in UNSPACED_LANGUAGES
     # Among phonemes, a digit is a tone.
-    soundless = r"[\W_]" if by_letters else r"[\W\d_ˈˌː]"
-    sounds = sum(len(re.sub(soundless, "", each)) for each in spoken)
+    spoken = texts if by_letters else [re.sub(r"\d", "", to_ipa(text, language)) for text in texts]
+    sounds = sum(len(sounds_in(each)) for each in spoken)
     frames = sum(int(speaking_frames(clip).sum()) for clip in clips)
     return sounds * SAMPLE_RATE / (frames * HOP) if frames else None

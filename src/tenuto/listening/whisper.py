@@ -18,6 +18,7 @@ from tenuto.audio.files import Samples
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, install_command
 from tenuto.listening import SAMPLE_RATE
+from tenuto.text.languages import without_region
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ class Whisper:
         name = name or _DEFAULTS[self.device.type]
         self.name = f"openai/whisper-{name}" if _SIZES.fullmatch(name) else name
         self.batch_size = _BATCH_SIZES[self.device.type]
-        family = re.split("[-_]", language.lower())[0]
+        family = without_region(language)
         self.language = _CODES.get(family, family)
         self._spell_numbers = spell_numbers
         self._dtype = torch.float16 if self.device.type == "cuda" else torch.float32

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenuto.data.roster import Roster
+from tenuto.data.starting_clips import StartingClips
 from tenuto.errors import InputError, NonFiniteSpeechError
 from tenuto.models.settings import choose_hardware
 from tenuto.weights.pickles import read_torch_file
@@ -156,7 +156,7 @@ class Source:
 class TrainingRequest:
     """`given` is what the user set this time. A resumed run has a `checkpoint`, and `stored`.
 
-    It also has the `roster` of the clips that it began with, if it kept one.
+    It also has its `starting_clips`, if it noted them.
     """
 
     data: Path
@@ -164,7 +164,7 @@ class TrainingRequest:
     base: Voice | None = None
     checkpoint: Checkpoint | None = None
     stored: Mapping[str, Any] | None = None
-    roster: Roster | None = None
+    starting_clips: StartingClips | None = None
 
     @cached_property
     def asked(self) -> dict[str, Any]:

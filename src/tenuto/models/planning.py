@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from tenuto.data.corpus import Corpus, load_corpus
-from tenuto.data.roster import other_clips
 from tenuto.data.rules import ClipRules
+from tenuto.data.starting_clips import other_clips
 from tenuto.errors import InputError, listed
 from tenuto.models.interface import TrainingRequest
 from tenuto.models.settings import RunSettings, dotted, layered
@@ -70,8 +70,8 @@ def _review_changes(before: RunSettings, after: RunSettings) -> None:
 def corpus_of(request: TrainingRequest, settings: RunSettings, rules: ClipRules) -> Corpus:
     """A resumed run gets its clips in the order that it began with, and refuses any others."""
     corpus = load_corpus(request.data, settings.data, rules)
-    if request.roster:
-        corpus = request.roster.restore(corpus, request.data)
+    if request.starting_clips:
+        corpus = request.starting_clips.restore(corpus, request.data)
     if request.checkpoint and corpus.fingerprint() != request.checkpoint.metadata["data"]:
         raise other_clips(request.data, "their names, order, texts or lengths differ")
     return corpus

@@ -21,6 +21,7 @@ from tenuto.listening import SAMPLE_RATE, naturalness, prosody, speaker
 from tenuto.listening.whisper import Whisper
 from tenuto.quality.scores import Scores
 from tenuto.quality.texts import SHORT_PHRASES
+from tenuto.text.languages import UNSPACED_LANGUAGES
 
 # Raise this when a change makes old entries wrong.
 _CACHE_VERSION = 1
@@ -96,38 +97,42 @@ class Judge:
         words = self.whisper and (self.whisper.name, self._language, self._quick)
         return repr((words, self._encoder.identity, self.names.get("naturalness")))
 
-    def meet(self, recordings: Sequence[Utterance]) -> None:
-        """Take these as the speaker that `score` measures likeness to."""
-        found = self._by_models(recordings, remember=True)
-        self._target = torch.tensor(found["vectors"])
-        self.pace = found["seconds"] * SAMPLE_RATE / max(sum(len(r.samples) for r in recordings), 1)
+    def meet(self, recordings: Sequence[Utterance]) -> Scores:
+        """Take these as the speaker that `score` measures likeness to, and score them.
 
-    def score_recordings(self, recordings: Sequence[Utterance]) -> Scores:
-        """Of those that it has met. Their likeness is that of one half to the other."""
-        vectors, own = self._target, None
-        if vectors is not None and len(vectors) > 1:
-            own = self._encoder.likeness(vectors[::2], vectors[1::2])
-        return replace(self.score(recordings, remember=True)[0], likeness=own)
+        Their own likeness is that of one half to the other.
+        """
+        found = self._by_models(recordings, remember=True)
+        self._target = vectors = torch.tensor(found["vectors"])
+        self.pace = found["seconds"] * SAMPLE_RATE / max(sum(len(r.samples) for r in recordings), 1)
+        own = self._encoder.likeness(vectors[::2], vectors[1::2]) if len(vectors) > 1 else None
+        return self._scores(recordings, found, own)
 
     def score(
         self, utterances: Sequence[Utterance], *, remember: bool = False
     ) -> tuple[Scores, list[Misheard]]:
         """`remember` is for speech that a later run may bring again."""
+        found, likeness = self._by_models(utterances, remember), None
+        if self._target is not None:
+            likeness = self._encoder.likeness(torch.tensor(found["vectors"]), self._target)
+        misheard = [Misheard(*pair) for pair in found["misheard"]]
+        return self._scores(utterances, found, likeness), misheard
+
+    def _scores(
+        self, utterances: Sequence[Utterance], found: dict[str, Any], likeness: float | None
+    ) -> Scores:
         clips, texts = [each.samples for each in utterances], [each.text for each in utterances]
-        pitch, found = prosody.pitch_of(clips), self._by_models(utterances, remember)
-        scores = Scores(
+        pitch, rate = prosody.pitch_of(clips), None
+        if "speaking_rate" not in self.missing:
+            rate = prosody.speaking_rate(clips, texts, self._language)
+        return Scores(
             **found["scores"],
+            likeness=likeness,
             voiced=pitch.voiced,
             pitch_hz=pitch.median_hz,
             pitch_range=pitch.range_semitones,
+            speaking_rate=rate or None,
         )
-        if "speaking_rate" not in self.missing:
-            rate = prosody.speaking_rate(clips, texts, self._language)
-            scores = replace(scores, speaking_rate=rate or None)
-        if self._target is not None:
-            likeness = self._encoder.likeness(torch.tensor(found["vectors"]), self._target)
-            scores = replace(scores, likeness=likeness)
-        return scores, [Misheard(*pair) for pair in found["misheard"]]
 
     def _by_models(self, utterances: Sequence[Utterance], remember: bool) -> dict[str, Any]:
         """The slow part of scoring, as JSON."""
@@ -207,7 +212,7 @@ class Judge:
             if words[0] != words[1]:
                 misheard.append(Misheard(text, heard))
         wer, cer = map(float, wrong / total)
-        has_words = whisper.language not in prosody.UNSPACED_LANGUAGES
+        has_words = whisper.language not in UNSPACED_LANGUAGES
         return Scores(wer=wer if has_words else None, cer=cer), misheard
 
 

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
 
 from tenuto.listening.prosody import semitones_apart
 
@@ -20,10 +19,6 @@ class Scores:
     pitch_range: float | None = None
     speaking_rate: float | None = None
     naturalness: float | None = None
-
-    @classmethod
-    def among(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
-        return cls(**{field.name: values.get(prefix + field.name) for field in fields(cls)})
 
     def measured(self) -> dict[str, float]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -63,19 +58,6 @@ CLEAN_BELOW = 0.5
 CLOSE_BELOW = CLEAN_BELOW * (1 - _A_FLAW_BELOW)
 # The traits that say who speaks. A flaw in any other makes a voice unclean.
 _OF_THE_PERSON = ("likeness", "pitch_hz", "speaking_rate")
-
-
-def credits(judges: Mapping[str, str]) -> str:
-    """Says which model gave each score."""
-    return " ".join(f"{LABELS[name][0]} is by {model}." for name, model in judges.items())
-
-
-def in_words(voice: Scores, recordings: Scores) -> str:
-    scores = [
-        f"{LABELS[name][0].lower()} {voice.shown(name)} ({recordings.shown(name)})"
-        for name in voice.measured()
-    ]
-    return f"the voice (and the recordings): {', '.join(scores)}"
 
 
 @dataclass(frozen=True)
@@ -143,6 +125,11 @@ class Comparison:
     def flaws(self) -> list[str]:
         """Each completes "The voice ..."."""
         return [_TRAITS[name].flaw for name in self.failing]
+
+    @property
+    def complaint(self) -> str:
+        """The flaws in one sentence."""
+        return f"The voice {'; '.join(self.flaws)}."
 
     @property
     def advice(self) -> str | None:

@@ -20,6 +20,11 @@ def composed(text: str) -> str:
     return "".join(parts)
 
 
+def bare(text: str) -> str:
+    """Its letters and digits in one case and encoding, to compare with another's."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
+
+
 def as_espeak_reads(text: str, language: str) -> str:
     text = composed(text)
     for parts, letter in _WHOLE_IN.get(language, _WHOLE).items():

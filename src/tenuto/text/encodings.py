@@ -9,6 +9,7 @@ import chardet
 
 from tenuto.errors import InputError
 from tenuto.files import MAX_TEXT_BYTES, read_bytes
+from tenuto.text.languages import without_region
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ def read_any_text(path: Path, encoding: str | None = None, language: str = "en")
 
 
 def encoding_of(raw: bytes, language: str) -> str:
-    family = re.split("[-_]", language.lower())[0]
+    family = without_region(language)
     pages = (pages for names, pages in _CODE_PAGES.items() if family in names.split())
     found = chardet.detect(
         raw,

@@ -11,13 +11,13 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from tenuto.errors import InputError, listed
 from tenuto.text.cleaners import CLEANERS
-from tenuto.text.composition import as_espeak_reads
 from tenuto.text.espeak import Clusters, phonemise
 from tenuto.text.ipa import INLINE, sparing_phonemes
+from tenuto.text.languages import without_region
 from tenuto.text.legibility import refuse_unreadable
 from tenuto.text.lexicon import Lexicon, apply_lexicon
 from tenuto.text.normalising import normalise, with_plain_pauses
-from tenuto.text.pronunciation import punctuated
+from tenuto.text.pronunciation import for_espeak, punctuated
 from tenuto.validation import Frozen
 
 logger = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ class FrontEnd(Frozen):
 
     def speaking(self, language: str, lexicon: Lexicon) -> Self:
         """With `lexicon` over its own, which holds only as long as the language does."""
-        same = language.lower().partition("-")[0] == self.language.lower().partition("-")[0]
+        same = without_region(language) == without_region(self.language)
         if self.lexicon and not same:
             logger.info("The voice's lexicon is for %s, so it is not used.", self.language)
         phonetic = [word for word, spoken in lexicon.items() if INLINE.search(spoken)]
@@ -111,27 +111,32 @@ class FrontEnd(Frozen):
         ]
 
     def _read(self, text: str) -> list[list[str]]:
-        text, in_phonemes = apply_lexicon(text, self.lexicon), self.units == "phonemes"
-        if self.units == "characters" and INLINE.search(text):
-            raise InputError("This voice reads letters, not [[phonemes]]. Respell those words.")
+        text = apply_lexicon(text, self.lexicon)
+        if self.units == "characters":
+            return self._letters(text)
+        text = for_espeak(text, self.language, self.normalises, self._cleaned)
         if self.normalises:
-            text = normalise(text, self.language, in_phonemes)
-        if cleaner := self.cleaner:
-            (text,) = sparing_phonemes(text, lambda rest: [CLEANERS[cleaner](rest, self.language)])
-        if in_phonemes and self.normalises:
-            text = as_espeak_reads(text, self.language)
             refuse_unreadable(text, self.language)
-        elif in_phonemes:
-            text = unicodedata.normalize("NFC", text)
-        if in_phonemes and self.dialect == "piper":
+        if self.dialect == "piper":
             text = with_plain_pauses(text) if self.normalises else text
             return phonemise(text, self.language, self.vowel_clusters)
-        pieces = [" ".join(piece.split()) for piece in sparing_phonemes(text, _SENTENCE_END.split)]
-        if in_phonemes:
-            pieces = [punctuated(piece, self.language) for piece in pieces]
-        elif self.dialect == "piper":
-            pieces = [unicodedata.normalize("NFD", piece) for piece in pieces]
-        return [list(piece) for piece in pieces if piece]
+        phonemes = (punctuated(sentence, self.language) for sentence in _split(text))
+        return [list(sentence) for sentence in phonemes if sentence]
+
+    def _letters(self, text: str) -> list[list[str]]:
+        if INLINE.search(text):
+            raise InputError("This voice reads letters, not [[phonemes]]. Respell those words.")
+        if self.normalises:
+            text = normalise(text, self.language, in_phonemes=False)
+        sentences = _split(self._cleaned(text))
+        if self.dialect == "piper":
+            sentences = [unicodedata.normalize("NFD", sentence) for sentence in sentences]
+        return [list(sentence) for sentence in sentences if sentence]
+
+    def _cleaned(self, text: str) -> str:
+        if not (cleaner := self.cleaner):
+            return text
+        return sparing_phonemes(text, lambda rest: [CLEANERS[cleaner](rest, self.language)])[0]
 
     def utterance(self, text: str) -> list[str]:
         """The symbols of `text` as one sequence, as a clip is trained: none is left out."""
@@ -157,6 +162,10 @@ class FrontEnd(Frozen):
             symbols[symbol] = (token,)
             taken.add(token)
         return self.model_copy(update={"symbols": symbols})
+
+
+def _split(text: str) -> list[str]:
+    return [" ".join(piece.split()) for piece in sparing_phonemes(text, _SENTENCE_END.split)]
 
 
 def _nearest(symbol: str) -> list[str] | None:

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Callable, Iterable
 
+from tenuto.text.composition import bare
+from tenuto.text.languages import without_region
+
 # Phonemes inside a text, as Piper writes them.
 INLINE = re.compile(r"(\[\[[^\[\]]*\]\])")
 
@@ -35,13 +38,18 @@ def is_transcription(spoken: str, word: str, language: str) -> bool:
     """Whether `spoken` gives `word` in IPA, and not respelled in the letters of `language`."""
     if _ONLY_IPA.search(spoken):
         return True
-    family = re.split("[-_]", language.lower())[0]
+    family = without_region(language)
     own = "".join(letters for letters, names in _ALPHABETS.items() if family in names.split())
     if _ANY_IPA.search("".join(letter for letter in spoken if letter not in own)):
         return True
     # "Søren" and "façade" are spellings, if foreign ones.
     foreign = set(spoken) & set(_ALSO_LETTERS) - set(own + word.lower())
     return bool(foreign and re.fullmatch(rf"[a-z{_ALSO_LETTERS}{own}\u0300-\u036f '’:.-]+", spoken))
+
+
+def sounds_in(spoken: str) -> str:
+    """Phonemes or letters, without spaces, punctuation and the marks of stress and length."""
+    return re.sub("[ˈˌː]", "", bare(spoken))
 
 
 def sparing_phonemes(text: str, cut: Callable[[str], Iterable[str]]) -> list[str]:

@@ -1,6 +1,5 @@
 """A lexicon's file as a table: which cell of each row is the word, and which its sound."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -8,25 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tenuto.errors import listed
+from tenuto.text.composition import bare
 from tenuto.text.tables import (
+    MOST_TITLE_ROWS,
     PROSE_MARKS,
     SEPARATORS,
     Line,
     Row,
-    filled_lines,
+    below_heading,
+    note_comments,
     sample_of,
     split_line,
     split_rows,
-    unpacked,
+    table_lines,
 )
-
-logger = logging.getLogger(__name__)
 
 # What a header says of a column of sounds. Without one, each cell has to show it.
 Notation = Literal["phonemes", "respelling", "either"]
 
-_MOST_TITLE_ROWS = 12
 _CERTAINLY_WORDS = "words?|terms?|graphemes?"
 _WORDS = (
     f"{_CERTAINLY_WORDS}|names?|text|phrases?|entry|token|spelling|written(form)?|original|from|"
@@ -62,16 +60,12 @@ class _Columns:
 
 
 def read_cells(path: Path, text: str) -> Iterator[Cells]:
-    lines, separator = filled_lines(path, unicodedata.normalize("NFC", text))
-    if separator is None and (restored := unpacked(lines, bool)):
-        lines, separator = filled_lines(path, restored)
+    lines, separator = table_lines(path, unicodedata.normalize("NFC", text), is_key=bool)
     comments = [(number, line) for number, line in lines if _COMMENT.match(line)]
     lines = [(number, line) for number, line in lines if not _COMMENT.match(line)]
     if not lines:
         return
-    if comments:
-        numbers = listed([str(number) for number, _ in comments])
-        logger.info("%s: comments, so not read: line %s", path, numbers)
+    note_comments(path, [number for number, _ in comments])
     separator = separator or _choose_separator(sample_of(lines))
     rows, marks, written = split_rows(path, lines, separator, "csv"), {}, dict(lines)
     for at, row in enumerate(rows):
@@ -93,16 +87,12 @@ def read_cells(path: Path, text: str) -> Iterator[Cells]:
 
 
 def _without_heading(path: Path, rows: list[Row]) -> tuple[_Columns | None, list[Row]]:
-    """The columns that a header names, and the rows below it. What is passed over is logged."""
-    for at, header in enumerate(rows[:_MOST_TITLE_ROWS]):
+    """The columns that a header names, and the rows below it."""
+    for at, header in enumerate(rows[:MOST_TITLE_ROWS]):
         columns = _named(header.cells)
         # Above a header there are only titles. Below an entry, "name|say" is an entry too.
-        if columns and all(_filled(row) < _filled(header) for row in rows[:at]):
-            for row in rows[: at + 1]:
-                role = "a header" if row is header else "a title"
-                logger.info("%s:%d: taken for %s: %.80r", path, row.line, role, " ".join(row.cells))
-            # Files that were joined repeat their header.
-            return columns, [row for row in rows[at + 1 :] if row.cells != header.cells]
+        if columns and all(row.filled < header.filled for row in rows[:at]):
+            return columns, below_heading(path, rows, at + 1, header)
     return None, rows
 
 
@@ -115,17 +105,9 @@ def _splits(line: str, mark: str) -> bool:
     return sum(bool(cell.strip()) for cell in split_line(line, mark)) > 1
 
 
-def _filled(row: Row) -> int:
-    return sum(bool(cell.strip()) for cell in row.cells)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
 def _named(cells: Sequence[str]) -> _Columns | None:
     """The columns, if `cells` are a header."""
-    names = list(map(_plain, cells))
+    names = list(map(bare, cells))
     word = next((at for at, name in enumerate(names) if re.fullmatch(_WORDS, name)), None)
     sounds = {
         at: notation
@@ -146,7 +128,7 @@ def _named_in_a_comment(comments: Sequence[Line], first: int, separator: str) ->
     """Such a header only places the columns: "# word|phonemes" is also put over respellings."""
     for number, line in reversed(comments):
         cells = split_line(line, separator)
-        is_above = number < first and re.fullmatch(_WORDS, _plain(cells[0]))
+        is_above = number < first and re.fullmatch(_WORDS, bare(cells[0]))
         if is_above and (named := _named(cells)):
             return _Columns(named.word, dict.fromkeys(named.sounds, "either"), named.count)
     return None
@@ -155,11 +137,11 @@ def _named_in_a_comment(comments: Sequence[Line], first: int, separator: str) ->
 def _may_be_a_header(row: Row) -> bool:
     word, *rest = [cell.strip() for cell in row.cells if cell.strip()] or [""]
     is_prose = all(re.fullmatch(r"[A-Za-z_ ()?]+", cell) for cell in rest)
-    return bool(rest) and is_prose and bool(re.fullmatch(_CERTAINLY_WORDS, _plain(word)))
+    return bool(rest) and is_prose and bool(re.fullmatch(_CERTAINLY_WORDS, bare(word)))
 
 
 def _is_surely_a_header(row: Row) -> bool:
-    names = [_plain(cell) for cell in row.cells]
+    names = [bare(cell) for cell in row.cells]
     return any(re.fullmatch(_CERTAINLY_WORDS, name) for name in names) and any(
         re.fullmatch(pattern, name) for pattern in _SOUNDS.values() for name in names
     )

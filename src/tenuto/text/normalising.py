@@ -8,6 +8,7 @@ from tenuto.text.english.dates import spell_dates, spell_years
 from tenuto.text.english.numerals import spell_numerals
 from tenuto.text.espeak import espeak_voice
 from tenuto.text.ipa import sparing_phonemes
+from tenuto.text.languages import is_english
 from tenuto.text.markup import without_markup
 
 _ELLIPSIS = re.compile(r"([,;:.!?]??) ?(?:…|\.(?: ?\.){2})[.…]*([\"'”’»)]*)(\s*)")
@@ -17,7 +18,7 @@ def normalise(text: str, language: str, in_phonemes: bool = True) -> str:
     """What stands in [[ ]] is spared. `in_phonemes` is whether espeak-ng reads the result."""
 
     def read(rest: str) -> list[str]:
-        if espeak_voice(language).partition("-")[0] != "en":
+        if not is_english(language):
             return [without_markup(rest)]
         spoken = without_inner_stops(english_in_words(rest, language), in_phonemes)
         return [spoken if in_phonemes else spell_digits(spoken)]

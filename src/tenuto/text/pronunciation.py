@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 
 from tenuto.text.composition import as_espeak_reads
 from tenuto.text.espeak import phonemise
@@ -12,11 +13,13 @@ from tenuto.text.normalising import normalise
 _PUNCTUATION = re.compile(r"((?:\s*[!\"¡«»¿—“”…;?]\s*|\s*(?:(?<!\d)[,.:]|[,.:](?!\d))\s*)+)")
 
 
-def for_espeak(text: str, language: str, normalises: bool = True) -> str:
+def for_espeak(
+    text: str, language: str, normalises: bool = True, clean: Callable[[str], str] = str
+) -> str:
     """The text that espeak-ng is given. The lexicon comes first, so that its entries win."""
     if not normalises:
-        return unicodedata.normalize("NFC", text)
-    return as_espeak_reads(normalise(text, language), language)
+        return unicodedata.normalize("NFC", clean(text))
+    return as_espeak_reads(clean(normalise(text, language)), language)
 
 
 def to_ipa(

@@ -7,6 +7,7 @@ from functools import lru_cache
 from num2words import num2words
 from rapidfuzz.distance import Levenshtein
 
+from tenuto.text.languages import is_english, without_region
 from tenuto.text.normalising import normalise
 from tenuto.text.pronunciation import to_ipa
 
@@ -27,7 +28,7 @@ def number_reading(number: str, language: str) -> str:
         return f'"{normalise(number, language, in_phonemes=False)}"'
     differences = {
         words: Levenshtein.normalized_distance(sounds(words), sounds(number))
-        for words in _wordings(number, language.lower().partition("-")[0])
+        for words in _wordings(number, without_region(language))
     }
     if differences and min(differences.values()) <= _SAME_READING:
         return f'"{min(differences, key=differences.__getitem__)}"'
@@ -50,9 +51,9 @@ def _wordings(number: str, language: str) -> Iterator[str]:
     whole = re.fullmatch(r"([0-9]{1,9})(st|nd|rd|th)?", number)
     if not whole or language not in _LANGUAGES:
         return
-    value, is_english = int(whole[1]), language == "en"
-    wordings = [num2words(value, ordinal=is_english and bool(whole[2]), lang=language)]
-    if is_english and 1100 < value < 2000:
+    value, english = int(whole[1]), is_english(language)
+    wordings = [num2words(value, ordinal=english and bool(whole[2]), lang=language)]
+    if english and 1100 < value < 2000:
         wordings.append(f"{num2words(value // 100)} hundred and {num2words(value % 100)}")
     for words in wordings:
         yield from (words.replace(",", ""), words.replace(",", "").replace(" and ", " "))

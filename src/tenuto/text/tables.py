@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tenuto.errors import InputError
+from tenuto.errors import InputError, listed
 
 logger = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 20_000
+MOST_TITLE_ROWS = 12
 SEPARATORS = ("|", "\t", ";", ",")
 PROSE_MARKS = (",", ";")
 
@@ -37,14 +38,23 @@ class Row:
     def cell(self, index: int) -> str:
         return self.cells[index].strip() if index < len(self.cells) else ""
 
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
     def may_go_on(self, index: int) -> bool:
         """In "a,Yes, sir" only the space tells that the second comma may be the text's own."""
         spaced = [c.startswith(" ") and not c.isspace() for c in self.cells[index : index + 2]]
         return spaced == [False, True] and index not in self.closed
 
 
-def filled_lines(path: Path, text: str) -> tuple[list[Line], str | None]:
-    """The lines that hold anything, and the separator that a first line such as `sep=;` names."""
+def table_lines(
+    path: Path, text: str, is_key: Callable[[str], bool], separator: str | None = None
+) -> tuple[list[Line], str | None]:
+    """The lines that hold anything, and their separator, if it is given or a `sep=;` names it.
+
+    `is_key` says whether a row could begin with that cell.
+    """
     # Rules, as under the header of a Markdown table, count as empty.
     blank = "".join(SEPARATORS) + ' "\xa0-=:'
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(blank)]
@@ -54,8 +64,11 @@ def filled_lines(path: Path, text: str) -> tuple[list[Line], str | None]:
                 f"{path}:{number}: over {MAX_LINE_CHARACTERS:,} characters. Write one row a line."
             )
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?[|\t;,]*', lines[0][1])):
-        return lines[1:], hint[1]
-    return lines, None
+        return lines[1:], separator or hint[1]
+    if separator is None and (restored := _unpacked(lines, is_key)):
+        logger.info("%s: each row lies in one cell of a spreadsheet, and is unpacked", path)
+        return table_lines(path, restored, is_key)
+    return lines, separator
 
 
 def sample_of(lines: Sequence[Line]) -> list[str]:
@@ -94,10 +107,24 @@ def split_rows(
     return result
 
 
-def unpacked(lines: Sequence[Line], is_key: Callable[[str], bool]) -> str | None:
+def note_comments(path: Path, lines: Sequence[int]) -> None:
+    if lines:
+        logger.info("%s: comments, so not read: line %s", path, listed(list(map(str, lines))))
+
+
+def below_heading(path: Path, rows: Sequence[Row], start: int, header: Row | None) -> list[Row]:
+    """The rows from `start` on. Those above it, titles and perhaps `header`, are logged."""
+    for row in rows[:start]:
+        role = "a header" if row is header else "a title"
+        logger.info("%s:%d: taken for %s: %.80r", path, row.line, role, " ".join(row.cells))
+    # Files that were joined repeat their header.
+    return [row for row in rows[start:] if not header or row.cells != header.cells]
+
+
+def _unpacked(lines: Sequence[Line], is_key: Callable[[str], bool]) -> str | None:
     """Undo a spreadsheet that opened `a|b` rows as CSV, and quoted or padded them on saving.
 
-    `is_key` says whether a row could begin with that cell. None for any other table.
+    None for any other table.
     """
     sample = sample_of(lines)
     if sum("|" in line for line in sample) * 2 <= len(sample):

@@ -12,11 +12,9 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from tenuto.audio.decoding import AudioError
 from tenuto.audio.files import Samples, read_audio
 from tenuto.caching import digest, is_stored, store_bytes
-from tenuto.data.manifest import read_listing
-from tenuto.data.settings import DataSettings
+from tenuto.data.manifest import read_listing, readable
 from tenuto.errors import InputError, listed
 from tenuto.files import cache_folder
 from tenuto.listening import SAMPLE_RATE, speaker
@@ -28,8 +26,8 @@ from tenuto.terminal import with_progress
 from tenuto.validation import validated
 from tenuto.weights.hub import HubError
 from tenuto.weights.licences import Freedom
-from tenuto.workflows.judged_speech import spoken
 from tenuto.workflows.licensing import licences_of
+from tenuto.workflows.trial import spoken
 from tenuto.workflows.voices import load_voice
 
 logger = logging.getLogger(__name__)
@@ -61,30 +59,21 @@ class _Match:
         return f"{self.base.source}: {self.pitch_hz:.0f} Hz, likeness {self.likeness:.2f}"
 
 
-class _Speaker:
-    """The first speaker of the data, whom a trained voice also speaks as by default."""
+class _Search:
+    """For the first speaker of the data, whom a trained voice also speaks as by default.
+
+    It keeps what it passed over, to tell of all that in one line.
+    """
 
     def __init__(self, data: Path, settings: RunSettings) -> None:
-        self.texts, clips = _some_clips(data, settings.data, settings.language)
+        self._texts, clips = _some_clips(data, settings)
         if not (pitch_hz := pitch_of(clips).median_hz):
             raise InputError(
                 f"{data}: no voiced speech to choose a base by. Run `tenuto check`, or name a base."
             )
-        self.pitch_hz = pitch_hz
-        self.model = speaker.open_speaker_model(settings.quality.speaker_model)
-        self._vectors = self.model.embed(clips)
-
-    def match(self, base: PublishedBase, clips: Sequence[Samples]) -> _Match:
-        pitch_hz = pitch_of(clips).median_hz or math.inf
-        likeness = self.model.likeness(self.model.embed(clips), self._vectors)
-        return _Match(base, pitch_hz, semitones_apart(pitch_hz, self.pitch_hz), likeness)
-
-
-class _Search:
-    """It keeps what it passed over, to tell of all that in one line."""
-
-    def __init__(self, target: _Speaker) -> None:
-        self._target = target
+        self._pitch_hz = pitch_hz
+        self._model = speaker.open_speaker_model(settings.quality.speaker_model)
+        self._vectors = self._model.embed(clips)
         self._passed_over: dict[str, list[str]] = {}
 
     def best_of(self, bases: Sequence[PublishedBase]) -> str | None:
@@ -100,24 +89,30 @@ class _Search:
         return "; ".join(f"{listed(names, _BASES_NAMED)} ({reason})" for reason, names in groups)
 
     def _nearest(self, bases: Sequence[PublishedBase]) -> str | None:
-        matches, target = [], self._target
+        matches = []
         for base in with_progress(bases, len(bases), "Hearing bases"):
             with self._passing_over(base):
-                matches.append(target.match(base, _speech_of(base, target.texts)))
+                matches.append(self._match(base))
         matches.sort(key=lambda match: match.distance)
         for at, match in enumerate(matches):
             with self._passing_over(match.base):
                 load_voice(match.base.source)
                 logger.info(
                     "The speaker is at %.0f Hz. The nearest bases, with likeness by %s:%s",
-                    target.pitch_hz,
-                    target.model.name,
+                    self._pitch_hz,
+                    self._model.name,
                     "".join(f"\n  {each}" for each in matches[at : at + _BASES_NAMED]),
                 )
                 if match.base.is_other_dialect:
                     logger.warning("No voice of that dialect can be had, so another's is taken.")
                 return match.base.source
         return None
+
+    def _match(self, base: PublishedBase) -> _Match:
+        clips = _speech_of(base, self._texts)
+        pitch_hz = pitch_of(clips).median_hz or math.inf
+        likeness = self._model.likeness(self._model.embed(clips), self._vectors)
+        return _Match(base, pitch_hz, semitones_apart(pitch_hz, self._pitch_hz), likeness)
 
     @contextmanager
     def _passing_over(self, base: PublishedBase) -> Iterator[None]:
@@ -137,7 +132,7 @@ def nearest_base(data: Path, given: Mapping[str, Any]) -> str:
     settings = validated(RunSettings, known, "Settings")
     language, own = settings.language, model.published_bases(settings.language)
     logger.info("Choosing a base for %s", language)
-    search = _Search(_Speaker(data, settings))
+    search = _Search(data, settings)
     chosen = search.best_of(own)
     others = [] if chosen else model.published_bases(_STAND_IN_LANGUAGE)
     is_borrowed = bool(others) and others[0].source not in [base.source for base in own]
@@ -164,22 +159,13 @@ def nearest_base(data: Path, given: Mapping[str, Any]) -> str:
     return chosen
 
 
-def _some_clips(
-    data: Path, settings: DataSettings, language: str
-) -> tuple[list[str], list[Samples]]:
-    entries = read_listing(data, settings, language).entries
+def _some_clips(data: Path, settings: RunSettings) -> tuple[list[str], list[Samples]]:
+    entries = read_listing(data, settings.data, settings.language).entries
     own = [entry for entry in entries if entry.speaker == entries[0].speaker]
-    texts: list[str] = []
-    clips: list[Samples] = []
-    for index in np.random.default_rng(0).permutation(len(own)):
-        try:
-            clips.append(read_audio(own[index].audio, SAMPLE_RATE, settings.max_seconds))
-        except AudioError:
-            continue  # The screening that follows names it.
-        texts.append(own[index].spoken)
-        if len(clips) == _CLIPS_HEARD:
-            break
-    return texts, clips
+    shuffled = (own[at] for at in np.random.default_rng(0).permutation(len(own)))
+    # The screening that follows names those that cannot be read.
+    some = list(islice(readable(shuffled, settings.data.max_seconds, logging.DEBUG), _CLIPS_HEARD))
+    return [entry.spoken for entry, _ in some], [sound.at_rate(SAMPLE_RATE) for _, sound in some]
 
 
 def _speech_of(base: PublishedBase, texts: Sequence[str]) -> list[Samples]:

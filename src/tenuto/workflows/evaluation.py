@@ -3,34 +3,30 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
-
-from tenuto.audio.decoding import AudioError
-from tenuto.audio.files import read_sound
 from tenuto.caching import digest
-from tenuto.data.manifest import read_listing
+from tenuto.data.manifest import read_listing, readable
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError, listed
 from tenuto.files import explaining_file_errors
 from tenuto.listening import SAMPLE_RATE
 from tenuto.listening.speaker import AUTO
 from tenuto.models.interface import Voice
-from tenuto.quality.assessment import Assessment
+from tenuto.quality.assessment import Assessment, store_assessment
 from tenuto.quality.judge import Judge
-from tenuto.quality.judgement import store_evaluation
 from tenuto.quality.recordings import Recording, kept_recordings
 from tenuto.quality.report.page import write_report
 from tenuto.quality.texts import SHORT_PHRASES
 from tenuto.terminal import doing, with_progress
 from tenuto.text.encodings import read_any_text
-from tenuto.validation import validated
+from tenuto.text.languages import is_english
+from tenuto.validation import Frozen, validated
 from tenuto.workflows.configuration import nested
-from tenuto.workflows.judged_speech import is_english, spoken, texts_to_judge
-from tenuto.workflows.verdicts import place_of
-from tenuto.workflows.voices import load_voice, run_of
+from tenuto.workflows.trial import spoken, texts_to_judge
+from tenuto.workflows.voices import load_voice, place_of, run_of
 
 logger = logging.getLogger(__name__)
 
@@ -38,9 +34,7 @@ MOST_SENTENCES, LONGEST_SENTENCE = 1000, 400
 _MOST_RECORDINGS = 20
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _Settings(Frozen):
     whisper: str = "base"
     speaker_model: str = AUTO
     device: str = "auto"
@@ -103,8 +97,7 @@ def evaluate(
     of_recordings = None
     if heard:
         with doing("Measuring the recordings"):
-            judge.meet(heard)
-            of_recordings = judge.score_recordings(heard)
+            of_recordings = judge.meet(heard)
     else:
         judge.missing.setdefault("likeness", "It needs the speaker's recordings. Give --data.")
     with doing("Listening to what the voice said"):
@@ -129,7 +122,7 @@ def evaluate(
 def _keep(run: Path, step: int, assessment: Assessment) -> None:
     """A run that cannot be written to is still evaluated."""
     try:
-        logger.info("Stored in %s", store_evaluation(run, step, assessment))
+        logger.info("Stored in %s", store_assessment(run, step, assessment))
         write_report(run)
     except (InputError, OSError) as error:
         logger.warning("The run's report lacks this result: %s", error)
@@ -163,17 +156,12 @@ def _read_recordings(
         logger.warning("%d rows cannot be read; `tenuto check` names them.", len(listing.unread))
     wanted = speaker if speaker in names and speaker is not None else next(iter(names), None)
     entries = [each for each in listing.entries[listing.first_held_out :] if each.speaker == wanted]
-    recordings: list[Recording] = []
-    for entry in sorted(entries, key=lambda entry: digest(entry.name)):
-        try:
-            sound = read_sound(entry.audio, min(settings.max_seconds, 30))
-        except AudioError as error:
-            logger.warning("%s: left out %s: %s", entry.place, entry.name, error)
-            continue
-        text = entry.text or entry.spoken
-        recordings.append(Recording(text, wanted, True, sound.mono, sound.sample_rate))
-        if len(recordings) == _MOST_RECORDINGS:
-            break
+    entries.sort(key=lambda entry: digest(entry.name))
+    sounds = islice(readable(entries, min(settings.max_seconds, 30)), _MOST_RECORDINGS)
+    recordings = [
+        Recording(entry.text or entry.spoken, wanted, True, sound.mono, sound.sample_rate)
+        for entry, sound in sounds
+    ]
     if not recordings:
         raise InputError(f"{data}: no recording can be used. `tenuto check` says why.")
     return recordings

@@ -7,10 +7,10 @@ from pathlib import Path
 from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors, make_folder, write_text
 from tenuto.ownership import Ledger, drafting
+from tenuto.quality.verdict import repeat_a_bad_verdict
 from tenuto.terminal import doing
 from tenuto.workflows.licensing import NOTICE_SUFFIX, announce, licence_of
-from tenuto.workflows.verdicts import repeat_a_bad_verdict
-from tenuto.workflows.voices import load_voice, run_of
+from tenuto.workflows.voices import load_voice, place_of, run_of
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ def export(voice: str | Path, format: str, out: str | Path, *, name: str | None 
         write_text(scratch / (main.stem + NOTICE_SUFFIX), licence.notice())
         _deliver(scratch, main, folder, f"{format} export of {origin}")
     announce(licence)
-    repeat_a_bad_verdict(loaded)
+    if place := place_of(loaded):
+        repeat_a_bad_verdict(*place)
     return folder / main.name
 
 

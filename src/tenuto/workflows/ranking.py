@@ -9,15 +9,16 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tenuto.engine import Glance, Occasion, Progress, Recipe, Review
-from tenuto.errors import InputError, listed
+from tenuto.errors import InputError, listed, surviving
 from tenuto.listening import naturalness
 from tenuto.listening.whisper import Whisper
 from tenuto.models.interface import Plan
 from tenuto.models.settings import QualitySettings
 from tenuto.quality.recordings import Recording
-from tenuto.quality.scores import CLEAN_BELOW, CLOSE_BELOW, LABELS, compare, in_words
+from tenuto.quality.scorecard import Scorecard
+from tenuto.quality.scores import CLEAN_BELOW, CLOSE_BELOW, LABELS
 from tenuto.terminal import doing
-from tenuto.workflows.panel import Panel
+from tenuto.workflows.trial import VoiceTrial
 from tenuto.workflows.watching import PitchWatch, seconds_to_wait
 
 logger = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def with_its_direction(given: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 @dataclass
-class _Account:
+class _RankingState:
     """`basis` names what the scores are made of. `stale` counts judgings since the best.
 
     `sound_step` is the last at which the watch heard a voice that had not collapsed.
@@ -62,20 +63,20 @@ class _Account:
     sound_step: int | None = None
 
 
-class Ranking:
+class CheckpointRanker:
     """The base is judged at step 0, and the voice in the last stage. Only the latter is ranked."""
 
     def __init__(self, plan: Plan, recordings: Sequence[Recording]) -> None:
         self._plan, self._settings = plan, plan.settings.quality
         self._is_on = bool(plan.voice and self._settings.share)
         self._is_fine_tune = plan.base_speaks and plan.settings.base is not None
-        self._panel = panel = Panel(plan, recordings)
-        self._watch = PitchWatch(panel.recordings, panel.texts, lambda t: list(panel.speak(t)))
-        self._account = _Account(_FIRST_GUESS_SECONDS)
+        self._trial = trial = VoiceTrial(plan, recordings)
+        self._watch = PitchWatch(trial.recordings, trial.texts, lambda t: list(trial.speak(t)))
+        self._state = _RankingState(_FIRST_GUESS_SECONDS)
         self._budget_seconds = (plan.settings.minutes or math.inf) * 60
         self._loads_ahead, self._has_warned = True, False
         if self._is_on:
-            panel.check()
+            trial.check()
 
     def check_settings(self, given: Mapping[str, Any]) -> None:
         """Refuse a `best_metric` that is given and would never rank a checkpoint."""
@@ -119,10 +120,10 @@ class Ranking:
         return replace(recipe, evaluation=evaluation, state={**recipe.state, "ranking": self})
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(self._account)
+        return asdict(self._state)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._account = _Account(**state)
+    def load_state_dict(self, stored: dict[str, Any]) -> None:
+        self._state = _RankingState(**stored)
 
     def glance(self, occasion: Occasion) -> Glance:
         progress, found = occasion.progress, Glance()
@@ -134,19 +135,17 @@ class Ranking:
             found = replace(found, wait_seconds=min(found.wait_seconds, until_halfway))
         elif self._loads_ahead and not found.fault:
             self._loads_ahead = False
-            with self._spending("The judges could not be loaded yet"):
+            with self._spending("The judges could not be loaded yet."):
                 self._get_ready()
         return replace(found, closing_seconds=self._closing_seconds)
 
     def _listen(self, progress: Progress) -> Glance:
-        account, began, fault = self._account, time.monotonic(), None
-        with _surviving("The voice's pitch could not be heard this time"):
-            if not (fault := self._watch.collapse(is_known_sound=account.sound_step is not None)):
-                account.sound_step = progress.step
-        if fault and account.sound_step is not None:
-            return Glance(
-                fault=fault, last_healthy_step=account.sound_step, advice=_AFTER_A_COLLAPSE
-            )
+        state, began, fault = self._state, time.monotonic(), None
+        with surviving("The voice's pitch could not be heard this time."):
+            if not (fault := self._watch.collapse(is_known_sound=state.sound_step is not None)):
+                state.sound_step = progress.step
+        if fault and state.sound_step is not None:
+            return Glance(fault=fault, last_healthy_step=state.sound_step, advice=_AFTER_A_COLLAPSE)
         if fault and not self._has_warned:
             self._has_warned = True
             logger.warning(
@@ -158,29 +157,29 @@ class Ranking:
         return Glance(seconds_to_wait(time.monotonic() - began, into_stage, self._settings.share))
 
     def review(self, occasion: Occasion) -> Review:
-        progress, account = occasion.progress, self._account
+        progress, state = occasion.progress, self._state
         metric = self._plan.settings.best_metric
         # The base, or a voice that lacks its last stage, must not win by any metric.
         forget = progress.best_step is not None and not self._is_trained(progress)
         if metric == "shortfall":
             # A full disk or a rollback can take the best checkpoint away.
-            account.best, account.best_step = progress.best_value, progress.best_step or 0
+            state.best, state.best_step = progress.best_value, progress.best_step or 0
         if not self._is_on:
             # No later checkpoint could beat a best from when the voice was still judged.
-            account.best = None
+            state.best = None
             return Review(forget_best=forget or metric in METRICS)
         found = Review()
         # The finished voice gets a second try.
         for _ in range(2 if occasion.ends_run else 1):
             if not found.values and self._is_due(occasion):
-                with self._spending("The voice could not be judged this time"):
+                with self._spending("The voice could not be judged this time."):
                     found = self._judge_now(occasion)
-                account.judged_at = progress.seconds
+                state.judged_at = progress.seconds
         if occasion.ends_run and not found.values:
             # A checkpoint known to be clean is safer than the newest, but a flawed one is not.
-            keeps = account.best is not None and account.best < CLEAN_BELOW
+            keeps = state.best is not None and state.best < CLEAN_BELOW
             forget |= metric in METRICS and not keeps
-            counts = f"step {account.best_step}" if keeps else "the newest checkpoint"
+            counts = f"step {state.best_step}" if keeps else "the newest checkpoint"
             logger.warning("The finished voice was not judged, so %s counts.", counts)
         return replace(
             found, forget_best=found.forget_best or forget, closing_seconds=self._closing_seconds
@@ -193,79 +192,79 @@ class Ranking:
 
     @contextmanager
     def _spending(self, otherwise: str) -> Iterator[None]:
+        """Training is worth more than its judging, and the next try may work."""
         began = time.monotonic()
-        with _surviving(otherwise), doing("Judging the voice"):
+        with surviving(otherwise), doing("Judging the voice"):
             yield
-        self._account.spent += time.monotonic() - began
+        self._state.spent += time.monotonic() - began
 
     @property
     def _loading_seconds(self) -> float:
-        return 0 if self._panel.is_ready else _LOADING_GUESS_SECONDS
+        return 0 if self._trial.is_ready else _LOADING_GUESS_SECONDS
 
     @property
     def _closing_seconds(self) -> float:
-        needed = self._loading_seconds + self._account.cost
+        needed = self._loading_seconds + self._state.cost
         return min(needed, _MOST_FOR_THE_END * self._budget_seconds)
 
     def _has_time_for(self, judgings: int, occasion: Occasion) -> bool:
-        left = self._settings.share * occasion.expected_seconds - self._account.spent
-        return self._loading_seconds + judgings * self._account.cost <= left
+        left = self._settings.share * occasion.expected_seconds - self._state.spent
+        return self._loading_seconds + judgings * self._state.cost <= left
 
     def _is_due(self, occasion: Occasion) -> bool:
-        progress, account = occasion.progress, self._account
+        progress, state = occasion.progress, self._state
         if progress.step == 0:
             # The base comes after the end, and after one checkpoint to set against the end.
             return self._plan.base_speaks and self._has_time_for(3, occasion)
         if progress.stage != self._plan.recipe.stages[-1].name:
             return False
-        waited = progress.seconds - account.judged_at >= account.cost / self._settings.share
+        waited = progress.seconds - state.judged_at >= state.cost / self._settings.share
         return occasion.ends_run or (waited and self._has_time_for(2, occasion))
 
     def _get_ready(self, *, try_again: bool = False, estimate: bool = True) -> None:
-        if self._panel.get_ready(try_again=try_again) and estimate:
-            self._account.cost = self._panel.expected_seconds()
+        if self._trial.get_ready(try_again=try_again) and estimate:
+            self._state.cost = self._trial.expected_seconds()
 
     def _judge_now(self, occasion: Occasion) -> Review:
-        account, panel, is_base = self._account, self._panel, occasion.progress.step == 0
+        state, trial, is_base = self._state, self._trial, occasion.progress.step == 0
         self._get_ready(try_again=not occasion.ends_run, estimate=not occasion.ends_run)
         if not self._is_due(occasion):
             logger.info("Judging is too slow for quality.share, so it waits for the finished voice")
             return Review()
         began, speech = time.monotonic(), []
         # Against a ranked checkpoint, only the same sentences will do.
-        may_be_short = occasion.ends_run and account.best is None
-        for utterance in panel.speak(panel.texts):
+        may_be_short = occasion.ends_run and state.best is None
+        for utterance in trial.speak(trial.texts):
             speech.append(utterance)
             is_late = time.monotonic() - began > _MOST_FOR_THE_END * self._budget_seconds / 2
             if may_be_short and is_late and len(speech) >= _FEWEST_SENTENCES:
                 logger.info("There is time to judge the voice on %d sentences", len(speech))
                 break
-        scores = panel.judge.score(speech, remember=is_base)[0]
+        scores = trial.judge.score(speech, remember=is_base)[0]
+        card = Scorecard(scores, trial.target, trial.judge.names)
         if not is_base:
-            account.cost = time.monotonic() - began
-        recorded = {f"recordings/{name}": each for name, each in panel.target.measured().items()}
-        notes = {f"judges/{name}": each for name, each in panel.judge.names.items()}
-        found = Review(
-            scores.measured() | recorded, notes=notes, in_words=in_words(scores, panel.target)
-        )
+            state.cost = time.monotonic() - began
+        recorded = {f"recordings/{name}": each for name, each in trial.target.measured().items()}
+        notes = {f"judges/{name}": each for name, each in trial.judge.names.items()}
+        found = Review(scores.measured() | recorded, notes=notes, in_words=card.in_words)
 
-        basis = repr((panel.judge.identity, [each.text for each in speech]))
-        changed = account.best is not None and basis != account.basis
-        account.basis = basis
+        basis = repr((trial.judge.identity, [each.text for each in speech]))
+        changed = state.best is not None and basis != state.basis
+        state.basis = basis
         if changed:
             logger.info("The voice is judged in another way now, so the ranking begins again")
-            account.best = None
+            state.best = None
         if is_base:
             return found
-        comparison, settings = compare(scores, panel.target), self._plan.settings
-        if not panel.judge.whisper:
+        comparison, settings = card.comparison, self._plan.settings
+        if not trial.judge.whisper:
             # Likeness, pitch and pace would also pass babble.
             loss = occasion.values.get(self._plan.main_loss, math.nan)
             comparison = replace(comparison, besides=1 / (1 + loss))
         shortfall = comparison.shortfall
         stop = self._note(shortfall, occasion) if math.isfinite(shortfall) else None
         # From scratch, a voice goes on improving in ways that a few sentences do not show.
-        may_stop = self._is_fine_tune and panel.judge.whisper and not occasion.ends_run
+        may_stop = self._is_fine_tune and trial.judge.whisper and not occasion.ends_run
         return replace(
             found,
             values={"shortfall": shortfall, **found.values},
@@ -275,25 +274,16 @@ class Ranking:
 
     def _note(self, shortfall: float, occasion: Occasion) -> str | None:
         """The reason to stop, once the stage has doubled in length without a better voice."""
-        account, progress = self._account, occasion.progress
-        if account.best is None or shortfall < account.best:
-            account.best, account.best_step, account.stale = shortfall, progress.step, 0
+        state, progress = self._state, occasion.progress
+        if state.best is None or shortfall < state.best:
+            state.best, state.best_step, state.stale = shortfall, progress.step, 0
             return None
-        account.stale += 1
-        doubled = progress.step - account.best_step >= account.best_step - progress.stage_first_step
+        state.stale += 1
+        doubled = progress.step - state.best_step >= state.best_step - progress.stage_first_step
         patience = self._settings.patience or math.inf
         # A voice that is still far off has not stopped improving: it has not begun to.
-        if account.stale < patience or not doubled or account.best >= CLOSE_BELOW:
+        if state.stale < patience or not doubled or state.best >= CLOSE_BELOW:
             return None
         # A run that is given a larger budget gets its patience back.
-        account.stale = 0
-        return f"the voice has not improved since step {account.best_step}"
-
-
-@contextmanager
-def _surviving(otherwise: str) -> Iterator[None]:
-    """Training is worth more than its judging, and the next try may work."""
-    try:
-        yield
-    except Exception as error:
-        logger.warning("%s. %s", otherwise, error, exc_info=not isinstance(error, InputError))
+        state.stale = 0
+        return f"the voice has not improved since step {state.best_step}"

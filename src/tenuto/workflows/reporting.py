@@ -3,15 +3,14 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from tenuto.audio.files import read_audio
 from tenuto.data.corpus import Corpus
 from tenuto.engine import Callback, PhaseResult, Trainer
-from tenuto.errors import InputError
+from tenuto.errors import surviving
 from tenuto.files import refusing, write_json
 from tenuto.listening import SAMPLE_RATE
 from tenuto.listening.prosody import FAR_SEMITONES, pitch_of, semitones_apart
@@ -21,6 +20,7 @@ from tenuto.quality.report.page import DATA_CHECK, write_report
 
 logger = logging.getLogger(__name__)
 
+_NOT_CURRENT = "report.html is not up to date:"
 _RECORDINGS_KEPT = 12
 _PROBLEMS_KEPT = 200
 _SECONDS_BETWEEN_REPORTS = 60
@@ -62,7 +62,7 @@ class Reporter(Callback):
         self._due_at = 0.0
 
     def on_run_start(self, trainer: Trainer) -> None:
-        with self._surviving():
+        with surviving(_NOT_CURRENT):
             keep_recordings(self._run, self._recordings)
             write_json(self._run / DATA_CHECK, _data_check(self._plan.corpus))
 
@@ -72,7 +72,7 @@ class Reporter(Callback):
             and self._plan.base_speaks
             and not self._plan.learns_any_pitch
         ):
-            with self._surviving():
+            with surviving(_NOT_CURRENT):
                 self._warn_of_a_far_base()
 
     def on_step_end(self, trainer: Trainer, results: Sequence[PhaseResult]) -> None:
@@ -84,7 +84,7 @@ class Reporter(Callback):
 
     def _write(self) -> None:
         began = time.monotonic()
-        with self._surviving():
+        with surviving(_NOT_CURRENT):
             write_report(self._run)
         wait = (time.monotonic() - began) / _REPORTS_SHARE
         self._due_at = time.monotonic() + max(wait, _SECONDS_BETWEEN_REPORTS)
@@ -103,14 +103,6 @@ class Reporter(Callback):
                 data.median_hz,
                 apart,
             )
-
-    @contextmanager
-    def _surviving(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            expected = isinstance(error, InputError | OSError)
-            logger.warning("report.html is not up to date: %s", error, exc_info=not expected)
 
 
 def _data_check(corpus: Corpus) -> dict[str, object]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from tenuto.data.roster import Roster
+from tenuto.data.starting_clips import StartingClips
 from tenuto.engine import Callback, Checkpoint, Trainer
 from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import DiskError, InputError, listed
@@ -26,7 +26,7 @@ class _Start(Frozen):
 
     format: Literal[1] = 1
     settings: dict[str, Any]
-    roster: Roster
+    roster: StartingClips
 
 
 def resumed_request(
@@ -59,12 +59,13 @@ def _read_start(run: Path) -> _Start | None:
 
 
 class StartNote(Callback):
-    """For the first rank. `roster` is the run's own, if it has one already."""
+    """For the first rank. `clips` are the run's own, if it has noted them already."""
 
-    def __init__(self, run: Path, plan: Plan, roster: Roster | None) -> None:
+    def __init__(self, run: Path, plan: Plan, clips: StartingClips | None) -> None:
         self._path = run / _FILE
         self._start = _Start(
-            settings=plan.settings.model_dump(mode="json"), roster=roster or Roster.of(plan.corpus)
+            settings=plan.settings.model_dump(mode="json"),
+            roster=clips or StartingClips.of(plan.corpus),
         )
 
     def on_run_start(self, trainer: Trainer) -> None:

@@ -17,16 +17,16 @@ from tenuto.files import explaining_file_errors
 from tenuto.models import family
 from tenuto.models.interface import Family, TrainingRequest
 from tenuto.models.settings import RunSettings
+from tenuto.quality.verdict import announce_the_verdict
 from tenuto.terminal import doing
 from tenuto.workflows.base_choice import AUTO, nearest_base
 from tenuto.workflows.configuration import nested, read_config
 from tenuto.workflows.launching import other_ranks
 from tenuto.workflows.licensing import with_licence
-from tenuto.workflows.ranking import Ranking, with_its_direction
+from tenuto.workflows.ranking import CheckpointRanker, with_its_direction
 from tenuto.workflows.reporting import Reporter, recordings_of
 from tenuto.workflows.requests import first_request, given_settings
 from tenuto.workflows.resuming import StartNote, resumed_request
-from tenuto.workflows.verdicts import announce_the_verdict
 
 logger = logging.getLogger(__name__)
 
@@ -88,11 +88,11 @@ def train(
             plan = chosen.plan_training(replace(asked, given=with_its_direction(asked.given)))
             _log_the_stages(plan.settings)
             recordings = recordings_of(plan)
-            ranking = Ranking(plan, recordings)
+            ranking = CheckpointRanker(plan, recordings)
             ranking.check_settings(asked.given)
             recipe = ranking.added_to(plan.recipe)
             if ranks.is_first:
-                note = StartNote(folder.path, plan, asked.roster)
+                note = StartNote(folder.path, plan, asked.starting_clips)
                 callbacks = [note, Reporter(folder.path, plan, recordings), *callbacks]
         recipe = with_licence(recipe, plan.settings.base, folder.path, ranks)
         progress = Trainer(recipe, plan.settings, folder, callbacks, started_at=started_at).fit()

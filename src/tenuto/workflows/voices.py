@@ -80,6 +80,16 @@ def run_of(source: Path) -> Path | None:
     return next((path for path in [*above, source] if (path / "checkpoints").is_dir()), None)
 
 
+def place_of(voice: Voice) -> tuple[Path, int] | None:
+    """The run and the step of a voice that was opened from a run's checkpoint."""
+    if not voice.stored_at:
+        return None
+    path = voice.stored_at.absolute()
+    step = path.name.removeprefix("step-")
+    in_a_run = path.parent.name == "checkpoints" and (path.parents[1] / "summary.json").is_file()
+    return (path.parents[1], int(step)) if in_a_run and step.isdecimal() else None
+
+
 def load_voice(source: str | Path) -> Voice:
     """Open a run (its best or else newest checkpoint), a checkpoint, a file or a hub name."""
     return open_voice(source)[1]

@@ -1,12 +1,12 @@
 """Telling what each column holds: by its name, or by its content."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from statistics import median
 
 from tenuto.data.settings import Column
+from tenuto.text.composition import bare
 from tenuto.text.ipa import looks_like_ipa
 
 _HANDFUL = 8
@@ -22,17 +22,13 @@ _NAMES: dict[Column, str] = {
 TOKEN_IDS = re.compile(r"[0-9]{1,9}( +[0-9]{1,9})*")
 
 
-def _word(name: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
-
-
 def column_named(name: str) -> Column:
-    word = _word(name)
+    word = bare(name)
     return next((kind for kind, p in _NAMES.items() if word and re.fullmatch(p, word)), "unused")
 
 
 def is_normalised(name: str) -> bool:
-    return bool(re.search(_NORMALISED, _word(name)))
+    return bool(re.search(_NORMALISED, bare(name)))
 
 
 def columns_by_name(names: Sequence[str], found: Sequence[int]) -> list[Column] | None:
@@ -44,7 +40,7 @@ def columns_by_name(names: Sequence[str], found: Sequence[int]) -> list[Column] 
     def fit(at: int) -> tuple[bool, bool, int, bool]:
         # "id" may only count the rows, so a column that says "file" or "path" comes first.
         is_named = columns[at] == "audio" and bool(found[at])
-        return is_named, is_named and _word(names[at]) != "id", found[at], columns[at] == "audio"
+        return is_named, is_named and bare(names[at]) != "id", found[at], columns[at] == "audio"
 
     audio = max(range(len(names)), key=fit)
     if not found[audio] and columns[audio] != "audio":

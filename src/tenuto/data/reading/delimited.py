@@ -14,11 +14,11 @@ from tenuto.data.reading.records import Record
 from tenuto.data.reading.table import split_table
 from tenuto.data.settings import Column, DataSettings
 from tenuto.errors import InputError, listed
-from tenuto.text.tables import PROSE_MARKS, Row
+from tenuto.text.tables import MOST_TITLE_ROWS, PROSE_MARKS, Row, below_heading, note_comments
 
 logger = logging.getLogger(__name__)
 
-_MOST_TITLE_ROWS, _MOST_COLUMNS = 12, 100
+_MOST_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -71,26 +71,23 @@ class Sheet:
 
 
 def read_sheet(path: Path, text: str, settings: DataSettings, finder: AudioFinder) -> Sheet:
-    table = split_table(path, text, settings, finder)
-    comments = {row.line for row in table.rows if _is_comment(row, finder)}
-    if comments:
-        logger.info(
-            "%s: comments, so not read: line %s", path, listed([*map(str, sorted(comments))])
-        )
-    rows = [row for row in table.rows if row.line not in comments]
+    rows, separator = split_table(path, text, settings, finder)
+    comments = {row.line for row in rows if _is_comment(row, finder)}
+    note_comments(path, sorted(comments))
+    rows = [row for row in rows if row.line not in comments]
     header, rows = _without_heading(path, rows, finder)
     if not rows:
         raise InputError(f"{path}: lists no clip. Write one line for each, as file|text.")
-    columns = settings.columns or _find_columns(path, header, rows, table.separator, finder)
+    columns = settings.columns or _find_columns(path, header, rows, separator, finder)
     names = [header.cell(at) if header else "" for at in range(len(columns))]
     kinds = [
         "preferred text" if kind == "text" and kind in columns[:at] else kind
         for at, kind in enumerate(columns)
     ]
     meanings = [f"{k} ({name!r:.40})" if name else k for k, name in zip(kinds, names, strict=True)]
-    where = "after the name" if table.separator == " " else f"at {table.separator!r}"
+    where = "after the name" if separator == " " else f"at {separator!r}"
     logger.info("%s: %d rows, split %s, read as %s", path, len(rows), where, "|".join(meanings))
-    return Sheet(path, rows, columns, table.separator, bool(settings.columns))
+    return Sheet(path, rows, columns, separator, bool(settings.columns))
 
 
 def _names_audio(row: Row, finder: AudioFinder) -> bool:
@@ -113,8 +110,8 @@ def _is_header(row: Row) -> bool:
 def _without_heading(
     path: Path, rows: list[Row], finder: AudioFinder
 ) -> tuple[Row | None, list[Row]]:
-    """The header, and the rows below it and below any title. What is passed over is logged."""
-    top = rows[:_MOST_TITLE_ROWS]
+    """The header, and the rows below it and below any title."""
+    top = rows[:MOST_TITLE_ROWS]
     first_clip = next((at for at, row in enumerate(top) if _names_audio(row, finder)), None)
     above = top[:first_clip]
     header = next((row for row in above if _is_header(row)), None)
@@ -126,11 +123,7 @@ def _without_heading(
             start += 1
         if start and len(top[start - 1].cells) >= len(clip.cells) > 1:
             header = top[start - 1]
-    for row in top[:start]:
-        role = "a header" if row is header else "a title"
-        logger.info("%s:%d: taken for %s: %.80r", path, row.line, role, " ".join(row.cells))
-    # Files that were joined repeat their header.
-    return header, [row for row in rows[start:] if not header or row.cells != header.cells]
+    return header, below_heading(path, rows, start, header)
 
 
 def _could_be_a_clip(row: Row, audio: int, clips: Sequence[Row]) -> bool:
@@ -141,7 +134,7 @@ def _could_be_a_clip(row: Row, audio: int, clips: Sequence[Row]) -> bool:
 
     if re.fullmatch(r"\S+\.\w{3,4}", row.cell(audio)) and len(row.cells) > 1:
         return True
-    is_filled = sum(bool(cell.strip()) for cell in row.cells) > 1 or " " not in row.cell(audio)
+    is_filled = row.filled > 1 or " " not in row.cell(audio)
     same_shape = shape(row.cell(audio)) in {shape(clip.cell(audio)) for clip in clips[:200]}
     is_wordy = any(len(cell.split()) > 3 for cell in row.cells[audio + 1 :])
     return is_wordy or (is_filled and same_shape)

@@ -1,10 +1,8 @@
 """A manifest's rows, split at the separator that sets off its files' names."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
@@ -15,34 +13,23 @@ from tenuto.text.tables import (
     PROSE_MARKS,
     SEPARATORS,
     Row,
-    filled_lines,
     sample_of,
     split_line,
     split_rows,
-    unpacked,
+    table_lines,
 )
 
-logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Table:
-    rows: list[Row]
-    separator: str
-
-
-def split_table(path: Path, text: str, settings: DataSettings, finder: AudioFinder) -> Table:
-    lines, hinted = filled_lines(path, text)
-    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(settings.separator or "")
-    separator = separator or settings.separator or hinted
-    if separator is None and (restored := unpacked(lines, finder.knows)):
-        logger.info("%s: each row lies in one cell of a spreadsheet, and is unpacked", path)
-        return split_table(path, restored, settings, finder)
+def split_table(
+    path: Path, text: str, settings: DataSettings, finder: AudioFinder
+) -> tuple[list[Row], str]:
+    """The rows, and their separator."""
+    by_name = {"tab": "\t", "\\t": "\t", "space": " "}.get(settings.separator or "")
+    lines, separator = table_lines(path, text, finder.knows, by_name or settings.separator)
     separator = separator or _choose_separator(sample_of(lines), finder)
     if separator == " ":
-        return Table([Row(n, tuple(name_and_text(line))) for n, line in lines], separator)
-    rows = split_rows(path, lines, separator, settings.quotes, settings.columns is None)
-    return Table(rows, separator)
+        return [Row(n, tuple(name_and_text(line))) for n, line in lines], separator
+    return split_rows(path, lines, separator, settings.quotes, settings.columns is None), separator
 
 
 def _choose_separator(sample: Sequence[str], finder: AudioFinder) -> str:

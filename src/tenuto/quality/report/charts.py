@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tenuto.quality.report.history import History, Series
+from tenuto.quality.history import History, Series
 from tenuto.quality.scores import LABELS
 
 WIDTH, HEIGHT = 360, 170

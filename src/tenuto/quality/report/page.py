@@ -10,18 +10,18 @@ from pydantic import BaseModel
 
 from tenuto.engine.storage.folder import best_step_of
 from tenuto.errors import InputError
-from tenuto.files import read_json_object, read_text, write_text
-from tenuto.quality.judgement import Judgement, judgement_of, stored_evaluation
+from tenuto.files import read_json_object, write_text
+from tenuto.quality.assessment import stored_scorecard
+from tenuto.quality.history import History, read_history
 from tenuto.quality.recordings import kept_recordings
 from tenuto.quality.report import charts
-from tenuto.quality.report.history import History, read_history
 from tenuto.quality.report.paths import PathHider, texts_in
 from tenuto.quality.report.samples import Gallery
-from tenuto.quality.report.verdict import verdict_on
+from tenuto.quality.scorecard import Scorecard
 from tenuto.quality.scores import LABELS, MEANINGS, Scores
+from tenuto.quality.verdict import config_of, scorecard_of, verdict_on
 from tenuto.terminal import clock_time
 from tenuto.validation import validated
-from tenuto.yaml_text import parse_yaml
 
 DATA_CHECK = "data_check.json"
 
@@ -69,17 +69,16 @@ def write_report(run: Path) -> Path:
     if not (path := run / "summary.json").is_file():
         raise InputError(f"{run}: not a run, since it has no summary.json. Give train's --out.")
     summary = validated(_Summary, read_json_object(path), path)
-    history = read_history(run / "metrics.jsonl")
+    history = read_history(run)
     # Between checkpoints the metrics are ahead of the summary.
     history.last_step = summary.step = max(history.last_step, summary.step)
-    config = parse_yaml(read_text(run / "config.yaml"), run / "config.yaml")
-    config = config if isinstance(config, dict) else {}
+    config = config_of(run)
     best = best_step_of(run)
     labels = {0: "The base" if config.get("base") else "Untrained"}
     labels |= {best: f"Step {best:,} (best)"} if best else {}
     gallery = Gallery(run, labels, history.last_step, _unchanged_until(config, history))
     step = summary.step if best is None else best
-    judged = judgement_of(run, step, history.judged.get(step))
+    card = scorecard_of(run, step, history)
     checked, data = run / DATA_CHECK, None
     if checked.is_file():
         data = validated(_DataCheck, read_json_object(checked), checked)
@@ -91,8 +90,8 @@ def write_report(run: Path) -> Path:
         summary=summary,
         duration=clock_time(summary.seconds),
         best=best,
-        verdict=verdict_on(Path("RUN"), summary.model_dump(), config, judged),
-        tables=_tables(history, labels, step, stored_evaluation(run, step)),
+        verdict=verdict_on(Path("RUN"), summary.model_dump(), config, card),
+        tables=_tables(history, labels, step, stored_scorecard(run, step)),
         labels={name: label for name, (label, _) in LABELS.items()},
         samples=gallery.samples(kept_recordings(run)),
         pictures=gallery.pictures(),
@@ -116,7 +115,7 @@ def _unchanged_until(config: dict[str, Any], history: History) -> int:
 
 
 def _tables(
-    history: History, labels: dict[int, str], step: int, evaluated: Judgement | None
+    history: History, labels: dict[int, str], step: int, evaluated: Scorecard | None
 ) -> dict[str, dict[str, Scores]]:
     """By caption: what `evaluate` found at `step`, and what training did."""
     tables = {}
@@ -125,11 +124,10 @@ def _tables(
             "Recordings": evaluated.recordings or Scores(),
             labels.get(step, f"Step {step:,}"): evaluated.voice,
         }
-    if history.judged:
-        last = history.judged[max(history.judged)]
-        steps = sorted({max(history.judged), *labels.keys() & history.judged.keys()})
+    if cards := history.scorecards:
+        last = cards[max(cards)]
         columns = {"Recordings": last.recordings or Scores()}
-        for at in steps:
-            columns[labels.get(at, f"Step {at:,}")] = history.judged[at].voice_beside(last.judges)
+        for at in sorted({max(cards), *labels.keys() & cards.keys()}):
+            columns[labels.get(at, f"Step {at:,}")] = cards[at].voice_beside(last.judges)
         tables[f"On a few sentences during training. {last.credits}"] = columns
     return tables

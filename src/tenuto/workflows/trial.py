@@ -1,18 +1,21 @@
-"""A run's judges, the recordings that they have heard, and the texts that its voice speaks."""
+"""Having a voice speak the texts that it is judged on."""
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
+from pathlib import Path
 
-from tenuto.errors import InputError
+from tenuto.errors import InputError, NonFiniteSpeechError
 from tenuto.listening import SAMPLE_RATE, speaker
-from tenuto.models.interface import Plan
+from tenuto.models.interface import Plan, Voice
 from tenuto.quality.judge import Judge, Utterance
 from tenuto.quality.recordings import Recording
-from tenuto.quality.scores import LABELS, Scores, compare, credits
+from tenuto.quality.scorecard import Scorecard
+from tenuto.quality.scores import LABELS, Scores
+from tenuto.quality.texts import unseen_sentences
 from tenuto.terminal import doing
-from tenuto.workflows.judged_speech import spoken, texts_to_judge
+from tenuto.text.languages import is_english
 
 logger = logging.getLogger(__name__)
 
@@ -20,8 +23,49 @@ _MOST_RECORDINGS, _FEWEST_RECORDINGS, _ENOUGH_SECONDS = 8, 4, 40
 _LOADINGS = 3
 
 
-class Panel:
-    """`judge` and `target`, the recordings' scores, are there once it `is_ready`."""
+def texts_to_judge(language: str, recordings: Sequence[Recording]) -> list[str]:
+    """Tenuto's sentences for English, else the recordings' texts: the held-out ones first."""
+    if is_english(language):
+        return unseen_sentences()
+    ordered = sorted(recordings, key=lambda each: not each.held_out)
+    return list(dict.fromkeys(each.text for each in ordered))
+
+
+def spoken(
+    voice: Voice,
+    texts: Iterable[str],
+    *,
+    speaker: str | None,
+    seed: int,
+    reference: Path | None = None,
+    language: str | None = None,
+) -> Iterator[Utterance]:
+    """A text that the voice cannot speak is named and left out, unless that is all of them."""
+    refusals: list[tuple[str, InputError]] = []
+    speaks = False
+    for text in texts:
+        try:
+            speech = voice.say(
+                text, speaker=speaker, reference=reference, language=language, seed=seed
+            )
+        except NonFiniteSpeechError:
+            raise
+        except InputError as error:
+            refusals.append((text, error))
+        else:
+            speaks = True
+            yield Utterance.of(text, speech.samples, speech.sample_rate)
+    if refusals and not speaks:
+        raise refusals[0][1]
+    for text, reason in refusals:
+        logger.warning("Not judged on %r: %s", text, reason)
+
+
+class VoiceTrial:
+    """The texts, recordings and judge that a run's voice is tried on, the same each time.
+
+    `judge` and `target`, the recordings' scores, are there once it `is_ready`.
+    """
 
     judge: Judge
     target: Scores
@@ -55,8 +99,7 @@ class Panel:
             models = quality.whisper, "cpu", quality.speaker_model
             judge = Judge(settings.language, *models, quick=True)
         with doing("Measuring the recordings, to compare the voice with"):
-            judge.meet(self.recordings)
-            self.target, self.judge = judge.score_recordings(self.recordings), judge
+            self.target, self.judge = judge.meet(self.recordings), judge
         self._loadings += 1
         if self._loadings == 1 or judge.whisper:
             self._announce()
@@ -65,11 +108,10 @@ class Panel:
     def _announce(self) -> None:
         for name, reason in self.judge.missing.items():
             logger.warning("%s is not measured. %s", LABELS[name][0], reason)
-        traits = [LABELS[name][0].lower() for name in compare(self.target, self.target).kept]
+        card = Scorecard(self.target, self.target, self.judge.names)
+        traits = [LABELS[name][0].lower() for name in card.comparison.kept]
         traits += [] if self.judge.whisper else [f"validation {self._plan.main_loss}"]
-        logger.info(
-            "Checkpoints are ranked by %s. %s", ", ".join(traits), credits(self.judge.names)
-        )
+        logger.info("Checkpoints are ranked by %s. %s", ", ".join(traits), card.credits)
 
     def speak(self, texts: Sequence[str]) -> Iterator[Utterance]:
         """With the weights that are being trained."""

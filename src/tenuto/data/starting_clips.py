@@ -34,7 +34,7 @@ class _Known(NamedTuple):
         return None
 
 
-class Roster(Frozen):
+class StartingClips(Frozen):
     """`training` and `validation` are places in `clips`."""
 
     clips: list[_Known]

@@ -1,5 +1,6 @@
 """Where a run stands in one sentence, and what to do next."""
 
+import logging
 import math
 import shlex
 from collections.abc import Mapping
@@ -8,8 +9,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tenuto.engine.loop.budget import LAST_STAGE_COMPLETE
-from tenuto.quality.judgement import BY_A_MODEL, Judgement
+from tenuto.errors import InputError
+from tenuto.files import read_json_object, read_text
+from tenuto.quality.assessment import stored_scorecard
+from tenuto.quality.history import History, read_history
+from tenuto.quality.scorecard import BY_A_MODEL, Scorecard
 from tenuto.quality.scores import LABELS, Scores
+from tenuto.yaml_text import parse_yaml
+
+logger = logging.getLogger(__name__)
 
 _FORMATS = {"vits": "piper", "styletts2": "styletts2", "xtts": "xtts"}
 # More of the same training does not end these.
@@ -30,10 +38,10 @@ def verdict_on(
     run: Path,
     summary: Mapping[str, Any],
     config: Mapping[str, Any],
-    judged: Judgement | None,
+    card: Scorecard | None,
     data: str = "DATA",
 ) -> Verdict:
-    """`judged` is of the checkpoint that `say` takes. The next command names `run` and `data`."""
+    """`card` is of the checkpoint that `say` takes. The next command names `run` and `data`."""
     status, step = summary["status"], summary["step"]
     if status == "failed":
         return Verdict(
@@ -59,37 +67,84 @@ def verdict_on(
     if config.get("model") not in list(_FORMATS):
         headline = f"Training finished at step {step:,}, but Tenuto cannot judge this model."
         return Verdict("open", headline, "Look over the curves, and try it yourself.")
-    return _on_the_voice(str(run), summary, config, judged, data)
+    return _on_the_voice(str(run), summary, config, card, data)
+
+
+def announce_the_verdict(run: Path, step: int, data: Path) -> None:
+    """On the checkpoint of `step`. The command line shows this message last."""
+    try:
+        summary, card = read_json_object(run / "summary.json"), scorecard_of(run, step)
+        found = verdict_on(run.absolute(), summary, config_of(run), card, str(data))
+    except InputError as error:
+        logger.warning("The run has no verdict. %s", error)
+        return
+    page = f"{run / 'report.html'} has samples to listen to."
+    lines = [found.headline, found.figures, page, found.next_step]
+    lines += [f"  {found.command}"] if found.command else []
+    level = logging.WARNING if found.tone == "bad" else logging.INFO
+    logger.log(level, "%s", "\n".join(filter(None, lines)), extra={"closes": True})
+
+
+def repeat_a_bad_verdict(run: Path, step: int) -> None:
+    try:
+        card, summary = scorecard_of(run, step), read_json_object(run / "summary.json")
+    except InputError as error:
+        logger.warning("The run's verdict on this voice cannot be read. %s", error)
+        return
+    if card and card.comparison.flaws:
+        bad = f"{card.comparison.complaint} {run / 'report.html'} says what to try."
+    elif summary.get("status") == "failed" and not card:
+        bad = "This voice's run gave up, and it was never judged. Try `tenuto evaluate`."
+    elif idle := summary.get("status") == "finished" and summary.get("never_updated"):
+        bad = f"In this voice's run, {', '.join(idle)} never learned. See train.log."
+    else:
+        return
+    logger.warning("%s", bad, extra={"closes": True})
+
+
+def scorecard_of(run: Path, step: int, history: History | None = None) -> Scorecard | None:
+    """`evaluate` hears more sentences, so it counts, unless it lacked a judge that training had."""
+    during_training = (history or read_history(run)).scorecards.get(step)
+    stored = stored_scorecard(run, step)
+    if stored and during_training:
+        has_as_much = stored.comparison.kept.keys() >= during_training.comparison.kept.keys()
+        return stored if has_as_much else during_training
+    return stored or during_training
+
+
+def config_of(run: Path) -> dict[str, Any]:
+    config = parse_yaml(read_text(run / "config.yaml"), run / "config.yaml")
+    return config if isinstance(config, dict) else {}
 
 
 def _on_the_voice(
     run: str,
     summary: Mapping[str, Any],
     config: Mapping[str, Any],
-    judged: Judgement | None,
+    card: Scorecard | None,
     data: str,
 ) -> Verdict:
     evaluate = "Listen to it, and measure it:", _command("evaluate", run)
-    if not judged:
+    if not card:
         return Verdict("open", "Training finished, but the voice has not been judged.", *evaluate)
-    found, figures = judged.comparison, _figures(judged)
+    found, figures = card.comparison, _figures(card)
     if found.flaws:
         advice, command = str(found.advice), _longer(run, summary, config, data)
         if not config.get("base"):
             advice = "A voice from scratch needs long training. Train on, or start from a base."
         elif found.failing[0] in _COLLAPSES:
             command = _anew(run, config, data)
-        elif found.failing[0] == "cer" and (judged.voice.cer or 0) > _MOST_CER_FROM_WRONG_TEXTS:
+        elif found.failing[0] == "cer" and (card.voice.cer or 0) > _MOST_CER_FROM_WRONG_TEXTS:
             advice = "It has hardly learned to speak yet. Train for longer."
         elif found.failing[0] == "cer":
             command = _command("check", data, "--transcripts", *_language(config))
         elif config.get("recipe") == "revoice" and summary["stop_reason"] == LAST_STAGE_COMPLETE:
             advice = "More minutes would not help. Add recordings, or try another base."
             command = _command("check", data, *_language(config))
-        return Verdict("bad", f"The voice {'; '.join(found.flaws)}.", advice, command, figures)
+        return Verdict("bad", found.complaint, advice, command, figures)
     traits = {"cer": "words", "naturalness": "sound"}
     if unheard := " or ".join(word for name, word in traits.items() if name not in found.kept):
-        what = f"on its {unheard}" if judged.is_current else "by the present judges"
+        what = f"on its {unheard}" if card.is_current else "by the present judges"
         headline = f"Training finished, but the voice has not been judged {what}."
         return Verdict("open", headline, *evaluate, figures)
     return Verdict(
@@ -101,14 +156,14 @@ def _on_the_voice(
     )
 
 
-def _figures(judged: Judgement) -> str | None:
-    theirs = judged.recordings or Scores()
+def _figures(card: Scorecard) -> str | None:
+    theirs = card.recordings or Scores()
     parts = [
-        f"{LABELS[name][0]} {judged.voice.shown(name)}"
+        f"{LABELS[name][0]} {card.voice.shown(name)}"
         + f" (the recordings: {theirs.shown(name)})" * (name in theirs.measured())
-        + f", by {judged.judges.get(name)}." * (name in BY_A_MODEL)
+        + f", by {card.judges.get(name)}." * (name in BY_A_MODEL)
         for name in (*BY_A_MODEL, "wer")
-        if name in judged.voice.measured()
+        if name in card.voice.measured()
     ]
     return " ".join(part.removesuffix(".") + "." for part in parts) or None
 

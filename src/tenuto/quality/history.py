@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tenuto.errors import InputError
-from tenuto.quality.judgement import BY_A_MODEL, Judgement
+from tenuto.quality.scorecard import BY_A_MODEL, Scorecard, scorecard_in
 
 _MOST_POINTS = 240
 _MOST_EVENTS = 100
@@ -44,12 +44,12 @@ class Series:
 
 @dataclass
 class History:
-    """`stages` has the step at which each began, and `judged` the evaluations with scores."""
+    """`stages` has the step at which each began. `scorecards` are by step."""
 
     series: dict[str, Series] = field(default_factory=lambda: defaultdict(Series))
     stages: dict[str, int] = field(default_factory=dict)
     skips: list[dict[str, Any]] = field(default_factory=list)
-    judged: dict[int, Judgement] = field(default_factory=dict)
+    scorecards: dict[int, Scorecard] = field(default_factory=dict)
     last_step: int = 0
 
     def add(self, line: dict[str, Any]) -> None:
@@ -60,23 +60,23 @@ class History:
             self.skips = [*self.skips[1 - _MOST_EVENTS :], line]
         elif line["kind"] in ("train", "evaluation"):
             if "validation/voiced" in line:
-                self._add_judgement(step, Judgement.in_line(line))
+                self._add_scorecard(step, scorecard_in(line))
             for name, value in line.items():
                 if name not in _PLACE and isinstance(value, int | float) and math.isfinite(value):
                     self.series[name].add(step, value)
 
-    def _add_judgement(self, step: int, new: Judgement) -> None:
+    def _add_scorecard(self, step: int, new: Scorecard) -> None:
         """A curve begins again where its judge changes, so that it has one scale."""
-        last = next(reversed(self.judged.values()), new)
+        last = next(reversed(self.scorecards.values()), new)
         changed = [name for name in BY_A_MODEL if last.judges.get(name) != new.judges.get(name)]
         for name in [*changed, "shortfall"] if changed else ():
             self.series.pop(f"validation/{name}", None)
             self.series.pop(f"validation/recordings/{name}", None)
-        self.judged[step] = new
+        self.scorecards[step] = new
 
 
-def read_history(path: Path) -> History:
-    history = History()
+def read_history(run: Path) -> History:
+    history, path = History(), run / "metrics.jsonl"
     if not path.is_file():
         return history
     with path.open("rb") as lines:
