@@ -1,4 +1,4 @@
-"""Magnitude and log-mel spectrograms, always in fp32."""
+"""The STFT, and magnitude and log-mel spectrograms, always in fp32."""
 
 import math
 from typing import Literal, Self
@@ -84,14 +84,39 @@ def mel_filters(
     return (triangles * 2 / (high - low) if normalised else triangles).float()
 
 
-class Spectrogram(nn.Module):
+def stft(waveform: Tensor, fft_size: int, hop: int, window: Tensor, centred: bool = True) -> Tensor:
+    """[batch, samples] to complex [batch, bins, frames]. `centred` gives 1 + samples // hop."""
+    with torch.autocast(waveform.device.type, enabled=False):
+        return torch.stft(
+            waveform.float(), fft_size, hop, len(window), window, centred, return_complex=True
+        )
+
+
+def power_of(spectrum: Tensor) -> Tensor:
+    return spectrum.real.square() + spectrum.imag.square()
+
+
+class Stft(nn.Module):
+    """`stft` with a Hann window, which moves with its network."""
+
     window: Tensor
+
+    def __init__(self, fft_size: int, hop: int, window_size: int, centred: bool = True) -> None:
+        super().__init__()
+        self.fft_size, self.hop, self._centred = fft_size, hop, centred
+        self.register_buffer("window", torch.hann_window(window_size), persistent=False)
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        return stft(waveform, self.fft_size, self.hop, self.window, self._centred)
+
+
+class Spectrogram(nn.Module):
     filters: Tensor
 
     def __init__(self, audio: AudioFormat) -> None:
         super().__init__()
         self.audio = audio
-        self.register_buffer("window", torch.hann_window(audio.window_size), persistent=False)
+        self.stft = Stft(audio.fft_size, audio.hop_size, audio.window_size, centred=False)
         self.register_buffer("filters", mel_filters(audio), persistent=False)
 
     def add_margins(self, waveform: Tensor) -> Tensor:
@@ -100,18 +125,7 @@ class Spectrogram(nn.Module):
 
     def magnitudes(self, with_margins: Tensor) -> Tensor:
         """[batch, margin + samples + margin] to [batch, linear bins, frames]."""
-        audio = self.audio
-        with torch.autocast(with_margins.device.type, enabled=False):
-            spectrum = torch.stft(
-                with_margins.float(),
-                audio.fft_size,
-                audio.hop_size,
-                audio.window_size,
-                self.window,
-                center=False,
-                return_complex=True,
-            )
-            return (spectrum.real.square() + spectrum.imag.square() + _POWER_FLOOR).sqrt()
+        return (power_of(self.stft(with_margins)) + _POWER_FLOOR).sqrt()
 
     def to_log_mel(self, magnitudes: Tensor) -> Tensor:
         """[batch, linear bins, frames] to [batch, mel bins, frames]."""

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.audio.files import Samples
+from tenuto.audio.spectrogram import stft
 from tenuto.weights.loading import load_strictly
 from tenuto.weights.pickles import read_torch_file
 
@@ -76,8 +77,7 @@ class Rater(nn.Module):
         """[windows, `WINDOW`] at 16 kHz, at any level, to ratings [windows] from 1 to 5."""
         windows = windows / (windows.abs().amax(1, keepdim=True) + 1e-8)
         padded = F.pad(windows, [(_FFT - _HOP) // 2] * 2, "reflect")
-        taper = torch.hann_window(_FFT)
-        bins = torch.stft(padded, _FFT, _HOP, window=taper, center=False, return_complex=True)
+        bins = stft(padded, _FFT, _HOP, torch.hann_window(_FFT), centred=False)
         bins = bins * bins.abs().clamp(min=1e-12) ** (_COMPRESSION - 1)
         planes = torch.stack([bins.real, bins.imag], 1)
         maps = self.convolutions(planes.contiguous(memory_format=torch.channels_last))

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from tenuto.audio.spectrogram import Stft, power_of
 from tenuto.nn.convolutions import ColumnConv, Conv, as_plane
-from tenuto.nn.layers import in_fp32, leaky_relu
+from tenuto.nn.layers import leaky_relu
 
 LayerOutputs = list[list[Tensor]]
 
@@ -62,24 +62,16 @@ class PeriodDiscriminator(Discriminator):
 class SpectrogramDiscriminator(Discriminator):
     """Reads a compressed magnitude spectrogram, at a small part of the others' cost."""
 
-    window: Tensor
-
     def __init__(self, fft_size: int, channels: int) -> None:
         widths = [1, channels, channels, channels]
         strided = [nn.Conv2d(a, b, (3, 7), (1, 2), (1, 3)) for a, b in pairwise(widths)]
         last = nn.Conv2d(channels, channels, 3, padding=1)
         super().__init__([*strided, last], nn.Conv2d(channels, 1, 3, padding=1))
-        self.register_buffer("window", torch.hann_window(fft_size), persistent=False)
+        self.stft = Stft(fft_size, fft_size // 4, fft_size)
 
     def view(self, waveform: Tensor) -> Tensor:
-        size = len(self.window)
-        with in_fp32(waveform):
-            spectrum = torch.stft(
-                waveform.float(), size, size // 4, window=self.window, return_complex=True
-            )
-            power = spectrum.real.square() + spectrum.imag.square()
-            # Magnitude to the power 0.3 lets quiet harmonics count beside loud ones.
-            return as_plane((power + 1e-6).pow(0.15).mT)
+        # Magnitude to the power 0.3 lets quiet harmonics count beside loud ones.
+        return as_plane((power_of(self.stft(waveform)) + 1e-6).pow(0.15).mT)
 
 
 class Discriminators(nn.Module):

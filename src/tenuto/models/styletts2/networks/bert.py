@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
-from tenuto.models.styletts2.networks.layers import attend
+from tenuto.nn.attention import attend
 from tenuto.nn.products import Linear
 
 _EPSILON = 1e-12

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
-from tenuto.models.styletts2.networks.layers import StyledLayerNorm, attend
+from tenuto.models.styletts2.networks.layers import StyledLayerNorm
+from tenuto.nn.attention import attend
 from tenuto.nn.layers import in_fp32
 from tenuto.nn.products import Linear
 
@@ -36,7 +37,7 @@ class DenoiserLayer(nn.Module):
         )
         keys, values = self.memory(asked).chunk(2, dim=2)
         # The published models learned without a padding mask.
-        hidden = hidden + self.merge(attend(self.query(asking), keys, values, self.heads, None))
+        hidden = hidden + self.merge(attend(self.query(asking), keys, values, self.heads))
         output: Tensor = hidden + self.narrow(F.gelu(self.widen(hidden)))
         return output
 

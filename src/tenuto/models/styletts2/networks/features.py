@@ -1,9 +1,8 @@
 """The log-mel spectrograms that the networks read, and the ones that the mel loss compares."""
 
-import torch
 from torch import Tensor, nn
 
-from tenuto.audio.spectrogram import AudioFormat, mel_filters
+from tenuto.audio.spectrogram import AudioFormat, Stft, mel_filters, power_of
 from tenuto.models.styletts2.architecture import MEL_BINS, MEL_HOP, SAMPLE_RATE
 from tenuto.nn.layers import in_fp32
 
@@ -12,23 +11,6 @@ RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))
 
 _FLOOR = 1e-5
 _CENTRE, _SPREAD = -4.0, 4.0
-
-
-class Stft(nn.Module):
-    window: Tensor
-
-    def __init__(self, fft_size: int, hop: int, window: int) -> None:
-        super().__init__()
-        self.fft_size, self.hop = fft_size, hop
-        self.register_buffer("window", torch.hann_window(window), persistent=False)
-
-    def forward(self, waveform: Tensor) -> Tensor:
-        """[batch, samples] to complex [batch, bins, 1 + samples // hop], in fp32."""
-        size = len(self.window)
-        with in_fp32(waveform):
-            return torch.stft(
-                waveform.float(), self.fft_size, self.hop, size, self.window, return_complex=True
-            )
 
 
 class LogMel(nn.Module):
@@ -55,9 +37,8 @@ class LogMel(nn.Module):
 
     def forward(self, waveform: Tensor) -> Tensor:
         """[batch, samples] to [batch, bins, 1 + samples // hop]."""
-        spectrum: Tensor = self.stft(waveform)
         with in_fp32(waveform):
-            power = self.filters @ (spectrum.real.square() + spectrum.imag.square())
+            power = self.filters @ power_of(self.stft(waveform))
             return ((power + _FLOOR).log() - _CENTRE) / _SPREAD
 
 

@@ -94,16 +94,3 @@ class BiLstm(nn.LSTM):
 
 def _at(sequence: Tensor, positions: Tensor) -> Tensor:
     return sequence.gather(1, positions[..., None].expand_as(sequence))
-
-
-def attend(
-    queries: Tensor, keys: Tensor, values: Tensor, heads: int, visible: Tensor | None
-) -> Tensor:
-    """All [batch, length, channels]. `visible`: bool [batch, length], the keys that count."""
-    split = [each.unflatten(2, (heads, -1)).transpose(1, 2) for each in (queries, keys, values)]
-    mask = None if visible is None else visible[:, None, None]
-    return (
-        F.scaled_dot_product_attention(split[0], split[1], split[2], mask)
-        .transpose(1, 2)
-        .flatten(2)
-    )

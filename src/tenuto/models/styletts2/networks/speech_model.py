@@ -6,47 +6,17 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.errors import InputError, install_command
 from tenuto.models.styletts2.architecture import SAMPLE_RATE
 from tenuto.models.styletts2.networks.features import LogMel
-from tenuto.nn.layers import in_fp32, same_conv
+from tenuto.nn.layers import same_conv
+from tenuto.nn.resampling import resample
 
 # A fixed random network, for trying the recipe without a download. It knows nothing of speech.
 BUILT_IN = "built-in"
 BUILT_IN_FEATURES = 3 * 16
-
-_ZERO_CROSSINGS, _ROLL_OFF = 6, 0.99
-
-
-class _Resampler(nn.Module):
-    """Differentiable: a Hann-windowed sinc, with one filter for each phase."""
-
-    filters: Tensor
-
-    def __init__(self, rate: int) -> None:
-        super().__init__()
-        common = math.gcd(SAMPLE_RATE, rate)
-        self.step, self.phases = SAMPLE_RATE // common, rate // common
-        cutoff = _ROLL_OFF * min(self.step, self.phases) / self.step
-        self.reach = math.ceil(_ZERO_CROSSINGS / cutoff)
-        taps = torch.arange(-self.reach, self.reach + self.step, dtype=torch.float64)
-        centres = torch.arange(self.phases, dtype=torch.float64) * self.step / self.phases
-        crossings = ((taps - centres[:, None]) * cutoff).clamp(-_ZERO_CROSSINGS, _ZERO_CROSSINGS)
-        window = torch.cos(crossings * math.pi / (2 * _ZERO_CROSSINGS)).square()
-        filters = (cutoff * crossings.sinc() * window).float()[:, None]
-        self.register_buffer("filters", filters, persistent=False)
-
-    def forward(self, waveform: Tensor) -> Tensor:
-        if self.step == self.phases:
-            return waveform
-        length = math.ceil(waveform.shape[1] * self.phases / self.step)
-        with in_fp32(waveform):
-            padded = F.pad(waveform.float(), (self.reach, self.reach + self.step))[:, None]
-            by_phase = F.conv1d(padded, self.filters, stride=self.step)
-        return by_phase.transpose(1, 2).flatten(1)[:, :length]
 
 
 class SpeechModel(nn.Module):
@@ -82,11 +52,11 @@ class _FromHub(SpeechModel):
     def __init__(self, network: Any, rate: int) -> None:
         super().__init__()
         self.network = network
-        self.resample = _Resampler(rate)
+        self._rate = rate
         self.features = network.config.hidden_size * (network.config.num_hidden_layers + 1)
 
     def forward(self, waveform: Tensor) -> Tensor:
-        heard = self.network(self.resample(waveform), output_hidden_states=True)
+        heard = self.network(resample(waveform, SAMPLE_RATE, self._rate), output_hidden_states=True)
         return torch.stack(heard.hidden_states, dim=1)
 
     def layers(self) -> Iterator[nn.Module]:

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from tenuto.audio.spectrogram import Stft
 from tenuto.models.styletts2.architecture import Architecture
-from tenuto.models.styletts2.networks.features import Stft
 from tenuto.models.styletts2.networks.layers import StyledInstanceNorm
 from tenuto.models.styletts2.networks.source import HarmonicSource
 from tenuto.nn.layers import in_fp32, normed_conv

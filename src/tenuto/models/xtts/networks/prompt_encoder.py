@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.models.xtts.networks.features import ScaledLogMel
-from tenuto.models.xtts.networks.transformer import INITIAL_DEVIATION, join_heads, split_heads
+from tenuto.models.xtts.networks.transformer import INITIAL_DEVIATION
 from tenuto.models.xtts.spec import MEL_BINS, PROMPT_VECTORS, Architecture
+from tenuto.nn.attention import attend, join_heads, split_heads
 from tenuto.nn.layers import zero_conv
 from tenuto.nn.products import Linear
 
@@ -46,11 +47,9 @@ class _PerceiverLayer(nn.Module):
         self.contract = Linear(inner, width)
 
     def forward(self, summary: Tensor, frames: Tensor) -> Tensor:
-        seen = self.key_value(torch.cat([summary, frames], 1))
-        keys, values = split_heads(seen, 2 * _PERCEIVER_HEADS).chunk(2, 1)
-        queries = split_heads(self.query(summary), _PERCEIVER_HEADS)
-        attended = F.scaled_dot_product_attention(queries, keys, values)
-        summary = summary + self.attention_output(join_heads(attended))
+        keys, values = self.key_value(torch.cat([summary, frames], 1)).chunk(2, 2)
+        attended = attend(self.query(summary), keys, values, _PERCEIVER_HEADS)
+        summary = summary + self.attention_output(attended)
         content, gate = self.expand(summary).chunk(2, 2)
         output: Tensor = summary + self.contract(content * F.gelu(gate))
         return output

@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tenuto.audio.spectrogram import AudioFormat, mel_filters
-from tenuto.models.xtts.networks.features import power_spectrum, resample
+from tenuto.audio.spectrogram import AudioFormat, mel_filters, power_of, stft
 from tenuto.models.xtts.spec import SPEAKER_SIZE, Architecture
 from tenuto.nn.layers import in_fp32
+from tenuto.nn.resampling import resample
 
 DEPTHS = (3, 4, 6, 3)
 
@@ -65,7 +65,7 @@ class SpeakerEncoder(nn.Module):
         with in_fp32(waveform):
             heard = resample(waveform, rate, _AUDIO.sample_rate)[:, None]
             emphasised = F.conv1d(F.pad(heard, (1, 0), mode="reflect"), self.emphasis)[:, 0]
-            power = power_spectrum(emphasised, _AUDIO.fft_size, _AUDIO.hop_size, self.window)
+            power = power_of(stft(emphasised, _AUDIO.fft_size, _AUDIO.hop_size, self.window))
             return F.instance_norm((self.filters @ power + 1e-6).log())
 
     def forward(self, waveform: Tensor, rate: int) -> Tensor:

@@ -8,18 +8,10 @@ from torch import Tensor, nn
 
 from tenuto.models.xtts.networks.adapters import AdaptableLinear
 from tenuto.models.xtts.spec import Architecture
+from tenuto.nn.attention import join_heads, split_heads
 from tenuto.nn.layers import Dropout
 
 INITIAL_DEVIATION = 0.02
-
-
-def split_heads(hidden: Tensor, heads: int) -> Tensor:
-    """[batch, length, channels] to [batch, heads, length, channels / heads]."""
-    return hidden.view(*hidden.shape[:2], heads, -1).transpose(1, 2)
-
-
-def join_heads(hidden: Tensor) -> Tensor:
-    return hidden.transpose(1, 2).flatten(2)
 
 
 class LayerCache:

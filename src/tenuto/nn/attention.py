@@ -1,0 +1,22 @@
+"""Attention with several heads."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def split_heads(hidden: Tensor, heads: int) -> Tensor:
+    """[batch, length, channels] to [batch, heads, length, channels / heads]."""
+    return hidden.unflatten(2, (heads, -1)).transpose(1, 2)
+
+
+def join_heads(hidden: Tensor) -> Tensor:
+    return hidden.transpose(1, 2).flatten(2)
+
+
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, heads: int, visible: Tensor | None = None
+) -> Tensor:
+    """All [batch, length, channels]. `visible`: bool [batch, length], the keys that count."""
+    queries, keys, values = (split_heads(each, heads) for each in (queries, keys, values))
+    mask = None if visible is None else visible[:, None, None]
+    return join_heads(F.scaled_dot_product_attention(queries, keys, values, mask))
