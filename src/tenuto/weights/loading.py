@@ -1,11 +1,18 @@
 """Strict loading, across the three ways that a weight-normed layer gets stored."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from tenuto.errors import InputError, NonFiniteWeightsError, listed
+
+logger = logging.getLogger(__name__)
+
+Network = TypeVar("Network", bound=nn.Module)
 
 MAGNITUDE = "parametrizations.weight.original0"
 DIRECTION = "parametrizations.weight.original1"
@@ -38,24 +45,19 @@ def _in_form_of(expected: Mapping[str, Tensor], stored: Mapping[str, Tensor]) ->
     return tensors
 
 
-def without_extras(
-    network: nn.Module, stored: Mapping[str, Tensor]
-) -> tuple[dict[str, Tensor], list[str]]:
-    """`stored` without what `network` has no place for, and the names of that.
+def load_strictly(
+    network: nn.Module, stored: Mapping[str, Tensor], source: object, *, allow_extras: bool = False
+) -> None:
+    """Fill every tensor of `network` from `stored` and use all of those, or say what differs.
 
-    If anything is missing too, nothing is left out: the extras may be those, misnamed.
+    `allow_extras` only warns of unused ones, unless some are missing too: they may be misnamed.
     """
     expected = network.state_dict()
     tensors = _in_form_of(expected, stored)
-    if not expected.keys() <= tensors.keys():
-        return tensors, []
-    return {name: tensors[name] for name in expected}, sorted(tensors.keys() - expected.keys())
-
-
-def load_strictly(network: nn.Module, stored: Mapping[str, Tensor], source: object) -> None:
-    """Fill every tensor of `network` from `stored` and use all of those, or say what differs."""
-    expected = network.state_dict()
-    tensors = _in_form_of(expected, stored)
+    if allow_extras and tensors.keys() > expected.keys():
+        extras = listed(sorted(tensors.keys() - expected.keys()))
+        logger.warning("%s: the network has no use for %s; passed over.", source, extras)
+        tensors = {name: tensors[name] for name in expected}
     both = [name for name in expected if name in tensors]
     faults = {
         "missing": [name for name in expected if name not in tensors],
@@ -73,3 +75,33 @@ def load_strictly(network: nn.Module, stored: Mapping[str, Tensor], source: obje
             "Check that the file is whole and belongs with its config, or use an earlier one."
         )
     network.load_state_dict(tensors)
+
+
+class Unfilled(TorchFunctionMode):
+    """Networks made inside skip their random start, which takes seconds at full size."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return args[0] if args else (kwargs or {})["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
+def assembled(
+    build: Callable[[set[str]], Network],
+    stored: Mapping[str, Tensor],
+    source: object,
+    *,
+    allow_extras: bool = False,
+) -> Network:
+    """A network in eval mode, strictly loaded. `build` is told which parts `stored` holds."""
+    # What is left of the random start is overwritten, and must not move the caller's generator.
+    with torch.random.fork_rng(devices=[]), Unfilled():
+        network = build({name.partition(".")[0] for name in stored})
+    load_strictly(network, stored, source, allow_extras=allow_extras)
+    return network.eval()

@@ -1,7 +1,20 @@
 """Two-way tables of tensor names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+Pairs = list[tuple[str, str]]
+
+
+def under(ours: str, theirs: str, pairs: Iterable[tuple[str, str]]) -> Pairs:
+    return [(ours + our_name, theirs + their_name) for our_name, their_name in pairs]
+
+
+def numbered(names: Iterable[str], prefix: str) -> list[str]:
+    """`prefix.0` and onwards: as many as `prefix` has numbered children among the tensors."""
+    pattern = re.compile(re.escape(prefix) + r"\.(\d+)\.")
+    indices = {found[1] for name in names if (found := pattern.match(name))}
+    return [f"{prefix}.{index}" for index in range(len(indices))]
 
 
 class Renaming:

@@ -16,11 +16,12 @@ from tenuto.errors import ExportError, InputError
 from tenuto.models.xtts.convert import coqui_export
 from tenuto.models.xtts.convert.coqui_export import dvae_tensors
 from tenuto.models.xtts.convert.names import MODEL_NAMES, to_theirs
-from tenuto.models.xtts.networks.model import Unfilled, Xtts
+from tenuto.models.xtts.networks.model import Xtts
 from tenuto.models.xtts.spec import Architecture, VoiceSpec
 from tenuto.models.xtts.text.vocabulary import Vocabulary
 from tenuto.models.xtts.training.presets import PRESETS
 from tenuto.weights import hub
+from tenuto.weights.loading import Unfilled
 from tests.models.xtts.models import train
 from tests.support import ROOT, assert_same_tensors, relative_error
 

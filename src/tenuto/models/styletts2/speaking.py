@@ -1,6 +1,5 @@
 """From a request's text to speech, piece by piece. The caller chooses each piece's style."""
 
-import logging
 from collections.abc import Callable, Iterator
 
 from torch import Tensor
@@ -12,10 +11,8 @@ from tenuto.models.styletts2 import symbols
 from tenuto.models.styletts2.architecture import SAMPLE_RATE
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.spec import SpeechSettings
-from tenuto.text.front_end import describe_symbols
+from tenuto.models.voices import report_unknown_symbols
 from tenuto.text.lexicon import read_lexicon
-
-logger = logging.getLogger(__name__)
 
 # From PL-BERT's reading of a piece, and the style of the piece before it, to a style.
 StyleChoice = Callable[[Tensor, Tensor | None], Tensor]
@@ -32,13 +29,7 @@ def speak(
     lexicon = spec.lexicon | read_lexicon(settings.lexicon, language)
     written = symbols.transcribe(request.text, language, lexicon, spec.spelling)
     unknown = sorted(set(written) - spec.symbols.keys())
-    if sounds := [symbol for symbol in unknown if symbols.is_sound(symbol)]:
-        raise InputError(
-            f"This voice has no symbol for {describe_symbols(sounds)}. "
-            "Write those words another way, or fine-tune it on clips that have them."
-        )
-    if unknown:
-        logger.warning("This voice lacks the punctuation %s; left out.", describe_symbols(unknown))
+    report_unknown_symbols(unknown, [symbol for symbol in unknown if symbols.is_sound(symbol)])
     known = " ".join("".join(symbol for symbol in written if symbol not in unknown).split())
     pieces = list(symbols.pieces(known, spec.most_symbols))
     if not pieces:

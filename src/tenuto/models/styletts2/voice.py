@@ -1,6 +1,5 @@
 """A StyleTTS 2 voice in use: speaking and exporting."""
 
-import unicodedata
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -22,6 +21,7 @@ from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.style_encoder import FEWEST_MEL_FRAMES
 from tenuto.models.styletts2.spec import DiffusionSpeechSettings
 from tenuto.models.styletts2.styles import mixed_style
+from tenuto.models.voices import speaker_row
 from tenuto.text.sentences import stock_sentences
 from tenuto.validation import validated
 
@@ -82,13 +82,10 @@ class StyleTts2Voice(Voice):
             raise InputError("--speaker and --reference both choose the voice. Give one of them.")
         if audio is not None:
             return model.style_of(model.mel(_read_reference(audio).to(model.device)[None]))
-        spellings = [] if speaker is None else [speaker, unicodedata.normalize("NFC", speaker)]
-        found = [names.index(spelling) for spelling in spellings if spelling in names]
-        if speaker is not None and not found:
-            choice = f"Choose from: {listed(names, 20)}." if self.speakers else "Leave it out."
-            raise InputError(f"speaker: this voice has no {speaker!r}. {choice}")
+        advice = f"Choose from: {listed(names, 20)}." if self.speakers else "Leave it out."
+        row = 0 if speaker is None else speaker_row(speaker, names, advice)
         if names:
-            return model.style_of(model.references.mel_of(found[0] if found else 0))
+            return model.style_of(model.references.mel_of(row))
         if model.spec.architecture.multispeaker:
             raise InputError("This model speaks in the voice of a clip. Give --reference AUDIO.")
         return None

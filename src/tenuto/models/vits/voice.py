@@ -5,8 +5,6 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
@@ -14,7 +12,8 @@ from tenuto.models.interface import Speech, SpeechRequest, Voice
 from tenuto.models.vits.convert.coqui_export import write_coqui
 from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits
-from tenuto.text.front_end import FrontEnd, describe_symbols
+from tenuto.models.voices import pause, report_unknown_symbols, speaker_row
+from tenuto.text.front_end import FrontEnd
 from tenuto.text.lexicon import read_lexicon
 from tenuto.text.splitting import split_long
 from tenuto.validation import validated
@@ -23,7 +22,6 @@ logger = logging.getLogger(__name__)
 
 # About 20 seconds. Voices train on less, and attention's cost grows with the square.
 _MOST_SYMBOLS_AT_ONCE = 300
-_PAUSE_SECONDS = 0.15
 _WRITERS = {"piper": write_piper, "coqui": write_coqui}
 
 
@@ -51,13 +49,12 @@ class VitsVoice(Voice):
             language, read_lexicon(None if lexicon is None else str(lexicon), language)
         )
         pieces = _speakable_pieces(request.text, front_end)
-        pause = np.zeros(round(_PAUSE_SECONDS * spec.audio.sample_rate), np.float32)
         self.model.to(choose_device(self.device))
         for index, symbols in enumerate(pieces):
             with randomness.isolated(self.model.device, randomness.mixed(request.seed, index)):
                 spoken = self.model.speak(front_end.encode(symbols), speaker_id, sampling)
             if index:
-                yield Speech(pause, spec.audio.sample_rate)
+                yield pause(spec.audio.sample_rate)
             yield Speech(spoken.waveform[0].cpu().numpy(), spec.audio.sample_rate)
 
     def write(self, format: str, folder: Path, name: str) -> Path:
@@ -71,25 +68,16 @@ class VitsVoice(Voice):
     def _speaker_id(self, name: str | None) -> int:
         if name is None:
             return self.model.spec.default_speaker
-        for spelling in (name, unicodedata.normalize("NFC", name)):
-            if spelling in self.speakers:
-                return self.speakers.index(spelling)
-        choice = (
-            f"Choose from: {listed(self.speakers, 20)}." if self.speakers else "It has only one."
-        )
-        raise InputError(f"speaker: this voice has no {name!r}. {choice}")
+        names = listed(self.speakers, 20)
+        advice = f"Choose from: {names}." if self.speakers else "It has only one."
+        return speaker_row(name, self.speakers, advice)
 
 
 def _speakable_pieces(text: str, front_end: FrontEnd) -> list[list[str]]:
     sentences = front_end.sentences(text)
     unknown = front_end.unknown(symbol for sentence in sentences for symbol in sentence)
-    if sounds := [symbol for symbol in unknown if unicodedata.category(symbol[0])[0] not in "PZ"]:
-        raise InputError(
-            f"This voice has no symbol for {describe_symbols(sounds)}. "
-            "Write those words another way, or fine-tune it on clips that have them."
-        )
-    if unknown:
-        logger.warning("This voice lacks the punctuation %s; left out.", describe_symbols(unknown))
+    sounds = [symbol for symbol in unknown if unicodedata.category(symbol[0])[0] not in "PZ"]
+    report_unknown_symbols(unknown, sounds)
     kept = ([symbol for symbol in sentence if symbol not in unknown] for sentence in sentences)
     pieces = [
         piece

@@ -1,5 +1,6 @@
 """Opening an XTTS voice, wherever it comes from."""
 
+from functools import partial
 from pathlib import Path
 
 from tenuto.engine import Checkpoint
@@ -9,11 +10,11 @@ from tenuto.models.interface import Source
 from tenuto.models.xtts.convert import coqui_import
 from tenuto.models.xtts.hub import PUBLISHED, download_model
 from tenuto.models.xtts.networks.adapters import merged
-from tenuto.models.xtts.networks.model import Unfilled, Xtts
+from tenuto.models.xtts.networks.model import Xtts
 from tenuto.models.xtts.spec import VoiceSpec
 from tenuto.models.xtts.voice import XttsVoice
 from tenuto.validation import validated
-from tenuto.weights.loading import load_strictly
+from tenuto.weights.loading import assembled
 
 _SIDE_FILES = (coqui_import.DVAE, coqui_import.MEL_STATS, coqui_import.SPEAKERS)
 
@@ -59,7 +60,4 @@ def open_checkpoint(checkpoint: Checkpoint) -> XttsVoice:
     tensors = merged(checkpoint.weights())
     if "decoder" not in checkpoint.finished_stages:
         tensors = {name: t for name, t in tensors.items() if not name.startswith("discriminator.")}
-    with Unfilled():
-        model = Xtts(spec_of(checkpoint), {name.partition(".")[0] for name in tensors})
-    load_strictly(model, tensors, checkpoint.path)
-    return XttsVoice(model)
+    return XttsVoice(assembled(partial(Xtts, spec_of(checkpoint)), tensors, checkpoint.path))

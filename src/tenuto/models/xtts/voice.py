@@ -1,11 +1,9 @@
 """An XTTS voice in use: speaking and exporting."""
 
 import logging
-import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +11,7 @@ from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
 from tenuto.models.interface import Speech, SpeechRequest, Voice
+from tenuto.models.voices import pause, speaker_row
 from tenuto.models.xtts.convert.coqui_export import write_coqui
 from tenuto.models.xtts.networks.model import Identity, Xtts
 from tenuto.models.xtts.spec import CODES_PER_SECOND, OUTPUT_RATE, Sampling
@@ -25,7 +24,6 @@ from tenuto.validation import validated
 
 logger = logging.getLogger(__name__)
 
-_PAUSE_SECONDS = 0.15
 _FADE_SAMPLES = 240
 
 
@@ -58,7 +56,7 @@ class XttsVoice(Voice):
         identity = self._identity(request, sampling)
         for index, piece in enumerate(pieces):
             if index:
-                yield Speech(np.zeros(round(_PAUSE_SECONDS * OUTPUT_RATE), np.float32), OUTPUT_RATE)
+                yield pause(OUTPUT_RATE)
             seed = randomness.mixed(request.seed, index)
             for waveform in self._speak_piece(piece, identity, sampling, seed, request.streaming):
                 yield Speech(waveform.cpu().numpy(), OUTPUT_RATE)
@@ -100,10 +98,8 @@ class XttsVoice(Voice):
         name = self.model.spec.default_speaker if request.speaker is None else request.speaker
         if name is None:
             raise InputError(f"This voice needs someone to sound like. {choice}")
-        for spelling in (name, unicodedata.normalize("NFC", name)):
-            if spelling in self.speakers:
-                return self.model.identity_of(spelling, sampling)
-        raise InputError(f"speaker: this voice has no {name!r}. {choice}")
+        speaker = self.speakers[speaker_row(name, self.speakers, choice)]
+        return self.model.identity_of(speaker, sampling)
 
     def write(self, format: str, folder: Path, name: str) -> Path:
         if format != "xtts":

@@ -1,8 +1,8 @@
 """Building a model from stored tensors."""
 
-import logging
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,13 +10,12 @@ from torch import Tensor
 
 from tenuto.errors import InputError, listed
 from tenuto.models.styletts2.architecture import MEL_HOP, Architecture
-from tenuto.models.styletts2.convert.names import count_under, with_our_names
+from tenuto.models.styletts2.convert.names import with_our_names
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.validation import validated
-from tenuto.weights.loading import load_strictly, without_extras
-
-logger = logging.getLogger(__name__)
+from tenuto.weights.loading import assembled
+from tenuto.weights.renaming import numbered
 
 # The sizes that no tensor's shape gives away.
 UNSHAPED = frozenset(
@@ -84,9 +83,7 @@ def sizes_of(tensors: Mapping[str, Tensor], known: Mapping[str, Any]) -> dict[st
                 return tensor.shape[axis]
         return 0
 
-    def each(prefix: str) -> list[str]:
-        return [f"{prefix}.{index}" for index in range(count_under(tensors, prefix))]
-
+    each = partial(numbered, tensors)
     shown: dict[str, Any] = {key: n for key, layer, axis in _SHOWN_BY if (n := size(layer, axis))}
     shown |= {key: len(each(prefix)) for key, prefix in _COUNTED_BY.items() if each(prefix)}
     usual: dict[str, Any] = {}
@@ -134,14 +131,4 @@ def assemble(
     held = {name.partition(".")[0] for name in tensors}
     if missing := [part for part in needs if part not in held]:
         raise InputError(f"{source}: lacks the parts {listed(missing)}. Give a whole checkpoint.")
-    # The random start is overwritten, and must not move the caller's generator.
-    with torch.random.fork_rng(devices=[]):
-        model = StyleTts2(spec, held)
-    if is_foreign:
-        tensors, extras = without_extras(model, tensors)
-        if extras:
-            logger.warning(
-                "%s: the network has no use for %s; passed over.", source, listed(extras)
-            )
-    load_strictly(model, tensors, source)
-    return model.eval()
+    return assembled(partial(StyleTts2, spec), tensors, source, allow_extras=is_foreign)

@@ -1,21 +1,18 @@
 """Our tensor names against the reference's, where the first component names the module."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 from torch import Tensor
 
 from tenuto.weights.loading import DIRECTION, MAGNITUDE
-from tenuto.weights.renaming import Renaming
-
-Pairs = list[tuple[str, str]]
+from tenuto.weights.renaming import Pairs, Renaming, numbered, under
 
 _MOST_LAYERS = 64
 _SPECTRAL_LEAVES = {"weight": "weight_orig", "left": "weight_u", "right": "weight_v"}
 
 
 def _under(ours: str, theirs: str, pairs: Iterable[tuple[str, str]] = ()) -> Pairs:
-    return [(f"{ours}.{a}", f"{theirs}.{b}") for a, b in pairs] + [(ours, theirs)]
+    return [*under(f"{ours}.", f"{theirs}.", pairs), (ours, theirs)]
 
 
 def _styled_block(ours: str, theirs: str) -> Pairs:
@@ -182,23 +179,17 @@ def _renaming(levels: int, stacks: int, multispeaker: bool) -> Renaming:
     )
 
 
-def count_under(names: Iterable[str], prefix: str) -> int:
-    """How many numbered children `prefix` has."""
-    pattern = re.compile(re.escape(prefix) + r"\.(\d+)\.")
-    return len({found[1] for name in names if (found := pattern.match(name))})
-
-
 def with_our_names(theirs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    levels = count_under(theirs, "decoder.generator.ups")
-    stacks = count_under(theirs, "decoder.generator.resblocks") // max(levels, 1)
+    levels = len(numbered(theirs, "decoder.generator.ups"))
+    stacks = len(numbered(theirs, "decoder.generator.resblocks")) // max(levels, 1)
     names = _renaming(levels, stacks, "diffusion.unet.to_features.0.weight" in theirs)
     return {names.to_ours(name): tensor for name, tensor in theirs.items()}
 
 
 def with_their_names(ours: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
     """A state dict for each of the reference's modules, without what it has no place for."""
-    levels = count_under(ours, "decoder.vocoder.levels")
-    stacks = count_under(ours, "decoder.vocoder.levels.0.stacks")
+    levels = len(numbered(ours, "decoder.vocoder.levels"))
+    stacks = len(numbered(ours, "decoder.vocoder.levels.0.stacks"))
     names = _renaming(levels, stacks, "diffusion.denoiser.from_reference.weight" in ours)
     modules: dict[str, dict[str, Tensor]] = {}
     for name, tensor in ours.items():

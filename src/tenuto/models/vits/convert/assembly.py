@@ -1,8 +1,8 @@
 """Building a model from tensors that already have our names."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from tenuto.errors import InputError
 from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.validation import describe
-from tenuto.weights.loading import DIRECTION, load_strictly
+from tenuto.weights.loading import DIRECTION, assembled
+from tenuto.weights.renaming import numbered
 
 # Tables with a row for each speaker.
 BY_SPEAKER = (
@@ -47,10 +48,7 @@ def sizes_from_shapes(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
         names = [f"{layer}.{leaf}" for leaf in ("weight", "weight_v", DIRECTION)]
         return tensors[next((name for name in names if name in tensors), names[0])].shape
 
-    def each(prefix: str) -> list[str]:
-        found = (re.match(re.escape(prefix) + r"\.\d+", name) for name in tensors)
-        return [f"{prefix}.{index}" for index in range(len({m[0] for m in found if m}))]
-
+    each = partial(numbered, tensors)
     hidden = shape("text_encoder.embedding")[1]
     upsamplers, stacks = each("decoder.upsamplers"), each("decoder.stacks")
     sizes = {
@@ -93,11 +91,7 @@ def speaker_names(ids: Mapping[str, int], tensors: Mapping[str, Tensor]) -> tupl
 
 def assemble(spec: VoiceSpec, tensors: Mapping[str, Tensor], source: object) -> Vits:
     """A model in eval mode, with the training parts that `tensors` holds."""
-    # The random start is overwritten, and must not move the caller's generator.
-    with torch.random.fork_rng(devices=[]):
-        model = Vits(spec, {name.partition(".")[0] for name in tensors})
-    load_strictly(model, tensors, source)
-    return model.eval()
+    return assembled(partial(Vits, spec), tensors, source)
 
 
 def speaking_copy(model: Vits) -> Vits:

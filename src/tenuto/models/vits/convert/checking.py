@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tenuto.audio.files import Samples
-from tenuto.errors import ExportError
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.spec import Sampling
-
-TOLERANCE = 1e-3
+from tenuto.models.voices import export_difference
 
 Speaker = Callable[[Sequence[str], int, Sampling], Samples]
 
@@ -41,11 +39,5 @@ def check_export(model: Vits, exported: Speaker) -> float:
             actual = exported(symbols, speaker, sampling)
             if actual.shape == expected.shape:
                 break
-        difference = np.abs(actual - expected).max() if actual.shape == expected.shape else np.inf
-        if not difference <= TOLERANCE:
-            raise ExportError(
-                f"The export's waveform differs from the model's by {difference:.2g} (allowed: "
-                f"{TOLERANCE:g}), so it was discarded. Please report this as a bug."
-            )
-        largest = max(largest, float(difference))
+        largest = max(largest, export_difference(actual, expected))
     return largest

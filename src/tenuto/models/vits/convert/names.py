@@ -4,17 +4,11 @@ from collections.abc import Callable
 
 from tenuto.models.vits.networks.durations import SPLINES
 from tenuto.models.vits.networks.flow import COUPLINGS
-from tenuto.weights.renaming import Renaming
-
-Pairs = list[tuple[str, str]]
-
-
-def _under(ours: str, theirs: str, pairs: Pairs) -> Pairs:
-    return [(ours + our_name, theirs + their_name) for our_name, their_name in pairs]
+from tenuto.weights.renaming import Pairs, Renaming, under
 
 
 def _norm(ours: str, theirs: str) -> Pairs:
-    return _under(ours, theirs, [(".weight", ".gamma"), (".bias", ".beta")])
+    return under(ours, theirs, [(".weight", ".gamma"), (".bias", ".beta")])
 
 
 _ATTENTION = [
@@ -28,8 +22,8 @@ _ATTENTION = [
 _TEXT_ENCODER = [
     ("embedding", "emb"),
     ("to_prior", "proj"),
-    *_under("layers.#.attention.", "encoder.attn_layers.#.", _ATTENTION),
-    *_under("layers.#.", "encoder.ffn_layers.#.", [("widen", "conv_1"), ("narrow", "conv_2")]),
+    *under("layers.#.attention.", "encoder.attn_layers.#.", _ATTENTION),
+    *under("layers.#.", "encoder.ffn_layers.#.", [("widen", "conv_1"), ("narrow", "conv_2")]),
     *_norm("layers.#.attention_norm", "encoder.norm_layers_1.#"),
     *_norm("layers.#.output_norm", "encoder.norm_layers_2.#"),
 ]
@@ -54,17 +48,17 @@ def _durations(theirs: str, affine: Pairs, spline_index: Callable[[int], int]) -
     first, *others = (f"{theirs}flows.{spline_index(index)}." for index in range(SPLINES))
     pairs = [
         (ours + "from_speaker", theirs + "cond"),
-        *_under(ours + "text_net.", theirs, _SEPARABLE_NET),
-        *_under(ours + "affine.", theirs + "flows.0.", affine),
-        *_under(posterior + "duration_net.", theirs + "post_", _SEPARABLE_NET),
-        *_under(posterior + "affine.", theirs + "post_flows.0.", affine),
-        *_under(posterior + "auxiliary_spline.net.", first, _SEPARABLE_NET),
+        *under(ours + "text_net.", theirs, _SEPARABLE_NET),
+        *under(ours + "affine.", theirs + "flows.0.", affine),
+        *under(posterior + "duration_net.", theirs + "post_", _SEPARABLE_NET),
+        *under(posterior + "affine.", theirs + "post_flows.0.", affine),
+        *under(posterior + "auxiliary_spline.net.", first, _SEPARABLE_NET),
     ]
     for index, name in enumerate(others):
-        pairs += _under(f"{ours}splines.{index}.net.", name, _SEPARABLE_NET)
+        pairs += under(f"{ours}splines.{index}.net.", name, _SEPARABLE_NET)
     for index in range(SPLINES):
         name = f"{theirs}post_flows.{spline_index(index)}."
-        pairs += _under(f"{posterior}splines.{index}.net.", name, _SEPARABLE_NET)
+        pairs += under(f"{posterior}splines.{index}.net.", name, _SEPARABLE_NET)
     return pairs
 
 
@@ -80,16 +74,16 @@ def _common(
     ]
     pairs = [
         ("speakers", "emb_g"),
-        *_under("text_encoder.", text_encoder, _TEXT_ENCODER),
-        *_under("posterior.", posterior, [*_AROUND_WAVENET, ("output", "proj")]),
-        *_under("decoder.", decoder, in_decoder),
-        *_under(
+        *under("text_encoder.", text_encoder, _TEXT_ENCODER),
+        *under("posterior.", posterior, [*_AROUND_WAVENET, ("output", "proj")]),
+        *under("decoder.", decoder, in_decoder),
+        *under(
             "discriminator.judges.#.", discriminator, [("layers", "convs"), ("score", "conv_post")]
         ),
     ]
     for index in range(COUPLINGS):
         ours, theirs = f"flow.couplings.{index}.", f"flow.flows.{index * stride}."
-        pairs += _under(ours, theirs, [*_AROUND_WAVENET, ("output", "post")])
+        pairs += under(ours, theirs, [*_AROUND_WAVENET, ("output", "post")])
     return pairs
 
 

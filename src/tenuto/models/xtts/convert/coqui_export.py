@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from tenuto.audio.files import Samples
 from tenuto.engine.loop.measuring import in_eval_mode
-from tenuto.errors import ExportError
 from tenuto.files import write_json, write_text
+from tenuto.models.voices import TOLERANCE, export_difference
 from tenuto.models.xtts.convert import coqui_import as files
 from tenuto.models.xtts.convert.config import coqui_config
 from tenuto.models.xtts.convert.names import DVAE_NAMES, MODEL_NAMES, to_theirs
@@ -20,7 +21,6 @@ from tenuto.models.xtts.networks.model import Xtts
 from tenuto.models.xtts.spec import INPUT_RATE
 from tenuto.weights.pickles import read_torch_file
 
-TOLERANCE = 1e-3
 # A GPU's convolutions round to TF32.
 _GPU_TOLERANCE = 5e-2
 
@@ -74,16 +74,11 @@ def write_coqui(model: Xtts, folder: Path) -> tuple[Path, float]:
     torch.save(speakers, folder / files.SPEAKERS)
 
     exported = files.read_checkpoint(path, read_torch_file(path))
-    difference = float((_probe(exported) - expected).abs().max())
-    if not difference <= (allowed := _GPU_TOLERANCE if model.device.type == "cuda" else TOLERANCE):
-        raise ExportError(
-            f"The export's waveform differs from the model's by {difference:.2g} (allowed: "
-            f"{allowed:g}), so it was discarded. Please report this as a bug."
-        )
-    return path, difference
+    allowed = _GPU_TOLERANCE if model.device.type == "cuda" else TOLERANCE
+    return path, export_difference(_probe(exported), expected, allowed)
 
 
-def _probe(model: Xtts) -> Tensor:
+def _probe(model: Xtts) -> Samples:
     """[samples] from fixed inputs through every part that speaks. No code is sampled."""
     spec, device, generator = model.spec, model.device, torch.Generator().manual_seed(0)
     identity = model.listen(
@@ -93,4 +88,4 @@ def _probe(model: Xtts) -> Tensor:
     codes = torch.randint(spec.architecture.codebook_size, (1, 3), generator=generator).to(device)
     _, latents = model.gpt(identity.prompt, tokens, torch.tensor([6], device=device), codes)
     waveform: Tensor = model.decoder(stretch(latents), identity.vector)
-    return waveform[0].cpu()
+    return waveform[0].cpu().numpy()

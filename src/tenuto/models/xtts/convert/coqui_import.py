@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -14,12 +15,13 @@ from tenuto.errors import InputError, listed
 from tenuto.files import read_json_object, read_text
 from tenuto.models.xtts.convert.config import check_arguments, sampling_of
 from tenuto.models.xtts.convert.names import DVAE_NAMES, MODEL_NAMES, to_ours
-from tenuto.models.xtts.networks.model import Unfilled, Xtts
+from tenuto.models.xtts.networks.model import Xtts
 from tenuto.models.xtts.spec import PROMPT_VECTORS, SPEAKER_SIZE, Architecture, VoiceSpec
 from tenuto.models.xtts.text.vocabulary import Vocabulary
 from tenuto.validation import validated
-from tenuto.weights.loading import load_strictly
+from tenuto.weights.loading import assembled
 from tenuto.weights.pickles import read_torch_file, read_torch_tensor
+from tenuto.weights.renaming import numbered
 
 logger = logging.getLogger(__name__)
 
@@ -74,10 +76,7 @@ def read_checkpoint(path: Path, content: Mapping[str, Any]) -> Xtts:
         default_speaker=speakers[0] if len(speakers) == 1 else None,
         licence=read_text(licence) if licence else None,
     )
-    with Unfilled():
-        model = Xtts(spec, ["dvae"] if dvae else [])
-    load_strictly(model, tensors | speaker_tensors, path)
-    return model.eval()
+    return assembled(partial(Xtts, spec), tensors | speaker_tensors, path)
 
 
 def _tensors(content: Mapping[Any, Any], path: Path) -> Tensors:
@@ -160,7 +159,7 @@ def _architecture(tensors: Tensors, arguments: Mapping[str, Any], path: Path) ->
     measured |= {"code_channels": "dvae.to_point.bias", "dvae_channels": "dvae.halvers.0.bias"}
     sizes = {key: len(tensors[name]) for key, name in measured.items() if name in tensors}
     sizes["codebook_size"] -= 2
-    layers = {name.split(".")[3] for name in tensors if name.startswith("gpt.transformer.layers.")}
+    layers = numbered(tensors, "gpt.transformer.layers")
     heads = arguments.get("gpt_n_heads", Architecture().heads)
     return validated(Architecture, sizes | {"layers": len(layers), "heads": heads}, path)
 

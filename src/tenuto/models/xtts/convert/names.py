@@ -7,9 +7,7 @@ from torch import Tensor
 
 from tenuto.models.xtts.networks.dvae import RESIDUAL_BLOCKS
 from tenuto.models.xtts.networks.speaker_encoder import DEPTHS
-from tenuto.weights.renaming import Renaming
-
-Pairs = list[tuple[str, str]]
+from tenuto.weights.renaming import Pairs, Renaming
 
 
 def _under(ours: str, theirs: str, pairs: str) -> Pairs:

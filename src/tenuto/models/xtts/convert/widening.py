@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from tenuto.models.xtts.networks.decoder import Decoder
-from tenuto.models.xtts.networks.model import Unfilled
 from tenuto.models.xtts.networks.speaker_encoder import SpeakerEncoder
 from tenuto.models.xtts.spec import SPEAKER_SIZE, Architecture
-from tenuto.weights.loading import DIRECTION
+from tenuto.weights.loading import DIRECTION, Unfilled
 
 
 def _padded(tensor: Tensor, shape: torch.Size) -> Tensor:

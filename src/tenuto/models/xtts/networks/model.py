@@ -1,12 +1,10 @@
 """The parts of an XTTS voice, together."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from tenuto.models.xtts.networks.decoder import Decoder
 from tenuto.models.xtts.networks.dvae import Dvae
@@ -61,21 +59,6 @@ class Speakers(nn.Module):
             return {}
         pieces = self.recordings.split(list(self._recorded.values()))
         return dict(zip(self._recorded, pieces, strict=True))
-
-
-class Unfilled(TorchFunctionMode):
-    """Networks made inside skip their random start, which takes seconds at full size."""
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        if getattr(func, "__module__", None) == "torch.nn.init":
-            return args[0] if args else (kwargs or {})["tensor"]
-        return func(*args, **(kwargs or {}))
 
 
 def new_discriminator(sizes: Architecture) -> Discriminators:

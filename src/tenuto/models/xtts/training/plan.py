@@ -15,7 +15,7 @@ from tenuto.engine.runtime import randomness
 from tenuto.errors import InputError, listed
 from tenuto.models import planning
 from tenuto.models.interface import Plan, TrainingRequest
-from tenuto.models.xtts.networks.model import Unfilled, Xtts, new_discriminator
+from tenuto.models.xtts.networks.model import Xtts, new_discriminator
 from tenuto.models.xtts.sources import spec_of
 from tenuto.models.xtts.spec import VoiceSpec
 from tenuto.models.xtts.text.languages import language_tag
@@ -28,6 +28,7 @@ from tenuto.models.xtts.training.settings import STAGES, XttsSettings
 from tenuto.models.xtts.training.validation import METRICS, shown_of
 from tenuto.models.xtts.voice import XttsVoice
 from tenuto.text.lexicon import warn_if_edited
+from tenuto.weights.loading import Unfilled
 
 logger = logging.getLogger(__name__)
 
