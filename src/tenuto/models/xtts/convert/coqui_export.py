@@ -78,6 +78,7 @@ def write_coqui(model: Xtts, folder: Path) -> tuple[Path, float]:
     return path, export_difference(_probe(exported), expected, allowed)
 
 
+@torch.no_grad()
 def _probe(model: Xtts) -> Samples:
     """[samples] from fixed inputs through every part that speaks. No code is sampled."""
     spec, device, generator = model.spec, model.device, torch.Generator().manual_seed(0)
