@@ -1,4 +1,7 @@
-"""Tenuto's side of each row: `python -m benchmarks.speed.ours ROW DATA SCRATCH`."""
+"""Tenuto's side of each row: `python -m benchmarks.speed.ours ROW DATA SCRATCH`.
+
+Training runs as under `tenuto train`, which tunes the allocator. `tenuto.train` alone does not.
+"""
 
 import shutil
 import sys
@@ -11,6 +14,7 @@ from benchmarks.speed import work
 from benchmarks.speed.stopwatch import BATCH, Stopwatch, seconds_of
 from tenuto.engine import Callback
 from tenuto.nn.alignment import search_alignment
+from tenuto.nn.cpu import allocator
 from tests.peers.noise import choices_at
 
 
@@ -30,7 +34,8 @@ def train(data, scratch, settings, timing, **options):
     shutil.rmtree(run := scratch / "run", ignore_errors=True)
     settings |= {"device": "cpu", "data.validation_clips": 0}
     settings |= {"rehearse": False, "evaluate_first": False}
-    tenuto.train(data, run, settings=settings, callbacks=[timing], **options)
+    with allocator.reusing_freed_memory():
+        tenuto.train(data, run, settings=settings, callbacks=[timing], **options)
 
 
 def an_epoch(data, scratch, watch, preset):

@@ -37,7 +37,7 @@ class Stopwatch:
             onednn = {torch.ops.mkldnn._linear_pointwise: flops_of_linear}
             self._counter = FlopCounterMode(display=False, custom_mapping=onednn)
             self._counter.__enter__()
-        self._began = time.monotonic()
+        self._began, self._cpu_before = time.monotonic(), time.process_time()
 
     def stop(self, audio_seconds):
         """Ends the process, since what follows an epoch is not measured."""
@@ -46,6 +46,7 @@ class Stopwatch:
         report = {
             "began": self._began,
             "ended": ended,
+            "cpu_seconds": time.process_time() - self._cpu_before,
             "audio_seconds": audio_seconds,
             "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit,
             "flops": self._counter.get_total_flops() if self._counter else None,

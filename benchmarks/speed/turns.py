@@ -7,18 +7,30 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from tests.support import ROOT
 
 
+class Side(NamedTuple):
+    """`checkout` is another copy of Tenuto, whose source and benchmarks the command is to use."""
+
+    command: list
+    checkout: Path | None = None
+
+
 class Contender:
-    def __init__(self, command, environment):
+    def __init__(self, side, environment):
         self._printed, self._slices = tempfile.TemporaryFile("w+"), []  # noqa: SIM115
         environment = os.environ | environment | {"WAIT_FOR_TURNS": "1", "TRAINER_TELEMETRY": "0"}
+        if side.checkout:
+            environment["PYTHONPATH"] = str(side.checkout / "src")
+        folder = side.checkout or ROOT
         output = {"stdout": self._printed, "stderr": subprocess.STDOUT}
-        self.process = subprocess.Popen(command, cwd=ROOT, env=environment, **output)
+        self.process = subprocess.Popen(side.command, cwd=folder, env=environment, **output)
 
     def wait_until_ready(self):
         while self.is_running() and psutil.Process(self.process.pid).status() != "stopped":
@@ -45,9 +57,9 @@ class Contender:
         return found | {"seconds": sum(max(span, 0) for span in spans)}
 
 
-def in_slices(commands, slices, environment):
-    """A report for each command. Only one runs at a time, for its seconds of `slices`."""
-    contenders = [Contender(command, environment) for command in commands]
+def in_slices(sides, slices, environment):
+    """A report for each side. Only one runs at a time, for its seconds of `slices`."""
+    contenders = [Contender(side, environment) for side in sides]
     try:
         for each in contenders:
             each.wait_until_ready()

@@ -3,6 +3,7 @@
 import logging
 import queue
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -10,6 +11,7 @@ import tenuto
 from tenuto import cli
 from tenuto.cli.heartbeat import Heartbeat
 from tenuto.errors import InputError
+from tenuto.nn.cpu import allocator
 from tenuto.terminal import doing, progress_bar
 from tests.support import run_python
 
@@ -28,6 +30,27 @@ def command(monkeypatch, capsys):
         return ended.value.code, "".join(capsys.readouterr())
 
     return run
+
+
+@pytest.mark.parametrize(
+    ("words", "function", "tuning"),
+    [
+        (["train", "data", "--out", "run"], "train", "reusing_freed_memory"),
+        (["say", "voice", "Hello", "--out", "a.wav"], "say_to_file", "keeping_no_kernels"),
+    ],
+)
+def test_a_command_works_with_its_memory_tuned(command, monkeypatch, words, function, tuning):
+    events = []
+
+    @contextmanager
+    def tuned():
+        events.append("tuned")
+        yield
+
+    monkeypatch.setattr(allocator, tuning, tuned)
+    monkeypatch.setattr(tenuto, function, lambda *_, **__: events.append("worked"))
+    assert command(*words)[0] == 0
+    assert events == ["tuned", "worked"]
 
 
 def test_quiet_work_is_named_with_its_progress():

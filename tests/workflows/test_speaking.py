@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 import soundfile
@@ -28,20 +26,18 @@ def test_a_file_is_spoken_as_its_text_is(voice, tmp_path):
     assert (tmp_path / "a.wav").read_bytes() == (tmp_path / "b.wav").read_bytes()
 
 
-def test_a_long_text_keeps_neither_its_sentences_nor_their_kernels(voice, tmp_path, monkeypatch):
+def test_a_long_text_is_written_sentence_by_sentence(voice, tmp_path, monkeypatch):
     seen = []
 
     def speak(request):
         for _ in range(3):
             yield tenuto.Speech(hum(1), 22050)
             written = sum(path.stat().st_size for path in tmp_path.iterdir())
-            seen.append((round(written / 44100), os.environ.get("LRU_CACHE_CAPACITY")))
+            seen.append(round(written / 44100))
 
     monkeypatch.setattr(voice, "_speak", speak)
-    monkeypatch.delenv("LRU_CACHE_CAPACITY", raising=False)
     tenuto.say_to_file("voice", "On and on. " * 50, tmp_path / "a.wav")
-    assert seen == [(1, "1"), (2, "1"), (3, "1")]
-    assert "LRU_CACHE_CAPACITY" not in os.environ
+    assert seen == [1, 2, 3]
 
 
 def test_speech_that_is_not_finite_is_refused_and_replaces_nothing(voice, tmp_path):

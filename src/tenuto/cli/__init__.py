@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 
 from tenuto.cli import coqui as coqui  # Adds its command to the app.
 from tenuto.cli.commands import app
@@ -39,6 +40,15 @@ class _ConsoleHandler(logging.Handler):
             _show(record.getMessage())
 
 
+def _memory_tuning(command: str) -> AbstractContextManager[None]:
+    """It changes the whole process, so the Python functions leave it to the command line."""
+    if command not in ("train", "demo", "coqui", "say"):
+        return nullcontext()
+    from tenuto.nn.cpu.allocator import keeping_no_kernels, reusing_freed_memory
+
+    return keeping_no_kernels() if command == "say" else reusing_freed_memory()
+
+
 def main() -> None:
     logger = logging.getLogger("tenuto")
     logger.setLevel(logging.INFO)
@@ -47,11 +57,13 @@ def main() -> None:
     handler = _ConsoleHandler()
     logger.addHandler(handler if is_first else logging.NullHandler())
     logger.propagate = False
+    command = "".join(sys.argv[1:2])
     # A Coqui script has the console to itself.
-    if is_first and sys.argv[1:2] != ["coqui"]:
+    if is_first and command != "coqui":
         handler.heartbeat.start()
     try:
-        app(prog_name="tenuto")
+        with _memory_tuning(command):
+            app(prog_name="tenuto")
     except TenutoError as error:
         if is_first or not error.on_every_rank:
             _show(str(error), style="red")

@@ -1,7 +1,6 @@
 """Speaking a text."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,9 @@ from tenuto.audio.files import write_wav, write_wav_in_pieces
 from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors
 from tenuto.models.interface import Speech, SpeechRequest
-from tenuto.nn.cpu.allocator import keeping_no_kernels
 from tenuto.terminal import clock_time, doing
 from tenuto.text.encodings import read_any_text
 from tenuto.workflows.voices import load_voice
-
-# About half a minute. After a shorter text, the same process may well go on to train.
-_LONG_TEXT = 500
 
 
 @explaining_file_errors()
@@ -54,7 +49,7 @@ def say_to_file(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
 ) -> Path:
-    """As `say`, but it holds one sentence at a time, so a long text takes no more memory."""
+    """As `say`, but it holds one sentence at a time, so its memory does not fill with speech."""
     _check_name(out)
     first = next(rest := _pieces(voice, text, speaker, reference, language, seed, settings))
     samples = (piece.samples for piece in chain([first], rest))
@@ -81,10 +76,7 @@ def _pieces(
         text = read_any_text(text, None, language or voice.language)
     audio = None if reference is None else Path(reference)
     request = SpeechRequest(text, speaker, audio, language, seed, settings or {}, streaming=False)
-    with (
-        keeping_no_kernels() if len(text) > _LONG_TEXT else nullcontext(),
-        doing(lambda: f"Speaking: {clock_time(seconds)} of speech so far"),
-    ):
+    with doing(lambda: f"Speaking: {clock_time(seconds)} of speech so far"):
         for piece in voice.pieces(request):
             seconds += len(piece.samples) / piece.sample_rate
             yield piece
