@@ -7,8 +7,9 @@ import soundfile
 import tenuto
 from tenuto.engine.storage import checkpoint
 from tenuto.errors import InputError
+from tenuto.models.settings import nested
 from tenuto.workflows import demonstration
-from tenuto.workflows.configuration import nested, parse_assignments, read_config
+from tenuto.workflows.configuration import parse_assignments, read_config
 from tests.support import summary
 
 

@@ -101,3 +101,14 @@ def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
             dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
         )
     return flat
+
+
+def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys become groups: {"losses.mel": 1} gives {"losses": {"mel": 1}}."""
+    result: dict[str, Any] = {}
+    for key, value in settings.items():
+        first, *inner = key.split(".")
+        for name in reversed(inner):
+            value = {name: value}
+        result = overlaid(result, {first: value})
+    return result

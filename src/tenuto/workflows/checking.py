@@ -13,9 +13,9 @@ from tenuto.data.transcripts import find_suspects
 from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors
 from tenuto.listening.whisper import Whisper
+from tenuto.models.settings import nested
 from tenuto.text.lexicon import read_lexicon
 from tenuto.workflows.base_choice import AUTO, nearest_base
-from tenuto.workflows.configuration import nested
 from tenuto.workflows.requests import first_request, given_settings
 
 

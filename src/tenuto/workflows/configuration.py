@@ -1,13 +1,13 @@
 """Settings as the user gives them: a YAML file, and `key=value` assignments."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tenuto.errors import InputError
 from tenuto.files import read_text
-from tenuto.models.settings import overlaid
+from tenuto.models.settings import nested
 from tenuto.yaml_text import parse_yaml
 
 
@@ -48,14 +48,3 @@ def _value_of(text: str, source: str) -> Any:
     if not text or re.fullmatch(r"""[\[{].+|".*"|'.*'|[-+]?[\w.][\w.+-]*|~""", bare, re.DOTALL):
         return parse_yaml(bare, source) if bare.strip(".") else bare or None
     return bare or text
-
-
-def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys become groups: {"losses.mel": 1} gives {"losses": {"mel": 1}}."""
-    result: dict[str, Any] = {}
-    for key, value in settings.items():
-        first, *inner = key.split(".")
-        for name in reversed(inner):
-            value = {name: value}
-        result = overlaid(result, {first: value})
-    return result

@@ -15,6 +15,7 @@ from tenuto.files import explaining_file_errors
 from tenuto.listening import SAMPLE_RATE
 from tenuto.listening.speaker import AUTO
 from tenuto.models.interface import Voice
+from tenuto.models.settings import nested
 from tenuto.quality.assessment import Assessment, store_assessment
 from tenuto.quality.judge import Judge
 from tenuto.quality.recordings import Recording, kept_recordings
@@ -24,7 +25,6 @@ from tenuto.terminal import doing, with_progress
 from tenuto.text.encodings import read_any_text
 from tenuto.text.languages import is_english
 from tenuto.validation import Frozen, validated
-from tenuto.workflows.configuration import nested
 from tenuto.workflows.trial import spoken, texts_to_judge
 from tenuto.workflows.voices import load_voice, place_of, run_of
 

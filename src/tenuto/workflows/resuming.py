@@ -12,9 +12,9 @@ from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import DiskError, InputError, listed
 from tenuto.files import read_json_object, write_text
 from tenuto.models.interface import Plan, TrainingRequest
-from tenuto.models.settings import BUDGET, dotted, layered
+from tenuto.models.settings import BUDGET, dotted, layered, nested
 from tenuto.validation import Frozen, validated
-from tenuto.workflows.configuration import nested, read_config
+from tenuto.workflows.configuration import read_config
 
 logger = logging.getLogger(__name__)
 

@@ -16,11 +16,11 @@ from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors
 from tenuto.models import family
 from tenuto.models.interface import Family, TrainingRequest
-from tenuto.models.settings import RunSettings
+from tenuto.models.settings import RunSettings, nested
 from tenuto.quality.verdict import announce_the_verdict
 from tenuto.terminal import doing
 from tenuto.workflows.base_choice import AUTO, nearest_base
-from tenuto.workflows.configuration import nested, read_config
+from tenuto.workflows.configuration import read_config
 from tenuto.workflows.launching import other_ranks
 from tenuto.workflows.licensing import with_licence
 from tenuto.workflows.ranking import CheckpointRanker, with_its_direction

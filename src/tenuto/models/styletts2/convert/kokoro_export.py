@@ -10,10 +10,10 @@ from torch import Tensor
 
 from tenuto.errors import InputError, listed
 from tenuto.files import make_folder, write_json
+from tenuto.models.settings import nested
 from tenuto.models.styletts2.architecture import MEL_BINS, Architecture
 from tenuto.models.styletts2.convert import checking, kokoro_import
 from tenuto.models.styletts2.convert.names import with_their_names
-from tenuto.models.styletts2.convert.reference_keys import grouped
 from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
 from tenuto.text.exported_lexicon import HAS_LEXICON
 from tenuto.text.lexicon import export_lexicon
@@ -48,9 +48,7 @@ def write_kokoro(model: StyleTts2, styles: Mapping[str, Tensor], folder: Path, n
             state[f"{found[1]}.norm.bias"] = torch.zeros(channels)
     path = folder / f"{name}.pth"
     torch.save(modules, path)
-    config = grouped(
-        {key: getattr(sizes, ours) for key, ours in kokoro_import.CONFIG_SIZES.items()}
-    )
+    config = nested({key: getattr(sizes, ours) for key, ours in kokoro_import.CONFIG_SIZES.items()})
     config |= {"n_mels": MEL_BINS, "text_encoder_kernel_size": 5, "vocab": spec.symbols}
     config["tenuto"] = spec.model_dump(include={"spelling", "language"})
     config["tenuto"][HAS_LEXICON] = bool(spec.lexicon)

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from tenuto.errors import InputError
 from tenuto.files import read_json_object
+from tenuto.models.settings import dotted
 from tenuto.models.styletts2.convert import kokoro_onnx
 from tenuto.models.styletts2.convert.assembly import assemble, flattened, spec_for
-from tenuto.models.styletts2.convert.reference_keys import BERT_SIZES, SIZES, dotted
+from tenuto.models.styletts2.convert.reference_keys import BERT_SIZES, SIZES
 from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
 from tenuto.text.exported_lexicon import HAS_LEXICON, lexicon_beside
 from tenuto.weights.pickles import read_torch_tensor
@@ -49,7 +50,7 @@ def read_onnx(path: Path) -> StyleTts2:
 
 def _assemble(path: Path, tensors: dict[str, Tensor]) -> StyleTts2:
     config = _config_near(path)
-    flat = dict(dotted(config))
+    flat = dotted(config)
     known = {ours: flat[key] for key, ours in CONFIG_SIZES.items() if key in flat}
     _fold_affine_norms(tensors)
     fields = {key: config.get("tenuto", {}).get(key) for key in ("spelling", "language", "lexicon")}

@@ -11,18 +11,12 @@ from torch import Tensor
 
 from tenuto.errors import listed
 from tenuto.files import make_folder, write_text
+from tenuto.models.settings import dotted, nested
 from tenuto.models.styletts2.architecture import MEL_BINS
 from tenuto.models.styletts2.convert import checking
 from tenuto.models.styletts2.convert.names import with_their_names
 from tenuto.models.styletts2.convert.reference_import import OUR_KEY, read_checkpoint
-from tenuto.models.styletts2.convert.reference_keys import (
-    BERT_SIZES,
-    FIXED,
-    RATES,
-    SETTINGS,
-    dotted,
-    grouped,
-)
+from tenuto.models.styletts2.convert.reference_keys import BERT_SIZES, FIXED, RATES, SETTINGS
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.presets import defaults_from_base
 from tenuto.models.styletts2.settings import StyleTts2Settings
@@ -94,14 +88,14 @@ def _prefixed(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def _write_yaml(path: Path, flat: Mapping[str, Any]) -> None:
     make_folder(path.parent)
-    write_text(path, yaml.safe_dump(grouped(flat), default_flow_style=None, allow_unicode=True))
+    write_text(path, yaml.safe_dump(nested(flat), default_flow_style=None, allow_unicode=True))
 
 
 def _config(model: StyleTts2, checkpoint: str) -> dict[str, Any]:
     """A config for speaking, and for training on from this checkpoint."""
     sizes = model.spec.architecture
     settings = StyleTts2Settings(**defaults_from_base(model), base=checkpoint)
-    ours = dict(dotted(settings.model_dump(mode="json")))
+    ours = dotted(settings.model_dump(mode="json"))
     config = {theirs: ours[key] for theirs, key in SETTINGS.items()} | FIXED | _PATHS
     config |= {theirs: ours[key] * settings.learning_rate for theirs, key in RATES.items()}
     states = 1 if sizes.slm_features % _USUAL_SLM_STATES else _USUAL_SLM_STATES

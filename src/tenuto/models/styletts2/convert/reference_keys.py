@@ -1,8 +1,5 @@
 """The keys of the reference's config.yml, and the settings that they stand for."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
-
 from tenuto.models.styletts2.architecture import MEL_BINS, MEL_HOP, SAMPLE_RATE
 
 _MODEL = {
@@ -95,22 +92,3 @@ FIXED = {
     "preprocess_params.spect_params.hop_length": MEL_HOP,
     "model_params.n_mels": MEL_BINS,
 }
-
-
-def dotted(groups: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in groups.items():
-        if isinstance(value, Mapping):
-            yield from dotted(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def grouped(flat: Mapping[str, Any]) -> dict[str, Any]:
-    groups: dict[str, Any] = {}
-    for key, value in flat.items():
-        *outer, leaf = key.split(".")
-        group = groups
-        for name in outer:
-            group = group.setdefault(name, {})
-        group[leaf] = value
-    return groups

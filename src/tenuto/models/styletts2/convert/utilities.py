@@ -7,8 +7,9 @@ from typing import Any
 
 from tenuto.errors import InputError
 from tenuto.files import read_text
+from tenuto.models.settings import dotted
 from tenuto.models.styletts2.convert.assembly import assemble, flattened, sizes_of, spec_for
-from tenuto.models.styletts2.convert.reference_keys import BERT_SIZES, dotted
+from tenuto.models.styletts2.convert.reference_keys import BERT_SIZES
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.weights.pickles import read_torch_file
 from tenuto.yaml_text import parse_yaml
@@ -46,7 +47,7 @@ def read_yaml_keys(path: Path) -> dict[str, Any]:
     """A YAML file's values by their dotted keys."""
     if not isinstance(content := parse_yaml(read_text(path), path), dict):
         raise InputError(f"{path}:1: expected settings, one a line. Restore the file.")
-    return dict(dotted(content))
+    return dotted(content)
 
 
 def bert_sizes_in(folder: Path) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from tenuto.errors import InputError, listed
 from tenuto.files import read_text
-from tenuto.models.styletts2.convert.reference_keys import FIXED, RATES, SETTINGS, grouped
+from tenuto.models.settings import nested
+from tenuto.models.styletts2.convert.reference_keys import FIXED, RATES, SETTINGS
 from tenuto.models.styletts2.convert.utilities import read_yaml_keys
 from tenuto.models.styletts2.settings import StyleTts2Settings
 
@@ -72,7 +73,7 @@ class _Translation:
         self._validate(ours, {SETTINGS[key]: key for key in values})
         replaced = [f"{key} by {ours}" for key, ours in _NOT_NEEDED.items() if key in config]
         logger.info("%s is a StyleTTS 2 config. Replaced: %s", self._path, "; ".join(replaced))
-        return grouped(ours)
+        return nested(ours)
 
     def _base(self, named: str) -> str:
         if self._config.get("pretrained_model") and self._config.get("load_only_params") is False:
@@ -126,7 +127,7 @@ class _Translation:
 
     def _validate(self, ours: dict[str, Any], their_names: dict[str, str]) -> None:
         try:
-            StyleTts2Settings.model_validate(grouped(ours))
+            StyleTts2Settings.model_validate(nested(ours))
         except ValidationError as error:
             problems = []
             for finding in error.errors():

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from tenuto.errors import InputError, listed
 from tenuto.files import read_json_object, read_text
-from tenuto.models.settings import overlaid
+from tenuto.models.settings import nested
 from tenuto.models.vits.convert import coqui_import
 from tenuto.models.vits.convert.assembly import reading
 from tenuto.models.vits.spec import Architecture
@@ -162,10 +162,7 @@ class _Translation:
         self._set("data.max_seconds", min(seconds, _LONGEST_SECONDS), "max_audio_len")
 
     def _validated(self) -> dict[str, Any]:
-        settings: dict[str, Any] = {}
-        for key, value in self._ours.items():
-            group, _, name = key.rpartition(".")
-            settings = overlaid(settings, {group: {name: value}} if group else {key: value})
+        settings = nested(self._ours)
         try:
             VitsSettings.model_validate(settings)
         except ValidationError as error:
