@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tenuto.audio.files import Samples
 from tenuto.engine.loop.measuring import in_eval_mode
 from tenuto.files import write_json, write_text
 from tenuto.models.voices import TOLERANCE, export_difference
@@ -75,11 +74,10 @@ def write_coqui(model: Xtts, folder: Path) -> tuple[Path, float]:
 
     exported = files.read_checkpoint(path, read_torch_file(path))
     allowed = _GPU_TOLERANCE if model.device.type == "cuda" else TOLERANCE
-    return path, export_difference(_probe(exported), expected, allowed)
+    return path, export_difference(_probe(exported).numpy(), expected.numpy(), allowed)
 
 
-@torch.no_grad()
-def _probe(model: Xtts) -> Samples:
+def _probe(model: Xtts) -> Tensor:
     """[samples] from fixed inputs through every part that speaks. No code is sampled."""
     spec, device, generator = model.spec, model.device, torch.Generator().manual_seed(0)
     identity = model.listen(
@@ -89,4 +87,4 @@ def _probe(model: Xtts) -> Samples:
     codes = torch.randint(spec.architecture.codebook_size, (1, 3), generator=generator).to(device)
     _, latents = model.gpt(identity.prompt, tokens, torch.tensor([6], device=device), codes)
     waveform: Tensor = model.decoder(stretch(latents), identity.vector)
-    return waveform[0].cpu().numpy()
+    return waveform[0].cpu()
