@@ -208,7 +208,7 @@ def test_the_joint_step_has_the_packages_losses_and_gradients(tmp_path, float64)
     cases = []
     for case in CASES:
         with choices_at(case["fraction"]):
-            reference = batches.SpeakerClips(clips).draw("0", 96 * 600).double().repeat(2, 1)
+            reference = batches.stretch_of_any(clips, 96 * 600).double().repeat(2, 1)
             texts = load_texts(SlmSettings(), rules.spec, clips).draw(2, torch.device("cpu"))
         cases.append(case | {"reference": reference, "other_texts": texts})
     inputs = {"waves": [batches.with_margins(clip).double() for clip in clips], "cases": cases}

@@ -1,11 +1,14 @@
-"""Grouping and choosing clips, as every model's training does."""
+"""Grouping and choosing clips, and finding them again from their batch."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tenuto.data.corpus import Clip
+from tenuto.engine import Recipe
 
 # The name of a manifest's only speaker, where a voice needs one.
 UNNAMED_SPEAKER = "default"
@@ -28,3 +31,28 @@ def spread_over(clips: Sequence[Clip], frames: float) -> list[Clip]:
     order = np.random.default_rng(0).permutation(len(clips))
     totals = np.cumsum([clips[index].frames for index in order])
     return [clips[index] for index in order[: np.searchsorted(totals, frames) + 1]]
+
+
+class Origin:
+    """The `clips` of a batch, and its `counts`. No dataclass, so it stays whole on the host.
+
+    `again` makes a batch of some of these clips, by their rows. Without it, none can be made.
+    """
+
+    def __init__(
+        self,
+        clips: Sequence[Clip],
+        again: Callable[[Sequence[int]], Any] = lambda rows: None,
+        **counts: float,
+    ) -> None:
+        self.clips, self.again, self.counts = clips, again, {"items": len(clips), **counts}
+
+
+# For batches that have an `origin`, with `audio_seconds` among its counts.
+SpeechRecipe = partial(
+    Recipe,
+    count=lambda batch: batch.origin.counts,
+    logged_counts=["audio_seconds"],
+    select=lambda batch, rows: batch.origin.again(rows),
+    item_names=lambda batch: [clip.name for clip in batch.origin.clips],
+)

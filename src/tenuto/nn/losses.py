@@ -1,5 +1,7 @@
 """Least-squares GAN losses. Each is a mean over clips, summed over discriminators, in fp32."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,14 @@ def _distance_from(target: float, outputs: LayerOutputs) -> Tensor:
 
 def discriminator_loss(real: LayerOutputs, generated: LayerOutputs) -> Tensor:
     return _distance_from(1.0, real) + _distance_from(0.0, generated)
+
+
+def scores_of_both(
+    discriminate: Callable[[Tensor], LayerOutputs], real: Tensor, generated: Tensor
+) -> tuple[LayerOutputs, LayerOutputs]:
+    """The last layer for each of two [batch, samples], from one pass over both."""
+    scores = [layers[-1].chunk(2) for layers in discriminate(torch.cat([real, generated]))]
+    return [[of_real] for of_real, _ in scores], [[of_generated] for _, of_generated in scores]
 
 
 def adversarial_loss(generated: LayerOutputs) -> Tensor:

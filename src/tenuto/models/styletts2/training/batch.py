@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from tenuto.data.corpus import Clip
-from tenuto.models.clips import by_speaker, speaker_of
+from tenuto.models.clips import Origin
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES, MEL_HOP, SAMPLE_RATE
 
 # The silence at each end of a clip, which the boundary tokens stand for.
@@ -32,63 +32,32 @@ def with_margins(clip: Clip) -> Tensor:
 class ClipBatch:
     """`waveform`: [batch, frames x 600]. `tokens`: [batch, tokens]. The counts: [batch].
 
-    The tuples stay on the host, so that choosing crops does not wait for the device.
+    `frames` stays on the host, so that choosing crops does not wait for the device.
     """
 
-    names: tuple[str, ...]
-    speakers: tuple[str, ...]
-    seconds: tuple[float, ...]
     frames: tuple[int, ...]
-    token_lengths: tuple[int, ...]
     waveform: Tensor
     frame_counts: Tensor
     tokens: Tensor
     token_counts: Tensor
-
-    def counts(self) -> dict[str, float]:
-        return {"items": len(self.names), "audio_seconds": sum(self.seconds)}
-
-    def select(self, rows: Sequence[int]) -> "ClipBatch":
-        frames = tuple(self.frames[row] for row in rows)
-        lengths = tuple(self.token_lengths[row] for row in rows)
-        return ClipBatch(
-            tuple(self.names[row] for row in rows),
-            tuple(self.speakers[row] for row in rows),
-            tuple(self.seconds[row] for row in rows),
-            frames,
-            lengths,
-            self.waveform[list(rows), : max(frames) * FRAME_SAMPLES],
-            self.frame_counts[list(rows)],
-            self.tokens[list(rows), : max(lengths)],
-            self.token_counts[list(rows)],
-        )
+    origin: Origin
 
 
 def collate(clips: Sequence[Clip]) -> ClipBatch:
     frames = tuple(frames_of(clip.audio.samples) for clip in clips)
-    lengths = tuple(len(clip.tokens) for clip in clips)
+    seconds = sum(clip.audio.samples / SAMPLE_RATE for clip in clips)
     return ClipBatch(
-        tuple(clip.name for clip in clips),
-        tuple(map(speaker_of, clips)),
-        tuple(clip.audio.samples / SAMPLE_RATE for clip in clips),
         frames,
-        lengths,
         pad_sequence([with_margins(clip) for clip in clips], batch_first=True),
         torch.tensor(frames),
         pad_sequence([torch.from_numpy(clip.tokens).long() for clip in clips], batch_first=True),
-        torch.tensor(lengths),
+        torch.tensor([len(clip.tokens) for clip in clips]),
+        Origin(clips, lambda rows: collate([clips[row] for row in rows]), audio_seconds=seconds),
     )
 
 
-class SpeakerClips:
-    """The training clips of each speaker, to draw reference audio from."""
-
-    def __init__(self, clips: Sequence[Clip]) -> None:
-        self.by_speaker = by_speaker(clips)
-
-    def draw(self, speaker: str, samples: int) -> Tensor:
-        """A random stretch of at most `samples` of a random clip."""
-        clips = self.by_speaker[speaker]
-        whole = with_margins(clips[random.randrange(len(clips))])
-        start = random.randrange(max(len(whole) - samples, 1))
-        return whole[start : start + samples]
+def stretch_of_any(clips: Sequence[Clip], samples: int) -> Tensor:
+    """A random stretch of at most `samples` of a random clip, as reference audio."""
+    whole = with_margins(clips[random.randrange(len(clips))])
+    start = random.randrange(max(len(whole) - samples, 1))
+    return whole[start : start + samples]

@@ -14,6 +14,7 @@ from tenuto.models.styletts2.training import losses
 from tenuto.models.styletts2.training.batch import ClipBatch
 from tenuto.models.styletts2.training.shared import Styles, sampling_steps
 from tenuto.nn.discriminators import LayerOutputs
+from tenuto.nn.losses import scores_of_both
 
 _WATCHED = {
     "mel": Watch(rise=0.75),
@@ -49,10 +50,8 @@ class Objectives:
     def discriminator_phase(self, aims: Aims) -> Phase:
         def loss(context: Context) -> dict[str, Tensor]:
             real, generated = self._real(context, aims), context[aims.generated]
-            outputs = self._discriminate(torch.cat([real, generated]))
-            of_real = [[layers[-1][: len(real)]] for layers in outputs]
-            of_generated = [[layers[-1][len(real) :]] for layers in outputs]
-            return {"discriminator": losses.discriminator_loss(of_real, of_generated)}
+            scores = scores_of_both(self._discriminate, real, generated)
+            return {"discriminator": losses.discriminator_loss(*scores)}
 
         return Phase(
             "discriminator", loss, ["discriminator"], reads=[aims.generated, *_reads(aims)]

@@ -13,6 +13,7 @@ from tenuto.engine import Checkpoint
 from tenuto.engine.runtime import distributed, randomness
 from tenuto.errors import InputError
 from tenuto.models import planning
+from tenuto.models.clips import by_speaker
 from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.models.settings import BUDGET
 from tenuto.models.styletts2 import presets
@@ -23,7 +24,6 @@ from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.sources import UtilityModels, spec_of
 from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.models.styletts2.training import schedule, start
-from tenuto.models.styletts2.training.batch import SpeakerClips
 from tenuto.models.styletts2.training.recipe import build_recipe
 from tenuto.models.styletts2.training.rules import StyleTts2Rules
 from tenuto.models.styletts2.training.validation import SAMPLES
@@ -161,12 +161,12 @@ def _begin(request: TrainingRequest) -> _Start:
     corpus = planning.corpus_of(request, settings, rules)
     if rules.new_symbols:
         logger.info("New symbols: %s", describe_symbols(rules.new_symbols))
-    clips = SpeakerClips(corpus.training)
-    spec = _final_spec(rules.spec, clips, inherited, speech_model, given.get("architecture", {}))
+    speakers = tuple(by_speaker(corpus.training))
+    spec = _final_spec(rules.spec, speakers, inherited, speech_model, given.get("architecture", {}))
     randomness.seed_everything(settings.seed)
     model = StyleTts2(spec)
     start.inherit(model, inherited.parts)
-    start.store_references(model, clips)
+    start.store_references(model, corpus.training)
     model.diffusion.estimates.zero_()
     if not (base and settings.diffusion.estimate_sigma_data):
         model.diffusion.sigma_data.fill_(settings.diffusion.sigma_data)
@@ -175,13 +175,13 @@ def _begin(request: TrainingRequest) -> _Start:
 
 def _final_spec(
     spec: VoiceSpec,
-    clips: SpeakerClips,
+    speakers: tuple[str, ...],
     inherited: start.Inheritance,
     speech_model: SpeechModel | None,
     asked_sizes: Mapping[str, Any],
 ) -> VoiceSpec:
     """What only the data, the inherited parts and the speech model can settle."""
-    sizes, speakers = spec.architecture, tuple(clips.by_speaker)
+    sizes = spec.architecture
     if speech_model and speech_model.features != sizes.slm_features:
         if "slm_features" in asked_sizes:
             raise InputError(

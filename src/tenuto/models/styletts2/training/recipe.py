@@ -8,12 +8,13 @@ from tenuto.data.corpus import Corpus
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Phase, Recipe, Stage
 from tenuto.engine.runtime.hardware import choose_device
+from tenuto.models.clips import SpeechRecipe
 from tenuto.models.styletts2.convert.reference_export import write_reference
 from tenuto.models.styletts2.networks.model import DISCRIMINATORS, StyleTts2
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
 from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training import schedule, slm
-from tenuto.models.styletts2.training.batch import ClipBatch, SpeakerClips, collate
+from tenuto.models.styletts2.training.batch import collate
 from tenuto.models.styletts2.training.objectives import Aims, Objectives
 from tenuto.models.styletts2.training.optimizers import PARTS_OF, Optimizers
 from tenuto.models.styletts2.training.shared import shared_values
@@ -42,7 +43,7 @@ def build_recipe(
         recompute_activations(
             [*model.costly_layers(), *(speech_model.layers() if speech_model else ())]
         )
-    shared = shared_values(model, settings, SpeakerClips(corpus.training))
+    shared = shared_values(model, settings, corpus.training)
     phases = {name: _main_phases(name, objectives) for name in settings.stages}
     if "joint" in phases and speech_model is not None:
         texts = load_texts(settings.slm, model.spec, corpus.training)
@@ -65,7 +66,7 @@ def build_recipe(
     def export(folder: Path) -> Path:
         return write_reference(model, folder, "rehearsal")
 
-    return Recipe(
+    return SpeechRecipe(
         parts=model.parts,
         optimizers={name: optimizers.spec(name) for name in PARTS_OF if name in used},
         stages=stages,
@@ -78,10 +79,6 @@ def build_recipe(
         ),
         shared=shared,
         evaluation=validation(model, objectives.mel_loss, corpus.validation, entry is not None),
-        count=ClipBatch.counts,
-        logged_counts=["audio_seconds"],
-        select=ClipBatch.select,
-        item_names=lambda batch: batch.names,
         metadata=metadata,
         export=export,
     )

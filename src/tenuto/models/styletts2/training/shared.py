@@ -1,19 +1,22 @@
 """The work that the phases of a step have in common."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from tenuto.data.corpus import Clip
 from tenuto.engine import Context, Shared
+from tenuto.models.clips import by_speaker, speaker_of
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES
 from tenuto.models.styletts2.networks.diffusion import Guidance
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training import passes
-from tenuto.models.styletts2.training.batch import ClipBatch, SpeakerClips
+from tenuto.models.styletts2.training.batch import ClipBatch, stretch_of_any
 
 _REFERENCE_FRAMES = 96
 _LEAST_SPREAD = 1e-4
@@ -36,8 +39,10 @@ def sampling_steps() -> int:
 
 
 class _Work:
-    def __init__(self, model: StyleTts2, settings: StyleTts2Settings, clips: SpeakerClips) -> None:
-        self.model, self.settings, self.clips = model, settings, clips
+    def __init__(
+        self, model: StyleTts2, settings: StyleTts2Settings, clips: Sequence[Clip]
+    ) -> None:
+        self.model, self.settings, self.clips_of = model, settings, by_speaker(clips)
         self.fine_tunes = settings.recipe == "fine_tune"
 
     def mel(self, context: Context) -> Tensor:
@@ -95,7 +100,7 @@ class _Work:
 
     def _reference_style(self, batch: ClipBatch) -> Tensor:
         samples = _REFERENCE_FRAMES * FRAME_SAMPLES
-        drawn = [self.clips.draw(speaker, samples) for speaker in batch.speakers]
+        drawn = [stretch_of_any(self.clips_of[speaker_of(c)], samples) for c in batch.origin.clips]
         device = batch.waveform.device
         waveform = pad_sequence(drawn, batch_first=True).to(device, non_blocking=True)
         frames = torch.tensor([len(each) // FRAME_SAMPLES for each in drawn], device="cpu")
@@ -104,7 +109,7 @@ class _Work:
 
 
 def shared_values(
-    model: StyleTts2, settings: StyleTts2Settings, clips: SpeakerClips
+    model: StyleTts2, settings: StyleTts2Settings, clips: Sequence[Clip]
 ) -> dict[str, Shared]:
     work = _Work(model, settings, clips)
     encoders = ["text_encoder", "style_encoder"]

@@ -1,7 +1,7 @@
 """The model that a new run starts from: its base, its utility models, and what is new."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from tenuto.data.corpus import Clip
 from tenuto.errors import InputError, listed
+from tenuto.models.clips import by_speaker
 from tenuto.models.styletts2.architecture import MEL_HOP, Architecture
 from tenuto.models.styletts2.convert.assembly import UNSHAPED
 from tenuto.models.styletts2.convert.utilities import FOLDERS, read_utility
 from tenuto.models.styletts2.networks.model import DISCRIMINATORS, REFERENCE_MEL_FRAMES, StyleTts2
 from tenuto.models.styletts2.settings import Pretrained
-from tenuto.models.styletts2.training.batch import MARGIN, SpeakerClips, with_margins
+from tenuto.models.styletts2.training.batch import MARGIN, with_margins
 
 logger = logging.getLogger(__name__)
 
@@ -115,14 +116,14 @@ def _grown(stored: Tensor, wanted: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def store_references(model: StyleTts2, clips: SpeakerClips) -> None:
+def store_references(model: StyleTts2, clips: Sequence[Clip]) -> None:
     """For each speaker, the start of the clip that is nearest to the stored length."""
     wanted = REFERENCE_MEL_FRAMES * MEL_HOP
 
     def misfit(clip: Clip) -> tuple[bool, int]:
         return clip.audio.samples < wanted, abs(clip.audio.samples - wanted)
 
-    for row, own in enumerate(clips.by_speaker.values()):
+    for row, own in enumerate(by_speaker(clips).values()):
         clip = min(own, key=misfit)
         waveform = with_margins(clip)[MARGIN if clip.audio.samples >= wanted else 0 :]
         mel = model.mel(waveform[None])[0, :, :REFERENCE_MEL_FRAMES]

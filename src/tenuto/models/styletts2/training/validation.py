@@ -80,11 +80,11 @@ def validation(
 
     `predicts` says whether the run trains the prosody predictor.
     """
-    judge = _Validation(model, mel_loss, predicts)
+    held_out = _Validation(model, mel_loss, predicts)
 
     def media() -> dict[str, Audio | Image]:
-        shown = (judge.show(clip, number) for number, clip in enumerate(clips[:SAMPLES], 1))
+        shown = (held_out.show(clip, number) for number, clip in enumerate(clips[:SAMPLES], 1))
         return {name: item for each in shown for name, item in each.items()}
 
     metrics = ["reconstruction_mel", *["mel", "duration", "f0"] * predicts]
-    return Evaluation(ClipBatches(clips, 1, collate, seed=0), judge.measure, metrics, media)
+    return Evaluation(ClipBatches(clips, 1, collate, seed=0), held_out.measure, metrics, media)

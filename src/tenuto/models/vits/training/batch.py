@@ -1,5 +1,6 @@
 """A padded batch of clips."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tenuto.data.corpus import Clip
+from tenuto.models.clips import Origin
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.extension import speaker_id
 
@@ -30,6 +32,7 @@ class ClipBatch:
     frame_counts: Tensor
     speaker_ids: Tensor
     indices: tuple[int, ...]
+    origin: Origin
 
 
 def padded(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -39,25 +42,24 @@ def padded(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 class Collator:
-    """Makes batches of its clips, of rounded lengths for a CUDA `device`, and takes them apart."""
+    """Makes batches of its clips, of rounded lengths for a CUDA `device`.
+
+    Where only a crop of each clip is trained on, only its `most_frames` count.
+    """
 
     def __init__(
-        self, clips: Sequence[Clip], spec: VoiceSpec, fewest_frames: int, device: torch.device
+        self,
+        clips: Sequence[Clip],
+        spec: VoiceSpec,
+        fewest_frames: int,
+        device: torch.device,
+        most_frames: float = math.inf,
     ) -> None:
-        self._clips = clips
         self._indices = {clip: index for index, clip in enumerate(clips)}
         self._spec = spec
         self._audio = spec.audio
-        self._fewest_frames = fewest_frames
+        self._fewest_frames, self._most_frames = fewest_frames, most_frames
         self.length_steps = GPU_LENGTH_STEPS if device.type == "cuda" else (1, 1)
-
-    def clips_in(self, batch: object) -> list[Clip]:
-        """Empty for a batch of another kind, such as the base's own speech."""
-        return [self._clips[at] for at in batch.indices] if isinstance(batch, ClipBatch) else []
-
-    def select(self, batch: ClipBatch, rows: Sequence[int]) -> ClipBatch:
-        clips = self.clips_in(batch)
-        return self([clips[row] for row in rows])
 
     def __call__(self, clips: Sequence[Clip]) -> ClipBatch:
         hop, margin = self._audio.hop_size, self._audio.margin
@@ -78,4 +80,15 @@ class Collator:
             torch.tensor(frame_counts),
             torch.tensor([speaker_id(self._spec, clip) for clip in clips]),
             tuple(self._indices[clip] for clip in clips),
+            self._origin(clips),
+        )
+
+    def _origin(self, clips: Sequence[Clip]) -> Origin:
+        frames = sum(min(clip.frames, self._most_frames) for clip in clips)
+        return Origin(
+            clips,
+            lambda rows: self([clips[row] for row in rows]),
+            tokens=sum(len(clip.tokens) for clip in clips),
+            frames=frames,
+            audio_seconds=frames * self._audio.hop_size / self._audio.sample_rate,
         )

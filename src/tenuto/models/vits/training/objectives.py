@@ -15,7 +15,7 @@ from tenuto.models.vits.training.passes import EncodedAudio, Segments
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.nn.alignment import Alignment
 from tenuto.nn.discriminators import LayerOutputs
-from tenuto.nn.losses import adversarial_loss, discriminator_loss, feature_loss
+from tenuto.nn.losses import adversarial_loss, discriminator_loss, feature_loss, scores_of_both
 from tenuto.nn.sequences import length_mask, take, token_of_each_frame
 
 
@@ -68,9 +68,8 @@ class Objectives:
 
     def discriminator(self, context: Context) -> dict[str, Loss]:
         segments: Segments = context["reconstruction"].segments
-        both = self.model.discriminator(torch.cat([segments.real, segments.generated]))
-        real, generated = zip(*(layers[-1].chunk(2) for layers in both), strict=True)
-        return {"loss": Loss(discriminator_loss([[s] for s in real], [[s] for s in generated]))}
+        scores = scores_of_both(self.model.discriminator, segments.real, segments.generated)
+        return {"loss": Loss(discriminator_loss(*scores))}
 
     def generator(self, context: Context) -> dict[str, Loss]:
         segments: Segments = context["reconstruction"].segments

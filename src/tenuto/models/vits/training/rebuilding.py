@@ -16,6 +16,7 @@ from torch import Tensor
 
 from tenuto.engine import Context, Loss, Portion
 from tenuto.engine.runtime import randomness
+from tenuto.models.clips import Origin
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.spec import Sampling
 from tenuto.models.vits.training import harmonics
@@ -63,7 +64,7 @@ class SpokenBatch:
     token_counts: Tensor
     durations: Tensor
     sentence_speakers: Tensor
-    counts: dict[str, float]
+    origin: Origin
 
 
 class OwnSpeech:
@@ -117,11 +118,12 @@ class OwnSpeech:
             token_counts=token_counts,
             durations=padded([sentence.durations for sentence in whole])[0],
             sentence_speakers=torch.tensor([sentence.speaker for sentence in whole]),
-            counts={
-                "frames": len(crops) * frames,
-                "tokens": int(token_counts.sum()),
-                "audio_seconds": len(crops) * frames * audio.hop_size / audio.sample_rate,
-            },
+            origin=Origin(
+                clips=[],
+                frames=len(crops) * frames,
+                tokens=int(token_counts.sum()),
+                audio_seconds=len(crops) * frames * audio.hop_size / audio.sample_rate,
+            ),
         )
 
     def _usual_hz(self, frames: int) -> float:

@@ -14,6 +14,7 @@ from tenuto.data.corpus import Clip, Corpus
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Optimizer, Phase, Recipe, Shared, Stage, Watch
 from tenuto.engine.runtime.hardware import choose_device
+from tenuto.models.clips import SpeechRecipe
 from tenuto.models.planning import ramp
 from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.piper_export import write_piper
@@ -22,7 +23,7 @@ from tenuto.models.vits.training import matching
 from tenuto.models.vits.training.batch import Collator
 from tenuto.models.vits.training.light import LightObjectives, crop_frames
 from tenuto.models.vits.training.objectives import Objectives
-from tenuto.models.vits.training.rebuilding import OwnSpeech, SpokenBatch, rebuilding_losses
+from tenuto.models.vits.training.rebuilding import OwnSpeech, rebuilding_losses
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.training.validation import validation
 from tenuto.nn.compiling import compile_training_passes
@@ -74,11 +75,12 @@ def build_recipe(
         model.spec,
         fewest_frames=crop_frames(settings) if light else settings.segment_frames,
         device=choose_device(settings.device),
+        most_frames=crop_frames(settings) if light else math.inf,
     )
     rebuilt = [part for part, stage in metadata["ready_after"].items() if stage == "rebuild"]
     stages = _stages(objectives, list(parts), rebuilt, training)
     reconstructing = [part for part in _RECONSTRUCTING if part in parts]
-    return Recipe(
+    return SpeechRecipe(
         parts={"spectrogram": model.spectrogram, **parts},
         optimizers=_optimizers(settings, [part for part in parts if part != "discriminator"]),
         stages=[stage for stage in stages if stage.name in settings.stages],
@@ -95,10 +97,6 @@ def build_recipe(
             "outputs": Shared(objectives.discriminate, ["discriminator"], uses=["reconstruction"]),
         },
         evaluation=validation(Objectives(model, settings), held_out, collate),
-        count=partial(_count, settings, collate),
-        logged_counts=["audio_seconds"],
-        select=collate.select,
-        item_names=lambda batch: [clip.name for clip in collate.clips_in(batch)],
         state={"alignments": objectives.alignments}
         if isinstance(objectives, LightObjectives)
         else {},
@@ -106,21 +104,6 @@ def build_recipe(
         compiles=settings.compile,
         export=lambda folder: write_piper(speaking_copy(model), folder, "rehearsal"),
     )
-
-
-def _count(settings: VitsSettings, collate: Collator, batch: Any) -> Mapping[str, float]:
-    if isinstance(batch, SpokenBatch):
-        return batch.counts
-    clips, audio = collate.clips_in(batch), settings.audio
-    # The method `light` trains on crops, so only they count.
-    most = crop_frames(settings) if settings.recipe == "light" else math.inf
-    frames = sum(min(clip.frames, most) for clip in clips)
-    return {
-        "items": len(clips),
-        "tokens": sum(len(clip.tokens) for clip in clips),
-        "frames": frames,
-        "audio_seconds": frames * audio.hop_size / audio.sample_rate,
-    }
 
 
 def adam(
@@ -226,7 +209,7 @@ def _stages(
             frozen=[part for part in parts if part != "discriminator"],
             eval_mode=fixed_text,
             on_enter=match_the_speaker,
-            purpose="teaching the critic to tell real speech from generated",
+            purpose="teaching the discriminator to tell real speech from generated",
         ),
         Stage(
             "train",

@@ -5,7 +5,7 @@ its batch, its rank or a resume.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from tenuto.data.cache import cached_audio
 from tenuto.data.corpus import Clip
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Portion
-from tenuto.models.clips import by_speaker, speaker_of
+from tenuto.models.clips import Origin, by_speaker, speaker_of
 from tenuto.models.xtts.networks.decoder import FRAMES_PER_LATENT
 from tenuto.models.xtts.networks.dvae import code_count
 from tenuto.models.xtts.networks.gpt import Gpt
@@ -34,19 +34,6 @@ _STOPS = 4
 _DVAE_SAMPLES = 127 * HOP_SIZE
 
 Draws = Sequence[np.random.Generator]
-
-
-class Origin:
-    """What a batch was made of. It stays on the host."""
-
-    def __init__(
-        self, feed: "Feed", clips: Sequence[Clip], portion: Portion, counts: Mapping[str, float]
-    ) -> None:
-        self._feed, self._portion = feed, portion
-        self.clips, self.counts = clips, {"items": len(clips), **counts}
-
-    def select(self, rows: Sequence[int]) -> "Batch":
-        return self._feed.collate([self.clips[row] for row in rows], self._portion)
 
 
 @dataclass(frozen=True)
@@ -116,13 +103,17 @@ class Feed(ABC):
         seed = [self._settings.seed, portion.epoch, portion.order]
         draws = [np.random.default_rng([*seed, self._numbers[clip] + 1]) for clip in clips]
         tensors, counts = self._load(clips, draws, may_compute)
-        return Batch(tensors, Origin(self, clips, portion, counts))
+
+        def again(rows: Sequence[int]) -> Batch:
+            return self.collate([clips[row] for row in rows], portion)
+
+        return Batch(tensors, Origin(clips, again, **counts))
 
     def _collate_ahead(self, portion: Portion, clips: list[Clip]) -> Batch | Origin:
         try:
             return self.collate(clips, portion, may_compute=False)
         except NotCachedError:
-            return Origin(self, clips, portion, {})
+            return Origin(clips)
 
     def _loader(self, portion: Portion) -> ClipBatches[Batch | Origin]:
         return ClipBatches(

@@ -16,7 +16,7 @@ from tenuto.models.xtts.spec import OUTPUT_RATE
 from tenuto.models.xtts.training.feeds import IGNORED, DecoderInputs, GptInputs
 from tenuto.models.xtts.training.settings import XttsSettings
 from tenuto.nn.discriminators import Discriminators
-from tenuto.nn.losses import adversarial_loss, discriminator_loss, feature_loss
+from tenuto.nn.losses import adversarial_loss, discriminator_loss, feature_loss, scores_of_both
 from tenuto.nn.sequences import crop
 
 
@@ -86,11 +86,9 @@ class DecoderObjectives:
         return waveform
 
     def discriminator(self, context: Context) -> dict[str, Loss]:
-        real = context.batch.tensors.waveform
-        outputs = self._discriminator(torch.cat([real, context["generated"]]))
-        of_real = [[layers[-1][: len(real)]] for layers in outputs]
-        of_generated = [[layers[-1][len(real) :]] for layers in outputs]
-        return {"adversarial": Loss(discriminator_loss(of_real, of_generated))}
+        real, generated = context.batch.tensors.waveform, context["generated"]
+        scores = scores_of_both(self._discriminator, real, generated)
+        return {"adversarial": Loss(discriminator_loss(*scores))}
 
     def decoder(self, context: Context) -> dict[str, Loss]:
         real, generated = context.batch.tensors.waveform, context["generated"]

@@ -9,11 +9,12 @@ from torch import nn
 
 from tenuto.data.corpus import Corpus
 from tenuto.engine import Optimizer, Phase, Recipe, Shared, Stage, Watch
+from tenuto.models.clips import SpeechRecipe
 from tenuto.models.planning import ramp
 from tenuto.models.xtts.convert.coqui_export import write_coqui
 from tenuto.models.xtts.networks.model import Xtts
 from tenuto.models.xtts.training.caches import Caches
-from tenuto.models.xtts.training.feeds import Batch, DecoderFeed, DvaeFeed, Feed, GptFeed
+from tenuto.models.xtts.training.feeds import DecoderFeed, DvaeFeed, Feed, GptFeed
 from tenuto.models.xtts.training.objectives import (
     DecoderObjectives,
     dvae_losses,
@@ -21,7 +22,7 @@ from tenuto.models.xtts.training.objectives import (
     output_spectrogram,
 )
 from tenuto.models.xtts.training.settings import XttsSettings
-from tenuto.models.xtts.training.validation import HeldOut, Validation
+from tenuto.models.xtts.training.validation import Validation
 from tenuto.nn.compiling import compile_training_passes
 from tenuto.nn.recomputing import recompute_activations
 
@@ -79,7 +80,7 @@ def build_recipe(
             Phase("discriminator", game.discriminator, ["discriminator"], reads=["generated"]),
             Phase("decoder", game.decoder, ["decoder"], uses=["generated"], watch=watch),
         ]
-    return Recipe(
+    return SpeechRecipe(
         parts=parts,
         optimizers={
             part: _optimizer(part, parts[part], settings)
@@ -93,19 +94,11 @@ def build_recipe(
         data=feeds[settings.stages[-1]],
         shared=shared,
         evaluation=Validation(model, dvae, spectrogram, settings.stages).of(corpus.validation),
-        count=_count,
-        logged_counts=["audio_seconds"],
-        select=lambda batch, rows: batch.origin.select(rows),
-        item_names=lambda batch: [clip.name for clip in batch.origin.clips],
         state=state,
         metadata=metadata,
         compiles=settings.compile,
         export=partial(write_coqui, model),
     )
-
-
-def _count(batch: Batch | HeldOut) -> Mapping[str, float]:
-    return batch.origin.counts if isinstance(batch, Batch) else batch.counts
 
 
 def _stage(

@@ -10,6 +10,7 @@ from torch import Tensor
 from tenuto.audio.spectrogram import Spectrogram
 from tenuto.data.corpus import Clip
 from tenuto.engine import Audio, Context, Evaluation, Image, Loss, Portion
+from tenuto.models.clips import Origin
 from tenuto.models.xtts.networks.decoder import stretch
 from tenuto.models.xtts.networks.dvae import Dvae, code_count
 from tenuto.models.xtts.networks.model import Xtts
@@ -34,8 +35,7 @@ class HeldOut:
     """All the clips as one batch, since the codebook's use is no mean over clips."""
 
     def __init__(self, clips: Sequence[Clip]) -> None:
-        self.clips = clips
-        self.counts = {"items": len(clips)}
+        self.origin = Origin(clips)
 
     def __len__(self) -> int:
         return 1
@@ -44,7 +44,7 @@ class HeldOut:
         yield self
 
     def largest(self) -> "HeldOut":
-        return HeldOut([max(self.clips, key=lambda clip: clip.frames)])
+        return HeldOut([max(self.origin.clips, key=lambda clip: clip.frames)])
 
 
 class Validation:
@@ -65,7 +65,7 @@ class Validation:
     def _measure(self, context: Context) -> dict[str, Loss]:
         values: dict[str, list[Tensor]] = defaultdict(list)
         all_codes = []
-        for clip in context.batch.clips:
+        for clip in context.batch.origin.clips:
             heard = torch.from_numpy(clip.audio.read()).to(self._model.device)
             all_codes.append(self._dvae.codes(heard))
             for name, value in self._losses(clip, heard, all_codes[-1]):

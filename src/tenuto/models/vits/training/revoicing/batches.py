@@ -1,7 +1,7 @@
 """Batches of excerpts: a crop of a clip's frames, and one of its tokens."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tenuto.data.corpus import Clip
 from tenuto.engine import Portion
+from tenuto.models.clips import Origin
 from tenuto.models.vits.networks.revoicer import ROUNDING, describe_tokens, evened, smoothed
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.extension import speaker_id
@@ -26,9 +27,7 @@ _ENDS, _MOST_FRAMES_AT_AN_END = (slice(2), slice(-2, None)), 4
 
 @dataclass(frozen=True)
 class Excerpt:
-    """`clip` is an index among the collator's."""
-
-    clip: int
+    clip: Clip
     frames: range
     tokens: range
 
@@ -59,52 +58,41 @@ class Batch:
 
     speaker_ids: Tensor
     envelope_spread: Tensor
-    excerpts: tuple[Excerpt, ...]
+    origin: Origin
 
 
 class Collator:
-    def __init__(self, clips: Sequence[Clip], lessons: Lessons, spec: VoiceSpec) -> None:
-        self._clips, self._lessons, self._spec = clips, lessons, spec
-        self._indices = {clip: index for index, clip in enumerate(clips)}
+    def __init__(self, lessons: Lessons, spec: VoiceSpec) -> None:
+        self._lessons, self._spec = lessons, spec
         self._examples = lru_cache(_CLIPS_IN_MEMORY)(self._whole_example)
 
     def __call__(self, excerpts: Sequence[Excerpt]) -> Batch:
         rows = [self._row(excerpt) for excerpt in excerpts]
-        clips = [self._clips[excerpt.clip] for excerpt in excerpts]
+        clips = [excerpt.clip for excerpt in excerpts]
+        audio, frames = self._spec.audio, sum(len(excerpt.frames) for excerpt in excerpts)
         return Batch(
             **{name: pad_sequence([row[name] for row in rows], True) for name in rows[0]},
             speaker_ids=torch.tensor([speaker_id(self._spec, clip) for clip in clips]),
             envelope_spread=self._lessons.habits.envelope_spread,
-            excerpts=tuple(excerpts),
+            origin=Origin(
+                clips,
+                lambda chosen: self([excerpts[row] for row in chosen]),
+                tokens=sum(len(excerpt.tokens) for excerpt in excerpts),
+                frames=frames,
+                audio_seconds=frames * audio.hop_size / audio.sample_rate,
+            ),
         )
 
     def whole(self, clips: Sequence[Clip]) -> Batch:
-        return self(
-            [Excerpt(self._indices[c], range(c.frames), range(len(c.tokens))) for c in clips]
-        )
+        return self([Excerpt(c, range(c.frames), range(len(c.tokens))) for c in clips])
 
     def crop(self, clip: Clip, place: float) -> Excerpt:
         """Around `place`, from 0 to 1."""
         frames = _around(place, clip.frames, _CROP_FRAMES)
-        return Excerpt(self._indices[clip], frames, _around(place, len(clip.tokens), _CROP_TOKENS))
-
-    def names(self, batch: Batch) -> list[str]:
-        return [self._clips[excerpt.clip].name for excerpt in batch.excerpts]
-
-    def select(self, batch: Batch, rows: Sequence[int]) -> Batch:
-        return self([batch.excerpts[row] for row in rows])
-
-    def count(self, batch: Batch) -> Mapping[str, float]:
-        audio, frames = self._spec.audio, sum(len(each.frames) for each in batch.excerpts)
-        return {
-            "items": len(batch.excerpts),
-            "tokens": sum(len(each.tokens) for each in batch.excerpts),
-            "frames": frames,
-            "audio_seconds": frames * audio.hop_size / audio.sample_rate,
-        }
+        return Excerpt(clip, frames, _around(place, len(clip.tokens), _CROP_TOKENS))
 
     def _row(self, excerpt: Excerpt) -> dict[str, Tensor]:
-        of_frames, of_tokens = self._examples(self._clips[excerpt.clip])
+        of_frames, of_tokens = self._examples(excerpt.clip)
         frames, tokens = (slice(span.start, span.stop) for span in (excerpt.frames, excerpt.tokens))
         row = {name: values[frames] for name, values in of_frames.items()}
         row |= {name: values[tokens] for name, values in of_tokens.items()}

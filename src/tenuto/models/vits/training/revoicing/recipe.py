@@ -13,7 +13,7 @@ from tenuto.audio.spectrogram import AudioFormat
 from tenuto.data.corpus import Clip, Corpus
 from tenuto.engine import Audio, Context, Evaluation, Image, Loss, Phase, Recipe, Stage, Watch
 from tenuto.engine.runtime.hardware import choose_device
-from tenuto.models.clips import spread_over
+from tenuto.models.clips import SpeechRecipe, spread_over
 from tenuto.models.planning import ramp
 from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.piper_export import write_piper
@@ -57,7 +57,7 @@ def build_recipe(
     learner = copy.deepcopy(model.revoicer.predictors)
     model.requires_grad_(False).eval().to(choose_device(settings.device))
     lessons = Lessons(model, [*training, *held_out], metadata["base"])
-    collate = Collator([*training, *held_out], lessons, model.spec)
+    collate = Collator(lessons, model.spec)
     follower = Follower(model.revoicer, learner, lessons, collate, (training, held_out))
 
     def losses(context: Context) -> dict[str, Loss]:
@@ -98,16 +98,12 @@ def build_recipe(
         ),
     ]
     validation = OneByOne(held_out, collate.whole)
-    return Recipe(
+    return SpeechRecipe(
         parts={**parts, LEARNER: learner},
         optimizers={LEARNER: adam(settings, [LEARNER], 1.0, settings.betas, settings.epoch_decay)},
         stages=[stage for stage in stages if stage.name in settings.stages],
         data=crops,
         evaluation=Evaluation(validation, losses, objectives.METRICS, media),
-        count=collate.count,
-        logged_counts=["audio_seconds"],
-        select=collate.select,
-        item_names=collate.names,
         state={"follower": follower},
         metadata=metadata,
         export=lambda folder: write_piper(speaking_copy(model), folder, "rehearsal"),
