@@ -8,9 +8,12 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
+import torch
 
+import tenuto
 from tenuto.engine import Checkpoint
-from tests.support import LOOPBACK, metrics, run_python, summary, torchrun
+from tenuto.engine.runtime import distributed
+from tests.support import LOOPBACK, QUICK, metrics, run_python, summary, torchrun
 
 SETTINGS = ["batch_size=1", "checkpoint_every=2", "log_every=1", "rehearse=false", "device=cpu"]
 
@@ -78,3 +81,14 @@ def test_two_torchrun_nodes_train_one_run_through_the_kill_of_a_worker(dataset, 
     assert (summary(run)["status"], summary(run)["updates"]["generator"]) == ("finished", 24)
     assert "Resuming from" in (run / "train.log").read_text()
     assert [line["step"] for line in metrics(run, "train")] == list(range(1, 25))
+
+
+@pytest.mark.full
+def test_python_gets_the_progress_and_its_process_back_as_it_was(dataset, tmp_path, monkeypatch):
+    for name, value in LOOPBACK.items():
+        monkeypatch.setenv(name, value)
+    before = torch.get_num_threads(), psutil.Process().children()
+    progress = tenuto.train(dataset, tmp_path, preset="tiny", steps=2, devices=2, settings=QUICK)
+    assert (progress.step, len(Checkpoint.latest(tmp_path).training_state()["ranks"])) == (2, 2)
+    assert (torch.get_num_threads(), psutil.Process().children()) == before
+    assert (distributed.join().size, distributed.ranks_on_this_machine()) == (1, 1)

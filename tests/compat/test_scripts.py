@@ -60,6 +60,29 @@ def test_a_signal_to_one_rank_stops_both_and_they_resume_exactly(ranks):
     assert_same_tensors(ranks[1]["resumed"], ranks[0]["straight"])
 
 
+@pytest.mark.full
+def test_an_error_on_every_rank_is_reported_once(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "from tests.compat import toys\n"
+        f"toys.fit(toys.Slope(), {str(tmp_path)!r}, [], args={{'restore_path': 'absent.pth'}})\n"
+    )
+    done = tenuto_coqui("--devices=2", tmp_path / "train.py")
+    assert (done.returncode, done.stderr.count("not a readable checkpoint")) == (2, 1), done.stderr
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("end", "code"), [("kill", -9), ("terminate", 143)])
+def test_no_rank_outlives_its_launcher(tmp_path, end, code):
+    (tmp_path / "train.py").write_text("import os, time\nos.write(1, b'here\\n')\ntime.sleep(600)")
+    command = [sys.executable, "-m", "tenuto", "coqui", "--devices=2", tmp_path / "train.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as launcher:
+        assert [launcher.stdout.readline() for _ in range(2)] == [b"here\n"] * 2
+        getattr(launcher, end)()
+        # The pipe closes with the last process that holds it.
+        assert launcher.communicate(timeout=60)[0] == b""
+    assert launcher.returncode == code
+
+
 def test_a_job_with_loader_workers_saves_at_either_signal(tmp_path):
     stopped = tenuto_coqui(SCRIPT, "job", tmp_path, "--coqpit.run_name", "job")
     assert (stopped.returncode, stopped.stdout) == (143, "told of it\n"), stopped.stderr[-4000:]
@@ -96,10 +119,10 @@ def test_trainer_is_ours_only_inside_the_script_even_beside_another(tmp_path, ca
     [
         ({}, "no such script"),
         ({"module": True}, "no such module"),
-        ({"devices": 0}, "devices"),
+        ({"script": ROOT / SCRIPT, "devices": 0}, "devices"),
         ({"api": "1.0"}, "api"),
     ],
 )
 def test_wrong_arguments(options, words):
     with pytest.raises(InputError, match=words):
-        run_coqui("absent", **options)
+        run_coqui(**{"script": "absent"} | options)

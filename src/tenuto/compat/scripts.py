@@ -1,4 +1,4 @@
-"""Running a script with Coqui's `trainer` resolving to ours. The script imports torch, not this."""
+"""Running a script with Coqui's `trainer` resolving to ours."""
 
 import argparse
 import os
@@ -6,11 +6,11 @@ import runpy
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from tenuto.compat.launching import MAX_DEVICES, end_with_launcher, run_ranks
 from tenuto.errors import InputError, install_command
 
 API_VARIABLE = "TENUTO_COQUI_API"
@@ -35,8 +35,6 @@ def run_coqui(
     """
     if api not in (None, *APIS):
         raise InputError(f"api: {api!r} is not known. Choose from: {', '.join(APIS)}.")
-    if not 1 <= devices <= MAX_DEVICES:
-        raise InputError(f"devices: give a number from 1 to {MAX_DEVICES}.")
     if find_spec("coqpit") is None:
         raise InputError(NEEDS_COQPIT)
     if module and script == "trainer.distribute":
@@ -44,11 +42,14 @@ def run_coqui(
         return
     if not module and not Path(script).is_file():
         raise InputError(f"{script}: no such script. Check the path, or give -m for a module.")
-    if devices > 1:
-        options = [*(["--api", api] if api else []), *(["-m"] if module else [])]
-        run_ranks(["-m", "tenuto", "coqui", *options, str(script), *arguments], devices)
+    if devices != 1:
+        # The engine imports torch, which `tenuto --help` and a lone script must not wait for.
+        from tenuto.engine.runtime import launching
+
+        launching.check_devices(devices)
+        work = partial(run_coqui, script=script, arguments=[*arguments], module=module, api=api)
+        launching.run_ranks(devices, work)
         return
-    end_with_launcher()
     home = Path.cwd() if module else Path(script).resolve().parent
     with _as_main([str(script), *arguments], home, api):
         if module:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tenuto.engine import Callback, Progress, Trainer
-from tenuto.engine.runtime import distributed
+from tenuto.engine.runtime import distributed, launching
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import InputError
@@ -21,7 +22,6 @@ from tenuto.quality.verdict import announce_the_verdict
 from tenuto.terminal import doing
 from tenuto.workflows.base_choice import AUTO, nearest_base
 from tenuto.workflows.configuration import read_config
-from tenuto.workflows.launching import other_ranks
 from tenuto.workflows.licensing import with_licence
 from tenuto.workflows.ranking import CheckpointRanker, with_its_direction
 from tenuto.workflows.reporting import Reporter, recordings_of
@@ -29,8 +29,6 @@ from tenuto.workflows.requests import first_request, given_settings
 from tenuto.workflows.resuming import StartNote, resumed_request
 
 logger = logging.getLogger(__name__)
-
-MAX_DEVICES = 64
 
 
 @explaining_file_errors()
@@ -59,8 +57,7 @@ def train(
     `started_at` is the `time.monotonic()` from which `minutes` counts, if not this call.
     """
     started_at = time.monotonic() if started_at is None else started_at
-    if not 1 <= devices <= MAX_DEVICES:
-        raise InputError(f"devices: give a number from 1 to {MAX_DEVICES}.")
+    launching.check_devices(devices)
     arguments = {
         "model": model,
         "preset": preset,
@@ -76,8 +73,8 @@ def train(
     with ExitStack() as stack:
         if devices > 1:
             _check_devices(devices, given, callbacks)
-            request = {"data": data, "out": out, "settings": given}
-            stack.enter_context(other_ranks(devices, request))
+            work = partial(train, data=data, out=out, settings=given)
+            stack.enter_context(launching.other_ranks(devices, work))
         ranks = distributed.join()
         with ranks.together("open"):
             folder = stack.enter_context(RunFolder(out, ranks.is_first))
@@ -117,8 +114,6 @@ def _check_the_rate(given: Mapping[str, Any]) -> None:
 
 
 def _check_devices(devices: int, given: Mapping[str, Any], callbacks: Sequence[Callback]) -> None:
-    if distributed.join().size > 1:
-        raise InputError("devices: torchrun has already started the ranks. Leave out --devices.")
     if callbacks:
         raise InputError("devices: callbacks cannot reach other processes. Start with torchrun.")
     if choose_device(str(given.get("device", "auto"))).type == "cuda":

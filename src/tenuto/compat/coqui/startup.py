@@ -1,7 +1,6 @@
 """Before a Coqui run: its flags, what cannot be honoured, its ranks, device and folder."""
 
 import argparse
-import atexit
 import difflib
 import json
 import logging
@@ -14,13 +13,11 @@ from typing import Any
 from urllib.parse import urlparse
 
 import torch
-import torch.distributed as dist
 
 from tenuto.compat.coqui.services import check_dashboard
 from tenuto.compat.coqui.storage import is_remote
 from tenuto.compat.coqui.utilities import get_experiment_folder_path
-from tenuto.compat.launching import MEETING_VARIABLE
-from tenuto.engine.runtime import distributed, randomness
+from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.distributed import Ranks
 from tenuto.engine.runtime.hardware import PrecisionName, choose_device
 from tenuto.errors import InputError, listed
@@ -102,17 +99,6 @@ def _reload(config: Any, path: Path) -> None:
 def _refuse_remote(setting: str, place: Any) -> None:
     if is_remote(place):
         raise InputError(f"{setting}: a run needs a local folder, not {place}. Sync it afterwards.")
-
-
-def join_ranks() -> Ranks:
-    was_open = dist.is_available() and dist.is_initialized()
-    if MEETING_VARIABLE in os.environ and not was_open:
-        rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        distributed.join(dist.FileStore(os.environ[MEETING_VARIABLE], size), rank, size)
-    ranks = distributed.join()
-    if ranks.size > 1 and not was_open:
-        atexit.register(distributed.leave)
-    return ranks
 
 
 def refuse_unsupported(args: Any, config: Any, ranks: Ranks, has_dashboard: bool) -> None:

@@ -32,7 +32,7 @@ from tenuto.compat.coqui.sharding import FirstBatches
 from tenuto.compat.coqui.state import Position
 from tenuto.compat.coqui.storage import Place, copy_model_files, remove_unfinished
 from tenuto.compat.coqui.utilities import count_parameters, get_git_branch, moved
-from tenuto.engine.runtime import memory
+from tenuto.engine.runtime import launching, memory
 from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import InputError, TenutoError, TrainingInterruptedError
 
@@ -79,7 +79,7 @@ class Trainer:
         self.callbacks = TrainerCallback()
         self.callbacks.parse_callbacks_dict(callbacks or {})
         startup.apply_flags(args, config, parse_command_line_args)
-        self._ranks = ranks = startup.join_ranks()
+        self._ranks = ranks = launching.join()
         startup.refuse_unsupported(args, config, ranks, dashboard_logger is not None)
         self.device = startup.device_for(gpu if args.gpu is None else args.gpu, ranks)
         startup.set_up_torch(config)
