@@ -7,7 +7,7 @@ import signal
 import pytest
 import torch
 
-from tenuto.compat.coqui import startup
+from tenuto.compat.coqui.bridge import session
 from tests.compat.toys import (
     Relay,
     Rivals,
@@ -197,7 +197,7 @@ def test_each_optimizer_has_its_own_loss_scale(tmp_path, monkeypatch):
             return {}, {"loss": loss}
 
     # A CPU would otherwise take bf16, which needs no scale.
-    monkeypatch.setattr(startup, "precision_of", lambda config, device: "fp16")
+    monkeypatch.setattr(session, "precision_of", lambda config, device: "fp16")
     trainer = fit(Overflowing(), tmp_path, rows(1, 1, 1), mixed_precision=True)
     scalars = trainer.dashboard_logger.scalars
     scales = [scalars[f"TrainIterStats/amp_scaler_{index}"][2] for index in (0, 1)]

@@ -13,9 +13,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 from torch.utils.data import DataLoader
 
-from tenuto.compat.coqui import Trainer, TrainerArgs, TrainerConfig, checkpoints
-from tenuto.compat.coqui.events import EVENTS
-from tenuto.compat.coqui.optimization import get_scheduler
+from tenuto.compat.coqui import Trainer, TrainerArgs, TrainerConfig
+from tenuto.compat.coqui.api.callbacks import EVENTS
+from tenuto.compat.coqui.api.optimizers import get_scheduler
+from tenuto.compat.coqui.checkpoints import pth
 from tenuto.errors import InputError
 from tests.compat.toys import (
     OwnSteps,
@@ -372,10 +373,10 @@ def test_a_run_that_coqui_began_goes_on_after_its_last_batch(tmp_path, is_old):
     config = TrainerConfig(optimizer="SGD", lr=1.0, epochs=3, batch_size=1, **HALVING)
     config.save_json(tmp_path / "config.json")
     if is_old:
-        checkpoints.save_checkpoint(config, model, optimizer, None, 3, 1, tmp_path, model_loss=9.0)
+        pth.save_checkpoint(config, model, optimizer, None, 3, 1, tmp_path, model_loss=9.0)
     else:
         parts = {"optimizer": [optimizer], "scheduler": [scheduler]}
-        checkpoints.save_checkpoint(config, model, tmp_path, current_step=3, epoch=1, **parts)
+        pth.save_checkpoint(config, model, tmp_path, current_step=3, epoch=1, **parts)
     trainer = continued(Slope(), tmp_path, rows(1000, 2, 4))
     trainer.fit()
     assert (trainer.model.weight.item(), trainer.total_steps_done) == (-7 - 3 - 1006 / 4, 9)
@@ -415,6 +416,35 @@ def test_the_largest_batch_that_fits(tmp_path):
     trainer = trainer_for(Hungry(), tmp_path, rows(*range(8)))
     trainer.fit_with_largest_batch_size(8)
     assert (trainer.config.batch_size, trainer.model.weight.item()) == (2, -14)
+
+
+class Greedy(Slope):
+    """Its first epoch's evaluation runs out of memory at the second batch, and so does its test."""
+
+    def eval_step(self, batch, criterion):
+        if self.weight == -3 and batch["x"] == 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return super().eval_step(batch, criterion)
+
+    def test_run(self, trainer):
+        self.eval_step(rows(2)[0], None)
+
+
+def test_training_goes_on_without_an_evaluation_that_lacks_memory(tmp_path):
+    trainer = fit(Greedy(), tmp_path, rows(1, 2), epochs=2)
+    assert trainer.dashboard_logger.scalars["EvalStats/avg_loss"] == {4: -9}
+    assert (trainer.model.weight.item(), trainer.best_loss["eval_loss"]) == (-6, -9)
+    assert "Step 2: out of memory, so this evaluation gives nothing" in log_of(trainer)
+    assert "Step 2: out of memory, so this test run gives nothing" in log_of(trainer)
+
+
+def test_a_run_that_only_evaluates_fails_for_lack_of_memory(tmp_path):
+    trainer = trainer_for(Greedy(), tmp_path, rows(1, 2), args={"skip_train_epoch": True})
+    trainer.model.weight.data -= 3
+    with pytest.raises(SystemExit) as stop:
+        trainer.fit()
+    assert stop.value.code == 3
+    assert "Lower eval_batch_size" in log_of(trainer)
 
 
 def test_profile_fit(tmp_path):

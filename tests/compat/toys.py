@@ -5,7 +5,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tenuto.compat.coqui import Trainer, TrainerArgs, TrainerConfig, TrainerModel
-from tenuto.compat.coqui.dashboards import BaseDashboardLogger
+from tenuto.compat.coqui.api.dashboards import BaseDashboardLogger
 
 
 class Recorder(BaseDashboardLogger):

@@ -6,60 +6,60 @@ from types import ModuleType
 
 _CLASSES = {
     ".trainer": "Trainer",
-    ".settings": "TrainerArgs TrainerConfig",
-    ".model": "TrainerModel",
+    ".api.config": "TrainerArgs TrainerConfig",
+    ".api.model": "TrainerModel",
 }
 
 # Each of Coqui's modules, then where its names come from. A parent precedes its children.
 _MODULES = {
     "": _CLASSES,
-    "trainer": _CLASSES | {".averages": "KeepAverage"},
-    "config": {".settings": "TrainerArgs TrainerConfig"},
-    "model": {".model": "TrainerModel"},
-    "callbacks": {".events": "TrainerCallback"},
-    "logger": {".console": "logger"},
+    "trainer": _CLASSES | {".api.averages": "KeepAverage"},
+    "config": {".api.config": "TrainerArgs TrainerConfig"},
+    "model": {".api.model": "TrainerModel"},
+    "callbacks": {".api.callbacks": "TrainerCallback"},
+    "logger": {".api.console": "logger"},
     "distribute": {"tenuto.compat.scripts": "distribute get_gpus"},
     "io": {
-        ".storage": "copy_model_files get_user_data_dir load_checkpoint load_fsspec save_fsspec",
-        ".checkpoints": "get_last_checkpoint keep_n_checkpoints save_best_model save_checkpoint "
-        "save_model sort_checkpoints",
+        ".api.files": "copy_model_files get_user_data_dir load_checkpoint load_fsspec save_fsspec",
+        ".checkpoints.pth": "get_last_checkpoint keep_n_checkpoints save_best_model "
+        "save_checkpoint save_model sort_checkpoints",
     },
     "torch": {
         "torch.utils.data": "DistributedSampler",
-        ".sharding": "DistributedSamplerWrapper",
-        ".optimization": "NoamLR StepwiseGradualLR",
+        ".api.distributed": "DistributedSamplerWrapper",
+        ".api.optimizers": "NoamLR StepwiseGradualLR",
     },
     "trainer_utils": {
-        ".optimization": "get_optimizer get_scheduler",
-        ".utilities": "is_aim_available is_apex_available is_clearml_available "
+        ".api.optimizers": "get_optimizer get_scheduler",
+        ".api.utilities": "is_aim_available is_apex_available is_clearml_available "
         "is_mlflow_available is_wandb_available",
     },
     "generic_utils": {
-        ".averages": "KeepAverage",
-        ".hooks": "isimplemented",
-        ".utilities": "count_parameters get_commit_hash get_cuda get_experiment_folder_path "
+        ".api.averages": "KeepAverage",
+        ".api.model": "isimplemented",
+        ".api.utilities": "count_parameters get_commit_hash get_cuda get_experiment_folder_path "
         "get_git_branch is_pytorch_at_least_2_3 is_pytorch_at_least_2_4 "
         "remove_experiment_folder set_partial_state_dict to_cuda",
     },
     "logging": {
-        ".console": "ConsoleLogger",
-        ".dashboards": "BaseDashboardLogger DummyLogger",
-        ".services": "logger_factory",
+        ".api.console": "ConsoleLogger",
+        ".api.dashboards": "BaseDashboardLogger DummyLogger",
+        ".api.services": "logger_factory",
     },
-    "logging.console_logger": {".console": "ConsoleLogger"},
-    "logging.base_dash_logger": {".dashboards": "BaseDashboardLogger"},
-    "logging.dummy_logger": {".dashboards": "DummyLogger"},
-    "logging.tensorboard_logger": {".dashboards": "TensorboardLogger"},
-    "logging.wandb_logger": {".services": "WandbLogger"},
-    "logging.mlflow_logger": {".services": "MLFlowLogger"},
-    "logging.aim_logger": {".services": "AimLogger"},
-    "logging.clearml_logger": {".services": "ClearMLLogger"},
+    "logging.console_logger": {".api.console": "ConsoleLogger"},
+    "logging.base_dash_logger": {".api.dashboards": "BaseDashboardLogger"},
+    "logging.dummy_logger": {".api.dashboards": "DummyLogger"},
+    "logging.tensorboard_logger": {".api.dashboards": "TensorboardLogger"},
+    "logging.wandb_logger": {".api.services": "WandbLogger"},
+    "logging.mlflow_logger": {".api.services": "MLFlowLogger"},
+    "logging.aim_logger": {".api.services": "AimLogger"},
+    "logging.clearml_logger": {".api.services": "ClearMLLogger"},
     "utils": {},
     "utils.distributed": {
-        ".utilities": "get_rank is_dist_avail_and_initialized is_main_process "
+        ".api.distributed": "get_rank is_dist_avail_and_initialized is_main_process "
         "rank_zero_logger_info rank_zero_only rank_zero_print reduce_tensor"
     },
-    "utils.cuda_memory": {".utilities": "gc_cuda should_reduce_batch_size"},
+    "utils.cuda_memory": {".api.utilities": "gc_cuda should_reduce_batch_size"},
 }
 
 

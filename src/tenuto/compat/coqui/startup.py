@@ -3,8 +3,8 @@
 import argparse
 import difflib
 import json
-import logging
 import os
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -14,18 +14,19 @@ from urllib.parse import urlparse
 
 import torch
 
-from tenuto.compat.coqui.services import check_dashboard
-from tenuto.compat.coqui.storage import is_remote
-from tenuto.compat.coqui.utilities import get_experiment_folder_path
+from tenuto.compat.coqui.api.console import logger
+from tenuto.compat.coqui.api.files import Place, copy_model_files, is_remote
+from tenuto.compat.coqui.api.services import check_dashboard
+from tenuto.compat.coqui.api.utilities import get_experiment_folder_path, get_git_branch
 from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.distributed import Ranks
-from tenuto.engine.runtime.hardware import PrecisionName, choose_device
+from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
 from tenuto.files import make_folder, read_json_object
 
-logger = logging.getLogger("trainer")
-
 _LAUNCH = "start the script with `tenuto coqui --devices N`"
+# The engine takes their place, so `fit` would never call a subclass's.
+_THE_ENGINES_OWN = ("train_epoch", "train_step", "optimize", "_fit")
 _OPEN_FILES = 4096
 _AT_LEAST = {
     "epochs": 0,
@@ -101,6 +102,15 @@ def _refuse_remote(setting: str, place: Any) -> None:
         raise InputError(f"{setting}: a run needs a local folder, not {place}. Sync it afterwards.")
 
 
+def refuse_overrides(subclass: type, trainer: type) -> None:
+    for name in _THE_ENGINES_OWN:
+        if getattr(subclass, name, None) is not getattr(trainer, name, None):
+            raise InputError(
+                f"{subclass.__name__}.{name}: Tenuto's engine runs the loop, and would not "
+                "call it. Move that code into a callback, or into the model's optimize."
+            )
+
+
 def refuse_unsupported(args: Any, config: Any, ranks: Ranks, has_dashboard: bool) -> None:
     on_gpus = ranks.size > 1 and torch.cuda.is_available()
     by_coquis_launcher = bool(args.rank or args.group_id) or torch.cuda.device_count() > 1
@@ -143,13 +153,6 @@ def device_for(gpu: int | None, ranks: Ranks) -> torch.device:
         if not is_chosen and ranks.size == 1 and torch.cuda.device_count() > 1:
             logger.warning("Only the first GPU is used. To use more, %s.", _LAUNCH)
     return device
-
-
-def precision_of(config: Any, device: torch.device) -> PrecisionName:
-    """As in Coqui, mixed precision on a CPU is always bf16."""
-    if not config.mixed_precision:
-        return "fp32"
-    return "fp16" if device.type == "cuda" and config.precision == "fp16" else "bf16"
 
 
 def set_up_torch(config: Any) -> None:
@@ -198,3 +201,18 @@ def _new_folder(named: Path) -> Path:
             raise InputError(f"{folder}: {error.strerror}. Choose another output_path.") from error
         break
     return folder
+
+
+def write_config(config: Any, restore_path: Place, folder: Place) -> None:
+    fields = {"restore_path": str(restore_path)} if restore_path else {}
+    copy_model_files(config, folder, fields | {"github_branch": get_git_branch()})
+
+
+def keep_script(folder: Place, dashboard: Any) -> None:
+    script = Path(sys.argv[0])
+    if script.suffix == ".py" and script.is_file():
+        kept = Path(folder) / script.name
+        if not (kept.exists() and kept.samefile(script)):
+            shutil.copyfile(script, kept)
+        dashboard.add_artifact(script, script.name, "file")
+        dashboard.add_text("training-script", script.read_text("utf-8", errors="replace"), 0)

@@ -1,45 +1,41 @@
 """Coqui's `Trainer`: its attributes and methods. The training is the engine's."""
 
-import copy
 import inspect
-import logging
 import math
 import shlex
-import shutil
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partialmethod
-from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from tenuto.compat.coqui import optimization, restoring, saving, startup
-from tenuto.compat.coqui.averages import KeepAverage
-from tenuto.compat.coqui.console import ConsoleLogger, log_to, showing_engine_warnings
-from tenuto.compat.coqui.dashboards import DummyLogger
-from tenuto.compat.coqui.evaluation import Evaluator
-from tenuto.compat.coqui.events import TrainerCallback
-from tenuto.compat.coqui.feed import Batch
-from tenuto.compat.coqui.hooks import ABSENT, Hooks, by_name, has_old_form
-from tenuto.compat.coqui.services import logger_factory
-from tenuto.compat.coqui.session import Session
-from tenuto.compat.coqui.settings import TrainerArgs
-from tenuto.compat.coqui.sharding import FirstBatches
-from tenuto.compat.coqui.state import Position
-from tenuto.compat.coqui.storage import Place, copy_model_files, remove_unfinished
-from tenuto.compat.coqui.utilities import count_parameters, get_git_branch, moved
+from tenuto.compat.coqui import startup
+from tenuto.compat.coqui.api.averages import KeepAverage
+from tenuto.compat.coqui.api.callbacks import TrainerCallback
+from tenuto.compat.coqui.api.config import TrainerArgs
+from tenuto.compat.coqui.api.console import ConsoleLogger, log_to, logger
+from tenuto.compat.coqui.api.dashboards import DummyLogger
+from tenuto.compat.coqui.api.files import Place
+from tenuto.compat.coqui.api.model import by_name, present
+from tenuto.compat.coqui.api.optimizers import weights_of
+from tenuto.compat.coqui.api.services import logger_factory
+from tenuto.compat.coqui.api.utilities import count_parameters
+from tenuto.compat.coqui.bridge import optimizers
+from tenuto.compat.coqui.bridge.continuing import continue_run
+from tenuto.compat.coqui.bridge.epochs import Epochs
+from tenuto.compat.coqui.bridge.evaluation import Evaluator
+from tenuto.compat.coqui.bridge.feed import Batch
+from tenuto.compat.coqui.bridge.hooks import Hooks, has_old_form
+from tenuto.compat.coqui.bridge.session import Session, precision_of
+from tenuto.compat.coqui.bridge.sharding import FirstBatches
+from tenuto.compat.coqui.bridge.state import Position
+from tenuto.compat.coqui.checkpoints import restoring, saving
 from tenuto.engine.runtime import launching, memory
 from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import InputError, TenutoError, TrainingInterruptedError
-
-logger = logging.getLogger("trainer")
-
-# The engine takes their place, so `fit` would never call a subclass's.
-_THE_ENGINES_OWN = ("train_epoch", "train_step", "optimize", "_fit")
 
 
 def _call_with_config(function: Callable[..., Any], config: Any) -> Any:
@@ -72,7 +68,7 @@ class Trainer:
         gpu: int | None = None,
     ) -> None:
         log_to(None)
-        self._refuse_overrides()
+        startup.refuse_overrides(type(self), Trainer)
         if model is None and get_model is None:
             raise InputError("model: the Trainer needs one. Give model, or get_model.")
         self.args, self.config = args, config
@@ -95,27 +91,19 @@ class Trainer:
         self.training_assets = {} if training_assets is None else training_assets
         self.setup_small_run(args.small_run)
         self.model = _call_with_config(get_model, config) if get_model and model is None else model
-        self._hooks = Hooks(self, has_old_form(self.model, bool(training_assets)))
+        self._hooks = Hooks(self, has_old_form(self.model, bool(training_assets)), self.device)
         self._build_training_parts()
 
         path = startup.folder_for(args, config, output_path, ranks)
         self.output_path: Any = str(path) if self._hooks.old_form else path
         self._session = Session(self, self._hooks, RunFolder(path, ranks.is_first), ranks)
-        self._evaluator = Evaluator(self, self._hooks, self._session)
+        self._evaluator = Evaluator(self._session)
         self.c_logger = ConsoleLogger() if c_logger is None else c_logger
-        with self._in_folder():
+        with self._session.in_folder():
             self.dashboard_logger: Any = DummyLogger()
             if ranks.is_first:
                 self.dashboard_logger = dashboard_logger or logger_factory(config, path)
             self._begin()
-
-    def _refuse_overrides(self) -> None:
-        for name in _THE_ENGINES_OWN:
-            if getattr(type(self), name, None) is not getattr(Trainer, name, None):
-                raise InputError(
-                    f"{type(self).__name__}.{name}: Tenuto's engine runs the loop, and would not "
-                    "call it. Move that code into a callback, or into the model's optimize."
-                )
 
     def _take_settings(self) -> None:
         args, config, size = self.args, self.config, self._ranks.size
@@ -140,30 +128,15 @@ class Trainer:
         if self._hooks.old_form:
             self._hooks.optional("init_for_training")
         self.criterion = self.get_criterion()
-        for module in (self.model, *by_name(self.criterion).values()):
+        for module in (self.model, *present(self.criterion)):
             if isinstance(module, nn.Module):
                 module.to(self.device)
         self.optimizer = self.get_optimizer()
         self.scheduler = self.get_scheduler()
         count = len(by_name(self.optimizer))
         if not self._hooks.old_form and len(self.criterion) < count:
-            self.criterion = optimization.for_each("get_criterion", self.criterion, count)
-        optimization.adopted_optimizers(self, self._hooks)
-
-    @contextmanager
-    def _in_folder(self) -> Iterator[None]:
-        folder, ranks = self._session.folder, self._ranks
-        with ExitStack() as stack:
-            with ranks.together("open"):
-                if ranks.is_first:
-                    # It marks the folder as a run's, whatever else a script has put there.
-                    (folder.path / "train.log").touch()
-                stack.enter_context(folder)
-                if ranks.is_first:
-                    remove_unfinished(folder.path)
-            log_to(folder.path / f"trainer_{ranks.rank}_log.txt")
-            with showing_engine_warnings():
-                yield
+            self.criterion = optimizers.for_each("get_criterion", self.criterion, count)
+        optimizers.adopted_optimizers(self, self._hooks)
 
     def _begin(self) -> None:
         args, ranks = self.args, self._ranks
@@ -172,12 +145,12 @@ class Trainer:
         self.callbacks.fire("on_init_start", self)
         with ranks.together("restore"):
             if args.continue_path:
-                restoring.continue_run(self, self._session)
+                continue_run(self._session, args.best_path)
                 self.restore_step, self.restore_epoch = self.total_steps_done, self.epochs_done
                 self._write_config()
             elif args.restore_path:
-                restoring.restore_weights(self, str(args.restore_path))
-        precision = startup.precision_of(self.config, self.device)
+                restoring.restore_weights(self.model, self.config, str(args.restore_path))
+        precision = precision_of(self.config, self.device)
         logger.info(" > Tenuto's engine, on %d x %s in %s", ranks.size, self.device.type, precision)
         logger.info(" > Model has %d parameters", count_parameters(self.model))
         self.callbacks.fire("on_init_end", self)
@@ -186,20 +159,11 @@ class Trainer:
 
     def _write_config(self) -> None:
         if self._ranks.is_first:
-            source = self.args.restore_path
-            fields = {"restore_path": str(source)} if source else {}
-            fields["github_branch"] = get_git_branch()
-            copy_model_files(self.config, self.output_path, fields)
+            startup.write_config(self.config, self.args.restore_path, self.output_path)
 
     def save_training_script(self) -> None:
-        script = Path(sys.argv[0])
-        if self._ranks.is_first and script.suffix == ".py" and script.is_file():
-            kept = Path(self.output_path) / script.name
-            if not (kept.exists() and kept.samefile(script)):
-                shutil.copyfile(script, kept)
-            self.dashboard_logger.add_artifact(script, script.name, "file")
-            text = script.read_text("utf-8", errors="replace")
-            self.dashboard_logger.add_text("training-script", text, 0)
+        if self._ranks.is_first:
+            startup.keep_script(self.output_path, self.dashboard_logger)
 
     @property
     def epochs_done(self) -> int:
@@ -217,24 +181,21 @@ class Trainer:
     # The old form passes the model and the config to these.
 
     def get_criterion(self, *_: Any) -> Any:
-        criterion = self._hooks.optional("get_criterion")
-        criterion = None if criterion is ABSENT else criterion
+        criterion = self._hooks.optional("get_criterion", otherwise=None)
         return criterion if self._hooks.old_form or isinstance(criterion, list) else [criterion]
 
     def get_optimizer(self, *_: Any) -> Any:
-        return optimization.build_optimizers(self, self._hooks)
+        return optimizers.build_optimizers(self, self._hooks)
 
     def get_scheduler(self, *_: Any) -> Any:
-        return optimization.build_schedulers(self, self._hooks)
+        return optimizers.build_schedulers(self, self._hooks)
 
     def get_lr(self, *_: Any) -> Any:
-        rates = optimization.learning_rates(self, self._hooks)
+        rates = optimizers.learning_rates(self, self._hooks)
         count = len(by_name(self.optimizer))
-        return rates if self._hooks.old_form else optimization.for_each("lr", rates, count)
+        return rates if self._hooks.old_form else optimizers.for_each("lr", rates, count)
 
-    @staticmethod
-    def master_params(optimizer: Any) -> Iterator[Tensor]:
-        return (weight for group in optimizer.param_groups for weight in group["params"])
+    master_params = staticmethod(weights_of)
 
     def setup_small_run(self, small_run: int | None = None) -> None:
         self._small_run = small_run
@@ -259,24 +220,16 @@ class Trainer:
         """Takes `samples`, or as in the old form `training_assets, samples, verbose`."""
         names = ["samples"] if len(arguments) == 1 else ["training_assets", "samples", "verbose"]
         given = {"verbose": verbose, **dict(zip(names, arguments, strict=False)), **keywords}
-        loader = self._hooks.loader(split, given.get("samples"), given["verbose"])
-        return self._cut_short(loader) if given.get("samples") is None else loader
+        samples = given.get("samples")
+        loader = self._hooks.loader(split, samples, given["verbose"], self.num_gpus, self.args.rank)
+        return self._cut_short(loader) if samples is None else loader
 
     get_train_dataloader = partialmethod(_get_dataloader, "train")
     get_eval_dataloader = partialmethod(_get_dataloader, "eval")
     get_test_dataloader = partialmethod(_get_dataloader, "test")
 
     def format_batch(self, batch: Any) -> Any:
-        if (formatted := self._hooks.optional("format_batch", batch)) is not ABSENT:
-            batch = formatted
-        if isinstance(batch, MutableMapping):
-            # A copy, since a loader may give the same objects in every epoch.
-            batch = copy.copy(batch)
-            batch.update({name: moved(value, self.device) for name, value in batch.items()})
-        elif type(batch) in (list, tuple):
-            batch = [moved(value, self.device) for value in batch]
-        formatted = self._hooks.optional("format_batch_on_device", moved(batch, self.device))
-        return moved(batch, self.device) if formatted is ABSENT else formatted
+        return self._hooks.format_batch(batch)
 
     def fit(self) -> None:
         """Exits with Tenuto's code if a signal or a fault ends the run."""
@@ -305,8 +258,8 @@ class Trainer:
             self._hooks.require("train_step", "define optimize")
         if whole_epochs and self.config.run_eval:
             self._hooks.require("eval_step", "set run_eval to false")
-        with self._in_folder(), torch.enable_grad():
-            self._session.run(whole_epochs)
+        with self._session.in_folder(), torch.enable_grad():
+            Epochs(self._session, whole_epochs).run()
 
     @contextmanager
     def _exiting(self) -> Iterator[None]:
@@ -367,10 +320,18 @@ class Trainer:
 
     def eval_epoch(self) -> None:
         """On several devices, every rank must call it."""
-        self._evaluator.epoch()
+        self._hooks.require("eval_step", "set run_eval to false")
+        if self.eval_loader is None:
+            with self._evaluator.fixed_noise():
+                self.eval_loader = self.get_eval_dataloader(self.eval_samples)
+        self._evaluator.epoch(self.eval_loader)
 
     def test_run(self) -> None:
-        self._evaluator.test()
+        self._evaluator.test(self._new_test_loader)
+
+    def _new_test_loader(self) -> Any:
+        self.test_loader = self.get_test_dataloader(self.test_samples or self.eval_samples)
+        return self.test_loader
 
     def test(self, model: Any = None, test_samples: Any = None) -> None:
         """Evaluate on the test samples."""
@@ -388,11 +349,11 @@ class Trainer:
     def save_checkpoint(self) -> None:
         """Write `checkpoint_<total_steps_done>.pth`, at any time."""
         if self._ranks.is_first:
-            saving.save_periodic(self, self._session.state)
+            saving.save_periodic(self, self._session.state.mark())
 
     def save_best_model(self) -> None:
         if self._ranks.is_first:
-            saving.save_if_best(self, self._session.state)
+            saving.save_if_best(self, self._session.state.mark())
 
     def update_training_dashboard_logger(self, batch: Any = None, outputs: Any = None) -> None:
         if self._ranks.is_first:

@@ -18,6 +18,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -44,7 +45,7 @@ def check_devices(devices: int) -> None:
 
 
 @contextmanager
-def other_ranks(size: int, work: partial[object]) -> Iterator[None]:
+def other_ranks(size: int, work: partial[Any]) -> Iterator[None]:
     """Inside the block, this process is the first rank and the others do `work`."""
     threads = max(torch.get_num_threads() // size, 1)
     with ExitStack() as stack:
@@ -65,7 +66,7 @@ def other_ranks(size: int, work: partial[object]) -> Iterator[None]:
         yield
 
 
-def run_ranks(size: int, work: partial[object]) -> None:
+def run_ranks(size: int, work: partial[Any]) -> None:
     """Wait while new processes do `work`, in which each calls `join`.
 
     Raises SystemExit with the code of the first that fails.
@@ -86,7 +87,7 @@ def run_ranks(size: int, work: partial[object]) -> None:
 
 
 def _start(
-    stack: ExitStack, ranks: range, work: partial[object], threads: str
+    stack: ExitStack, ranks: range, work: partial[Any], threads: str
 ) -> tuple[Path, Processes]:
     """Returns the folder at which they meet. When `stack` closes, all are gone."""
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tenuto-ranks-")))

@@ -1,35 +1,25 @@
 """Calling a model's hooks, in the form of Coqui's 0.4 or of its releases before."""
 
-from __future__ import annotations
-
+import copy
 import dis
 import inspect
 import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
 
+import torch
 from torch import Tensor
 
+from tenuto.compat.coqui.api.model import isimplemented
+from tenuto.compat.coqui.api.utilities import moved
+from tenuto.compat.coqui.bridge.facade import Facade
 from tenuto.compat.scripts import API_VARIABLE, APIS
 from tenuto.errors import InputError
-
-if TYPE_CHECKING:
-    from tenuto.compat.coqui.trainer import Trainer
 
 ABSENT: Any = object()
 
 _MAY_TAKE_ASSETS = ("get_data_loader", "train_log", "eval_log", "test_run", "test_log")
 _OLD_HOOKS = ("get_train_data_loader", "get_eval_data_loader", "get_test_data_loader")
-
-
-def isimplemented(obj: object, method_name: str) -> bool:
-    """False for a method that is missing, or can only raise NotImplementedError."""
-    method = getattr(obj, method_name, None)
-    if not inspect.ismethod(method) and not inspect.isfunction(method):
-        return callable(method)
-    code = inspect.unwrap(method).__code__
-    returns = any(each.opname.startswith("RETURN") for each in dis.get_instructions(code))
-    return returns or "NotImplementedError" not in code.co_names
 
 
 def _was_raised_on_purpose(error: NotImplementedError) -> bool:
@@ -45,6 +35,10 @@ def _was_raised_on_purpose(error: NotImplementedError) -> bool:
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(function).parameters
+
+
+def _call_in_order(function: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
+    return function(*list(offered.values())[: len(_parameters(function))])
 
 
 def has_old_form(model: object, was_given_assets: bool) -> bool:
@@ -66,14 +60,6 @@ def has_old_form(model: object, was_given_assets: bool) -> bool:
     )
 
 
-def by_name(given: Any) -> dict[str, Any]:
-    """Optimizers, schedulers or criteria, whether one, a list or a dict."""
-    if isinstance(given, dict):
-        return {str(name): each for name, each in given.items()}
-    several = given if isinstance(given, list | tuple) else [given]
-    return {str(index): each for index, each in enumerate(several)}
-
-
 def scalars_of(losses: Mapping[str, Any] | None) -> dict[str, Any]:
     """A hook's losses without their graphs. They stay on the device."""
     scalars: dict[str, Any] = {}
@@ -88,35 +74,50 @@ def scalars_of(losses: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 class Hooks:
-    def __init__(self, trainer: Trainer, old_form: bool) -> None:
+    def __init__(self, trainer: Facade, old_form: bool, device: torch.device) -> None:
         self._trainer = trainer
         self.old_form = old_form
+        self.device = device
         self.steps_itself = self.has("optimize")
 
     def has(self, hook: str) -> bool:
         return isimplemented(self._trainer.model, hook)
 
-    def optional(self, hook: str, *arguments: Any) -> Any:
-        """The hook's result, or ABSENT."""
+    def optional(self, hook: str, *arguments: Any, otherwise: Any = ABSENT) -> Any:
+        """The hook's result, or `otherwise` if the model lacks it."""
         if (method := getattr(self._trainer.model, hook, None)) is None:
-            return ABSENT
+            return otherwise
         try:
             return method(*arguments)
         except NotImplementedError as error:
             if _was_raised_on_purpose(error):
-                return ABSENT
+                return otherwise
             raise
 
-    def require(self, hook: str, otherwise: str) -> None:
+    def require(self, hook: str, alternative: str) -> None:
         if not self.has(hook):
             model = type(self._trainer.model).__name__
-            raise InputError(f"{model} has no {hook}. Define it, or {otherwise}.")
+            raise InputError(f"{model} has no {hook}. Define it, or {alternative}.")
 
     @property
     def is_numbered(self) -> bool:
         """Whether hooks get an optimizer's index, and metrics carry it."""
         optimizer = self._trainer.optimizer
         return isinstance(optimizer, list | dict) and (self.old_form or len(optimizer) > 1)
+
+    def label(self, metric: str, optimizer: object) -> str:
+        return f"{metric}_{optimizer}" if self.is_numbered else metric
+
+    def format_batch(self, batch: Any) -> Any:
+        batch = self.optional("format_batch", batch, otherwise=batch)
+        if isinstance(batch, MutableMapping):
+            # A copy, since a loader may give the same objects in every epoch.
+            batch = copy.copy(batch)
+            batch.update({name: moved(value, self.device) for name, value in batch.items()})
+        elif type(batch) in (list, tuple):
+            batch = [moved(value, self.device) for value in batch]
+        batch = moved(batch, self.device)
+        return self.optional("format_batch_on_device", batch, otherwise=batch)
 
     def step(self, hook: str, batch: Any, index: int) -> tuple[Any, Any]:
         """`train_step` or `eval_step` for one optimizer."""
@@ -151,20 +152,19 @@ class Hooks:
                 arguments.insert(-1, trainer.training_assets)
             self.optional(hook, *arguments)
 
-    def test(self) -> Any:
-        trainer = self._trainer
+    def test(self, build_loader: Callable[[], Any]) -> None:
+        """`test_run` or the old form's `test`, and then `test_log`."""
+        trainer, outputs = self._trainer, ABSENT
         if self.has("test_run"):
             wants_assets = self.old_form and "trainer" not in _parameters(trainer.model.test_run)
-            return self.optional("test_run", trainer.training_assets if wants_assets else trainer)
-        if self.has_test_of_its_own:
-            return self.optional("test", trainer.training_assets, trainer.test_loader, None)
-        return ABSENT
+            given = trainer.training_assets if wants_assets else trainer
+            outputs = self.optional("test_run", given)
+        elif self.old_form and self.has("test"):
+            outputs = self.optional("test", trainer.training_assets, build_loader(), None)
+        if outputs is not ABSENT:
+            self.log("test_log", outputs)
 
-    @property
-    def has_test_of_its_own(self) -> bool:
-        return self.old_form and self.has("test") and not self.has("test_run")
-
-    def loader(self, split: str, samples: Any, verbose: bool) -> Any:
+    def loader(self, split: str, samples: Any, verbose: bool, num_gpus: int, rank: int) -> Any:
         """`split` is train, eval or test."""
         trainer, hook = self._trainer, f"get_{split}_data_loader"
         offered = {
@@ -173,16 +173,15 @@ class Hooks:
             "is_eval": split != "train",
             "samples": samples,
             "verbose": verbose,
-            "num_gpus": trainer.num_gpus,
-            "rank": trainer.args.rank,
+            "num_gpus": num_gpus,
+            "rank": rank,
         }
         if self.has(hook):
             del offered["is_eval"]
-            method = getattr(trainer.model, hook)
-            loader = method(*list(offered.values())[: len(_parameters(method))])
+            loader = _call_in_order(getattr(trainer.model, hook), offered)
         else:
             self.require("get_data_loader", f"give the Trainer a {split}_loader")
-            loader = self._call_with(trainer.model.get_data_loader, offered)
+            loader = self._call_by_name(trainer.model.get_data_loader, offered)
         if loader is None or len(loader) == 0:
             raise InputError(
                 f"The {split} loader has no batch. Check its samples, the batch size and drop_last"
@@ -190,7 +189,7 @@ class Hooks:
             )
         return loader
 
-    def _call_with(self, method: Callable[..., Any], offered: dict[str, Any]) -> Any:
+    def _call_by_name(self, method: Callable[..., Any], offered: dict[str, Any]) -> Any:
         parameters = _parameters(method)
         if not self.old_form:
             old = ("assets", "num_gpus", "rank")
@@ -200,4 +199,4 @@ class Hooks:
         if offered.keys() >= {n for n, each in parameters.items() if each.default is each.empty}:
             return method(**{k: v for k, v in offered.items() if k in parameters})
         # Its parameters have names of their own.
-        return method(*list(offered.values())[: len(parameters)])
+        return _call_in_order(method, offered)

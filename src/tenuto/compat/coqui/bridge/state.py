@@ -1,24 +1,18 @@
 """Where a Coqui run stands, in Coqui's terms. The engine saves it with each of its checkpoints."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tenuto.compat.coqui.averages import KeepAverage
-from tenuto.compat.coqui.feed import Feed
-from tenuto.compat.coqui.optimization import schedulers_of
+from tenuto.compat.coqui.api.averages import KeepAverage
+from tenuto.compat.coqui.api.model import present
+from tenuto.compat.coqui.bridge.facade import Facade
+from tenuto.compat.coqui.bridge.feed import Feed
 from tenuto.errors import InputError
 
-if TYPE_CHECKING:
-    from tenuto.compat.coqui.trainer import Trainer
-
 FORMAT_VERSION = 1
-# Our addition to a `.pth` checkpoint, which Coqui ignores.
-MARK = "tenuto"
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,7 @@ def rates_in(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class RunState:
-    def __init__(self, trainer: Trainer, feed: Feed, steps_itself: bool) -> None:
+    def __init__(self, trainer: Facade, feed: Feed, steps_itself: bool) -> None:
         self._trainer = trainer
         self._steps_itself = steps_itself
         self.feed = feed
@@ -60,7 +54,7 @@ class RunState:
     def _model_owned(self) -> list[Any]:
         """What a model with its own `optimize` steps, and the engine therefore does not hold."""
         trainer = self._trainer
-        return [trainer.scaler, *schedulers_of(trainer)] if self._steps_itself else []
+        return [trainer.scaler, *present(trainer.scheduler)] if self._steps_itself else []
 
     def state_dict(self) -> dict[str, Any]:
         averages = self._trainer.keep_avg_train

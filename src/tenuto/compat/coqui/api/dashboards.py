@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
-from tenuto.compat.coqui.storage import Place, save_fsspec
+from tenuto.compat.coqui.api.files import Place, save_fsspec
 
 Named = Mapping[str, Any]
 

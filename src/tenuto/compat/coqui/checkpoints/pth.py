@@ -1,6 +1,5 @@
 """Coqui's `.pth` checkpoints. The functions take their arguments in its old order or its new."""
 
-import logging
 import math
 import re
 import shutil
@@ -11,10 +10,9 @@ from typing import Any
 import fsspec
 from torch import nn
 
-from tenuto.compat.coqui.storage import Place, inside, load_fsspec, save_fsspec, write_whole
+from tenuto.compat.coqui.api.console import logger
+from tenuto.compat.coqui.api.files import Place, inside, load_fsspec, save_fsspec, write_whole
 from tenuto.errors import InputError
-
-logger = logging.getLogger("trainer")
 
 Loss = float | Mapping[str, float | None]
 

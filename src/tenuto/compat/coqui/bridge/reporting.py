@@ -1,39 +1,35 @@
 """What follows a batch's update in Coqui: its metrics, its logs and its last event."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from tenuto.compat.coqui.feed import Batch
-from tenuto.compat.coqui.hooks import Hooks
+from tenuto.compat.coqui.api.distributed import is_main_process
+from tenuto.compat.coqui.bridge.facade import Facade
+from tenuto.compat.coqui.bridge.feed import Batch
+from tenuto.compat.coqui.bridge.hooks import Hooks
 from tenuto.engine import PhaseResult
 from tenuto.engine.runtime.tensors import read_scalars
-
-if TYPE_CHECKING:
-    from tenuto.compat.coqui.trainer import Trainer
 
 
 def is_due(number: int, every: int | None) -> bool:
     return bool(every and number % every == 0)
 
 
-def shows_outputs(trainer: Trainer, batch: Batch) -> bool:
-    return trainer.args.rank == 0 and is_due(batch.number or 0, trainer.log_model_step)
+def shows_outputs(trainer: Facade, batch: Batch) -> bool:
+    return is_main_process() and is_due(batch.number or 0, trainer.log_model_step)
 
 
-def as_floats(trainer: Trainer, values: Mapping[str, Any]) -> dict[str, float]:
+def as_floats(values: Mapping[str, Any], device: torch.device) -> dict[str, float]:
     tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-    return {**values, **(read_scalars(trainer.device, tensors)[0] if tensors else {})}
+    return {**values, **(read_scalars(device, tensors)[0] if tensors else {})}
 
 
 def _metrics(hooks: Hooks, batch: Batch, results: Sequence[PhaseResult]) -> dict[str, Any]:
-    def label(metric: str, optimizer: object) -> str:
-        return f"{metric}_{optimizer}" if hooks.is_numbered else metric
-
+    label = hooks.label
     metrics: dict[str, Any] = {label("current_lr", n): rate for n, rate in batch.rates.items()}
     for index, losses in batch.losses.items():
         for name, value in losses.items():
@@ -51,7 +47,7 @@ def _metrics(hooks: Hooks, batch: Batch, results: Sequence[PhaseResult]) -> dict
 
 
 def report(
-    trainer: Trainer,
+    trainer: Facade,
     hooks: Hooks,
     batch: Batch,
     results: Sequence[PhaseResult] = (),
@@ -65,7 +61,7 @@ def report(
     shown = outputs[0] if hooks.steps_itself else hooks.merged_outputs(outputs)
     if hooks.steps_itself and shown is None:
         return None, None
-    metrics = as_floats(trainer, _metrics(hooks, batch, results))
+    metrics = as_floats(_metrics(hooks, batch, results), hooks.device)
     means = {}
     if (averages := trainer.keep_avg_train) is not None:
         # A skipped step shows its NaN, but does not spoil the epoch's means.
@@ -75,7 +71,7 @@ def report(
         trainer.c_logger.print_train_step(batch.of, batch.index, number, metrics, means)
     if is_plotted := is_due(number, config.plot_step):
         dashboard.train_step_stats(number, metrics)
-    if saves and trainer.args.rank == 0:
+    if saves and is_main_process():
         trainer.save_checkpoint()
     if is_shown := shows_outputs(trainer, batch):
         has_outputs = any(each is not None for each in outputs)

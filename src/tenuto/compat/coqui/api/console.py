@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from tenuto.compat.coqui.utilities import get_rank, rank_zero_only
+from tenuto.compat.coqui.api.distributed import get_rank, rank_zero_only
 
 logger = logging.getLogger("trainer")
 

@@ -1,26 +1,19 @@
 """Small functions that coqui-tts and people's scripts import from `trainer`."""
 
 import functools
-import logging
-import os
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
+from tenuto.compat.coqui.api.console import logger
 from tenuto.engine.runtime import memory
 from tenuto.errors import listed
-
-logger = logging.getLogger("trainer")
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 should_reduce_batch_size = memory.is_out_of_memory
 
@@ -42,39 +35,6 @@ def is_pytorch_at_least_2_3() -> bool:
 
 def is_pytorch_at_least_2_4() -> bool:
     return bool(torch.__version__ >= "2.4")
-
-
-def is_dist_avail_and_initialized() -> bool:
-    return dist.is_available() and dist.is_initialized()
-
-
-def get_rank() -> int:
-    return dist.get_rank() if is_dist_avail_and_initialized() else int(os.environ.get("RANK", 0))
-
-
-def is_main_process() -> bool:
-    return get_rank() == 0
-
-
-def rank_zero_only(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result | None]:
-    @functools.wraps(fn)
-    def on_first_rank(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result | None:
-        return fn(*arguments, **keywords) if is_main_process() else None
-
-    return on_first_rank
-
-
-rank_zero_print = rank_zero_only(print)
-
-
-def rank_zero_logger_info(message: str, logger: logging.Logger) -> None:
-    rank_zero_only(logger.info)(message)
-
-
-def reduce_tensor(tensor: Tensor, num_gpus: int) -> Tensor:
-    share = tensor.detach() / num_gpus
-    dist.all_reduce(share)
-    return share
 
 
 def get_cuda() -> tuple[bool, torch.device]:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from tenuto.compat.coqui.sharding import CPU, Shard, leaves
+from tenuto.compat.coqui.bridge.sharding import CPU, Shard, leaves
 from tenuto.engine import Portion
 from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.distributed import Ranks

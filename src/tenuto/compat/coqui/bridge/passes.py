@@ -1,27 +1,25 @@
 """A model's `train_step` or `optimize` as the engine's phases."""
 
-from __future__ import annotations
-
 import copy
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from tenuto.compat.coqui import reporting
-from tenuto.compat.coqui.feed import Batch
-from tenuto.compat.coqui.hooks import Hooks, by_name, scalars_of
+from tenuto.compat.coqui.api.model import by_name, present
+from tenuto.compat.coqui.api.optimizers import weights_of
+from tenuto.compat.coqui.bridge import reporting
+from tenuto.compat.coqui.bridge.facade import Facade
+from tenuto.compat.coqui.bridge.feed import Batch
+from tenuto.compat.coqui.bridge.hooks import Hooks, scalars_of
 from tenuto.engine import Context, Phase, PhaseResult
 from tenuto.engine.runtime.replay import Moment, changing_buffers
 from tenuto.engine.runtime.tensors import map_tensors
 from tenuto.errors import InputError
-
-if TYPE_CHECKING:
-    from tenuto.compat.coqui.trainer import Trainer
 
 
 class Passes:
@@ -33,7 +31,7 @@ class Passes:
     weights that they had the first time.
     """
 
-    def __init__(self, trainer: Trainer, hooks: Hooks) -> None:
+    def __init__(self, trainer: Facade, hooks: Hooks) -> None:
         self._trainer = trainer
         self._hooks = hooks
         self.open_window([])
@@ -98,7 +96,7 @@ class Passes:
         batch.step_seconds += time.monotonic() - began
 
     def _without_autocast(self) -> torch.autocast:
-        return torch.autocast(self._trainer.device.type, enabled=False)
+        return torch.autocast(self._hooks.device.type, enabled=False)
 
     def _optimize(self, context: Context) -> dict[str, Tensor]:
         with self._at(batch := context.batch):
@@ -124,7 +122,7 @@ class Passes:
                 with self._without_autocast():
                     self._hooks.optional("before_backward_pass", losses, trainer.optimizer)
             self._record(batch, index, outputs, losses)
-        if not losses or not any(weight.requires_grad for weight in self._weights_of(index)):
+        if not losses or not self._trained_by(index):
             return None
         return {"loss": torch.as_tensor(losses["loss"]).squeeze()}
 
@@ -141,16 +139,16 @@ class Passes:
         is_shown = batch is self._window[-1] or reporting.shows_outputs(self._trainer, batch)
         batch.outputs[index] = map_tensors(outputs, Tensor.detach) if is_shown else None
 
-    def _weights_of(self, index: int) -> list[Tensor]:
-        optimizer = list(by_name(self._trainer.optimizer).values())[index]
-        return list(self._trainer.master_params(optimizer))
+    def _trained_by(self, index: int) -> list[Tensor]:
+        optimizer = present(self._trainer.optimizer)[index]
+        return [weight for weight in weights_of(optimizer) if weight.requires_grad]
 
     def _remember(self, batch: Batch, index: int) -> None:
         trainer = self._trainer
         if len(self._window) > 1 and index + 1 < len(by_name(trainer.optimizer)):
-            batch.moments[index] = Moment(changing_buffers([trainer.model]), trainer.device)
+            batch.moments[index] = Moment(changing_buffers([trainer.model]), self._hooks.device)
             if index not in self._weights_before:
-                trained = (weight for weight in self._weights_of(index) if weight.requires_grad)
+                trained = self._trained_by(index)
                 self._weights_before[index] = {each: each.detach().clone() for each in trained}
 
     def _run_again(self, batch: Batch, before_index: int) -> None:

@@ -1,7 +1,6 @@
 """Dealing a model's loader to the ranks, whether or not the model has done that itself."""
 
 import hashlib
-import logging
 import math
 import os
 import signal
@@ -15,43 +14,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
+from tenuto.compat.coqui.api.console import logger
 from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.distributed import Ranks
 from tenuto.errors import InputError
 
-logger = logging.getLogger("trainer")
-
 CPU = torch.device("cpu")
-
-
-class DistributedSamplerWrapper(DistributedSampler[Any]):
-    """This rank's stretch of what another sampler, or batch sampler, draws."""
-
-    def __init__(
-        self,
-        sampler: Any,
-        num_replicas: int | None = None,
-        rank: int | None = None,
-        shuffle: bool = True,
-        seed: int = 0,
-    ) -> None:
-        super().__init__(sampler, num_replicas, rank, shuffle, seed)
-        self._inner = sampler
-
-    def __iter__(self) -> Iterator[Any]:
-        drawn, first = list(self._inner), self.rank * self.num_samples
-        return (drawn[at % len(drawn)] for at in range(first, first + self.num_samples))
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
-        if hasattr(self._inner, "set_epoch"):
-            self._inner.set_epoch(epoch)
-
-    def state_dict(self) -> Any:
-        return self._inner.state_dict()
-
-    def load_state_dict(self, state_dict: Any) -> None:
-        self._inner.load_state_dict(state_dict)
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -14,8 +14,8 @@ import numpy as np
 import soundfile
 from torch import Tensor
 
-from tenuto.compat.coqui.dashboards import BaseDashboardLogger, TensorboardLogger, samples_of
-from tenuto.compat.coqui.storage import Place, is_remote
+from tenuto.compat.coqui.api.dashboards import BaseDashboardLogger, TensorboardLogger, samples_of
+from tenuto.compat.coqui.api.files import Place, is_remote
 from tenuto.errors import InputError
 
 _SERVICES = ("wandb", "mlflow", "aim", "clearml")

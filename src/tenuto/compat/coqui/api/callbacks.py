@@ -1,16 +1,11 @@
 """Coqui's callbacks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tenuto.compat.coqui.hooks import by_name
+from tenuto.compat.coqui.api.model import by_name
 from tenuto.errors import InputError
-
-if TYPE_CHECKING:
-    from tenuto.compat.coqui.trainer import Trainer
 
 EVENTS = (
     "on_init_start",
@@ -37,7 +32,7 @@ class TrainerCallback:
             setattr(self, f"callbacks_{event}", [])
             setattr(self, event, partial(self.fire, event))
 
-    def parse_callbacks_dict(self, callbacks_dict: Mapping[str, Callable[[Trainer], Any]]) -> None:
+    def parse_callbacks_dict(self, callbacks_dict: Mapping[str, Callable[[Any], Any]]) -> None:
         for event, function in callbacks_dict.items():
             if event not in EVENTS:
                 raise UnknownCallbackError(
@@ -45,7 +40,7 @@ class TrainerCallback:
                 )
             getattr(self, f"callbacks_{event}").append(function)
 
-    def fire(self, event: str, trainer: Trainer) -> None:
+    def fire(self, event: str, trainer: Any) -> None:
         helpers = [*by_name(trainer.criterion).values(), *by_name(trainer.optimizer).values()]
         for listener in (trainer.model, *helpers):
             if method := getattr(listener, event, None):

@@ -1,0 +1,1 @@
+"""What scripts import from `trainer`, apart from the Trainer and its checkpoints."""

@@ -1,0 +1,1 @@
+"""Coqui's `.pth` files: their format, when a run writes them, and reading them back."""
