@@ -1,3 +1,4 @@
+import hashlib
 import logging
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tenuto.data.cache import CachedAudio
 from tenuto.data.corpus import Clip, load_corpus, split_clips
 from tenuto.data.sampling import ClipBatches, plan_epoch
 from tenuto.data.settings import DataSettings
+from tenuto.data.starting_clips import StartingClips
 from tenuto.engine import Portion
 from tenuto.errors import InputError
 from tenuto.models.vits.training.rules import VitsRules
@@ -46,6 +48,23 @@ def test_features_are_computed_once_and_again_for_a_changed_file(tmp_path, monke
         assert load(tmp_path).fingerprint() == first.fingerprint()
     soundfile.write(tmp_path / "wavs/c0.wav", hum(1.5, rate=48000), 48000)
     assert load(tmp_path).clips[0].frames == 1.5 * 22050 // 256
+
+
+def test_a_damaged_entry_of_the_cache_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENUTO_CACHE", str(tmp_path / "cache"))
+    first = load(write_dataset(tmp_path / "data"))
+    noted = StartingClips.of(first)
+    for entry in (tmp_path / "cache").rglob("*.json"):
+        entry.write_text('{"cut')
+    again = load(tmp_path / "data")
+    assert (again.fingerprint(), StartingClips.of(again)) == (first.fingerprint(), noted)
+
+
+def test_noting_the_starting_clips_reads_no_audio_file_again(tmp_path, monkeypatch):
+    corpus = load(write_dataset(tmp_path))
+    monkeypatch.delattr("tenuto.data.cache.file_sha256")
+    checksum = hashlib.sha256((tmp_path / "wavs/c0.wav").read_bytes()).hexdigest()
+    assert StartingClips.of(corpus).clips[0].file == checksum[:16]
 
 
 def test_unusable_clips_are_left_out_by_name_up_to_a_limit(tmp_path, caplog):

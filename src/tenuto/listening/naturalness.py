@@ -17,6 +17,7 @@ from tenuto.audio.files import Samples
 from tenuto.audio.spectrogram import stft
 from tenuto.weights.loading import load_strictly
 from tenuto.weights.pickles import read_torch_file
+from tenuto.weights.renaming import Renaming
 
 NAME = "Distill-MOS"
 WINDOW = 122_880
@@ -27,19 +28,21 @@ _FFT, _HOP, _COMPRESSION = 320, 160, 0.3
 # Channels out, and the strides over frequency and time.
 _CONVOLUTIONS = ((64, 1, 1), (64, 2, 1), (128, 2, 1), (256, 2, 1), (256, 2, 1), (256, 2, 2))
 _FEATURES, _FRAMES, _WIDTH = 1024, 384, 200
-_OUR_NAMES = {
-    "cnn.cnn.": "convolutions.",
-    "transformer_pool_attn.": "",
-    "norm_input.": "feature_norms.0.",
-    "transformer.norm.": "feature_norms.1.",
-    "transformer.linear_proj.": "narrow.",
-    "transformer.position_encoding.pe": "positions",
-    "transformer.transformer_encoder.layers.": "layers.",
-    "norm_trans.": "last_norm.",
-    "pool.linear1.": "salience.0.",
-    "pool.linear2.": "salience.2.",
-    "pool.linear3.": "rating.",
-}
+_HEAD = "transformer_pool_attn"
+_NAMES = Renaming(
+    [
+        ("convolutions", "cnn.cnn"),
+        ("feature_norms.0", f"{_HEAD}.norm_input"),
+        ("feature_norms.1", f"{_HEAD}.transformer.norm"),
+        ("narrow", f"{_HEAD}.transformer.linear_proj"),
+        ("positions", f"{_HEAD}.transformer.position_encoding.pe"),
+        ("layers", f"{_HEAD}.transformer.transformer_encoder.layers"),
+        ("last_norm", f"{_HEAD}.norm_trans"),
+        ("salience.0", f"{_HEAD}.pool.linear1"),
+        ("salience.2", f"{_HEAD}.pool.linear2"),
+        ("rating", f"{_HEAD}.pool.linear3"),
+    ]
+)
 
 
 def find_weights() -> Path | None:
@@ -70,7 +73,7 @@ class Rater(nn.Module):
         )
         self.rating = nn.Linear(_WIDTH, 1)
         stored = read_torch_file(weights)["model"]
-        load_strictly(self, {_our_name(name): each for name, each in stored.items()}, weights)
+        load_strictly(self, {_NAMES.to_ours(name): each for name, each in stored.items()}, weights)
         self.eval()
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -101,10 +104,3 @@ class Rater(nn.Module):
         starts = np.linspace(0, len(joined) - WINDOW, count).astype(int)
         windows = (torch.tensor(joined[at : at + WINDOW], dtype=torch.float32) for at in starts)
         return float(np.mean([float(self(window[None])) for window in windows]))
-
-
-def _our_name(name: str) -> str:
-    for theirs, ours in _OUR_NAMES.items():
-        if name.startswith(theirs):
-            name = ours + name.removeprefix(theirs)
-    return name

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from tenuto.audio.files import Samples, read_sound, write_wav
 from tenuto.files import read_json_object, write_json
 from tenuto.quality.judge import Utterance
-from tenuto.validation import validated
+from tenuto.validation import Frozen, validated
 
 FOLDER = "recordings"
 _INDEX = "index.json"
@@ -31,9 +31,7 @@ class Recording:
         return Utterance.of(self.text, self.samples, self.sample_rate)
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _Entry(Frozen):
     file: str = Field(pattern=r"^\d+\.wav$")
     text: str
     speaker: str | None

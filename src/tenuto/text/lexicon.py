@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tenuto.errors import InputError, listed
-from tenuto.files import write_text
 from tenuto.text.composition import composed
 from tenuto.text.encodings import read_any_text
 from tenuto.text.ipa import INLINE, is_transcription, looks_like_ipa
@@ -65,19 +64,6 @@ def warn_if_edited(path: str | None, stored: Lexicon, language: str = "en") -> N
             "%s has changed, but a run keeps the lexicon that it began with. To use the new one, "
             "start a new run from this one: --from RUN --out NEW.",
             path,
-        )
-
-
-def export_lexicon(lexicon: Lexicon, folder: Path, runtime: str) -> None:
-    """For a runtime without a lexicon: say so, and leave the entries beside the export."""
-    if lexicon:
-        lines = "".join(f"{word}|{spoken}\n" for word, spoken in lexicon.items())
-        write_text(folder / "pronunciations.txt", lines)
-        logger.warning(
-            "%s cannot carry the voice's lexicon, so these are spoken by the usual rules: %s. "
-            "Replace them in the text that you send, as pronunciations.txt has them.",
-            runtime,
-            listed(list(lexicon)),
         )
 
 

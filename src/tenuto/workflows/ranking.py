@@ -71,7 +71,7 @@ class CheckpointRanker:
         self._is_on = bool(plan.voice and self._settings.share)
         self._is_fine_tune = plan.base_speaks and plan.settings.base is not None
         self._trial = trial = VoiceTrial(plan, recordings)
-        self._watch = PitchWatch(trial.recordings, trial.texts, lambda t: list(trial.speak(t)))
+        self._watch = PitchWatch(trial.recordings, trial.texts, trial.speak)
         self._state = _RankingState(_FIRST_GUESS_SECONDS)
         self._budget_seconds = (plan.settings.minutes or math.inf) * 60
         self._loads_ahead, self._has_warned = True, False

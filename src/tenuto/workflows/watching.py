@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from tenuto.errors import NonFiniteSpeechError
@@ -28,7 +28,7 @@ class PitchWatch:
         self,
         recordings: Sequence[Utterance],
         texts: Sequence[str],
-        speak: Callable[[Sequence[str]], Sequence[Utterance]],
+        speak: Callable[[Sequence[str]], Iterable[Utterance]],
     ) -> None:
         self._recordings, self._texts, self._speak = recordings, texts, speak
 
@@ -42,15 +42,12 @@ class PitchWatch:
         One odd sentence does not condemn a voice, and one good sentence does not make it known.
         """
         try:
-            return self._listen(is_known_sound)
+            clips = [each.samples for each in self._speak(self._texts[:1])]
+            if is_known_sound and not self._fault_in(pitch_of(clips)):
+                return None
+            clips += [each.samples for each in self._speak(self._texts[1:_SENTENCES_TO_CONFIRM])]
         except NonFiniteSpeechError:
             return "the voice gives NaN or infinity in place of sound"
-
-    def _listen(self, is_known_sound: bool) -> str | None:
-        clips = [each.samples for each in self._speak(self._texts[:1])]
-        if is_known_sound and not self._fault_in(pitch_of(clips)):
-            return None
-        clips += [each.samples for each in self._speak(self._texts[1:_SENTENCES_TO_CONFIRM])]
         return self._fault_in(pitch_of(clips))
 
     def _fault_in(self, own: Pitch) -> str | None:

@@ -15,8 +15,7 @@ from tenuto.models.styletts2.architecture import MEL_BINS, Architecture
 from tenuto.models.styletts2.convert import checking, kokoro_import
 from tenuto.models.styletts2.convert.names import with_their_names
 from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
-from tenuto.text.exported_lexicon import HAS_LEXICON
-from tenuto.text.lexicon import export_lexicon
+from tenuto.text.exported_lexicon import HAS_LEXICON, export_lexicon
 from tenuto.weights.pickles import read_torch_file
 
 logger = logging.getLogger(__name__)

@@ -21,8 +21,7 @@ from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.presets import defaults_from_base
 from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.symbols import REFERENCE_SYMBOLS
-from tenuto.text.exported_lexicon import HAS_LEXICON
-from tenuto.text.lexicon import export_lexicon
+from tenuto.text.exported_lexicon import HAS_LEXICON, export_lexicon
 from tenuto.weights.pickles import read_torch_file
 
 logger = logging.getLogger(__name__)

@@ -20,9 +20,8 @@ from tenuto.models.vits.convert.names import coqui_names
 from tenuto.models.vits.networks import spline
 from tenuto.models.vits.networks.model import TRAINING_PARTS, Vits
 from tenuto.models.vits.spec import Architecture, VoiceSpec
-from tenuto.text.exported_lexicon import HAS_LEXICON
+from tenuto.text.exported_lexicon import HAS_LEXICON, export_lexicon
 from tenuto.text.front_end import FrontEnd, describe_symbols
-from tenuto.text.lexicon import export_lexicon
 from tenuto.weights.pickles import read_torch_file
 
 logger = logging.getLogger(__name__)

@@ -23,9 +23,8 @@ from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.spec import Sampling, VoiceSpec
 from tenuto.text.cleaners import CLEANERS
 from tenuto.text.espeak import espeak_voice
-from tenuto.text.exported_lexicon import HAS_LEXICON
+from tenuto.text.exported_lexicon import HAS_LEXICON, export_lexicon
 from tenuto.text.front_end import FrontEnd
-from tenuto.text.lexicon import export_lexicon
 
 logger = logging.getLogger(__name__)
 
