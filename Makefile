@@ -1,12 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
+# glibc keeps freed memory and takes huge pages, which spares tests and peers most page faults.
+MALLOC := glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x20000000:glibc.malloc.top_pad=0x4000000
 # The tests' models are small, so two processes of one thread beat one process of two.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST := GLIBC_TUNABLES=$(MALLOC) OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --no-loadscope-reorder
+SUITE := $(PYTEST) --dist loadgroup --durations 25
+# One step and what surrounds it, on toys; then a real model's losses.
+QUICK := $(addprefix tests/engine/test_,update.py accumulation.py contract.py joint_stage.py resume.py guard.py checkpoints.py) \
+	'tests/models/test_curves.py::test_the_first_losses_are_the_stored_ones[vits]' \
+	'tests/models/test_curves.py::test_the_first_losses_are_the_stored_ones[xtts]' \
+	'tests/stored/test_runs.py::test_it_resumes_to_its_end_and_speaks_and_exports[styletts2]'
 
 DATA ?= ../shared/data/ljspeech-mini
 
-.PHONY: bench demo gpu-check install-check lint peers test test-full
+.PHONY: bench demo gpu-check install-check lint peers quick test test-full
 
 demo: .venv/.installed
 	$(BIN)/tenuto demo
@@ -17,11 +25,14 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+quick: lint
+	$(PYTEST) --dist loadfile $(QUICK)
+
 test: lint
-	$(PYTEST) -m "not full"
+	$(SUITE) -m "not full"
 
 test-full: lint peers
-	$(PYTEST) $(PYTEST_OPTIONS)
+	$(SUITE) $(PYTEST_OPTIONS)
 
 bench: .venv/.installed .venv-peers/.installed-bench
 	$(BIN)/python -m benchmarks.speed $(DATA) $(BENCH_OPTIONS)

@@ -20,13 +20,35 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-# The two workers begin with the slowest file and the one that needs the most memory, which
-# therefore meets no other large one. Short files come last, so that both end together.
-_FIRST = ("vits/test_learning", "styletts2_parity", "peers/", "test_learning", "/models/", "/cli/")
+# The full tests of these files need gigabytes. One worker takes them all, so that no two meet.
+_LARGE = ("_parity.py", "test_kokoro.py", "vits/test_training.py")
+# Long groups come first and short ones last, so that both workers end together.
+_FIRST = ("large", "learning", "docs", "graphs", "peers", "vits", "styletts2", "quality", "xtts")
+_FIRST += ("listening", "cli", "engine", "workflows", "data", "compat", "models", "stored", "gpu")
+
+
+def _group(item):
+    """A worker takes a group whole, so the fixtures that its tests share are made once."""
+    if not item.get_closest_marker("full"):
+        return item.path.parent.name
+    if item.path.as_posix().endswith(_LARGE):
+        return "large"
+    return f"{item.path.parent.name}-{item.path.stem.removeprefix('test_')}"
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: [*(part in item.nodeid for part in _FIRST), True].index(True))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+    items.sort(key=lambda item: [*(part in _group(item) for part in _FIRST), True].index(True))
+
+
+def pytest_collection_finish():
+    # Otherwise each collection of garbage walks the objects of every imported library.
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 def pytest_runtest_setup(item):

@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 
@@ -14,7 +15,9 @@ def full_disk():
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
-        yield
+        # A module that is first imported now would leave its bytecode cut off.
+        with patch("sys.dont_write_bytecode", True):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)

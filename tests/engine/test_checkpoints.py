@@ -2,6 +2,7 @@ import resource
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -145,7 +146,8 @@ def disk_full_between(first, last):
             resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]) if full else limits)
 
     try:
-        yield Fill()
+        with patch("sys.dont_write_bytecode", True):
+            yield Fill()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

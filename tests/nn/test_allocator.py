@@ -25,7 +25,7 @@ assert megabytes() - before < 50, "it was not returned"
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_freed_memory_is_kept_during_a_run_and_returned_after_it():
-    run_python("-c", SCRIPT)
+    run_python("-c", SCRIPT, GLIBC_TUNABLES="")
 
 
 def test_kernel_limits_hold_inside_the_block_and_yield_to_the_users_own(monkeypatch):
