@@ -23,6 +23,7 @@ LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "OMP_NUM_THREADS": "1",
 }
+AT_ONCE = {"rehearse": False, "evaluate_first": False, "quality.share": 0}
 QUICK = {"batch_size": 2, "device": "cpu", "rehearse": False, "quality.share": 0}
 TEXTS = ["Good morning.", "See you soon!", "Is it raining?", "One, two.", "A blue door.", "Hello."]
 

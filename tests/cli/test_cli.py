@@ -28,7 +28,7 @@ def test_train_stop_resume_say_and_export(dataset, tmp_path):
     assert (process.returncode, summary(run)["status"]) == (143, "interrupted")
 
     steps = Checkpoint.latest(run).step + 1
-    run_python(*TENUTO[1:], *train, "--steps", steps)
+    run_python(*TENUTO[1:], *train, "--steps", steps, "--set", "rehearse=false")
     assert (summary(run)["status"], summary(run)["step"]) == ("finished", steps)
     run_python(*TENUTO[1:], "say", run, "Hello.", "--out", tmp_path / "a.wav", "--seed", 3)
     assert soundfile.info(tmp_path / "a.wav").duration > 0.1

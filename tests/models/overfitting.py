@@ -6,6 +6,7 @@ import torch
 import tenuto
 from tenuto.audio.files import read_audio
 from tenuto.audio.spectrogram import AudioFormat, Spectrogram
+from tests.support import AT_ONCE
 
 TEXTS = {"LJ001-0002": "in being comparatively modern.", "LJ001-0008": "has never been surpassed."}
 
@@ -24,10 +25,10 @@ def warped_distance(first, second):
     return totals[-1, -1] / (len(first) + len(second))
 
 
-def assert_each_text_is_nearer_its_clip(ljspeech, folder, **training):
+def assert_each_text_is_nearer_its_clip(ljspeech, folder, settings=None, **training):
     paths = {text: ljspeech / f"wavs/{name}.wav" for name, text in TEXTS.items()}
     (folder / "metadata.csv").write_text("".join(f"{p}|{text}\n" for text, p in paths.items()))
-    tenuto.train(folder, folder / "run", **training)
+    tenuto.train(folder, folder / "run", settings=AT_ONCE | (settings or {}), **training)
     spoken = [tenuto.say(folder / "run", text) for text in paths]
     clips = [read_audio(path, spoken[0].sample_rate, 30) for path in paths.values()]
     distances = np.array([[warped_distance(s.samples, clip) for clip in clips] for s in spoken])

@@ -18,7 +18,6 @@ from tests.support import (
     assert_same_tensors,
     relative_error,
     run_peer,
-    run_python,
     summary,
 )
 
@@ -34,8 +33,8 @@ def train(ljspeech, tmp_path_factory):
 
     def run(label, models, *arguments, **more):
         environment = {"DATA": str(ljspeech), "OUT": str(root / label), "MODELS": models, **more}
-        environment |= {"PYTHONPATH": str(ROOT / "src"), "TRAINER_TELEMETRY": "0", **LOOPBACK}
-        run_python(*arguments, python=PEERS_PYTHON, CUDA_VISIBLE_DEVICES="", **environment)
+        environment |= {"PYTHONPATH": str(ROOT / "src"), **LOOPBACK}
+        run_peer(*arguments, CUDA_VISIBLE_DEVICES="", **environment)
         return {
             name: [torch.load(path) for path in sorted((root / label / name).glob("result-*"))]
             for name in models.split()

@@ -97,9 +97,10 @@ def both_losses(model, batch, shared_pass):
 
 
 @needs_espeak
-@pytest.mark.parametrize("shared_pass", [False, True], ids=["alternating", "simultaneous"])
-def test_losses_and_gradients(compared, shared_pass):
+def test_losses_and_gradients(compared):
     model, batch, theirs = compared
+    # The order concerns the discriminator alone, which sees no speaker. So each model takes one.
+    shared_pass = bool(model.spec.speakers)
     discriminating, generating = both_losses(model, batch, shared_pass)
     names = {"loss": "disc", "adversarial": "gen", "features": "feat"}
     errors = {

@@ -10,7 +10,7 @@ from tenuto.errors import InputError
 from tenuto.models.settings import nested
 from tenuto.workflows import demonstration
 from tenuto.workflows.configuration import parse_assignments, read_config
-from tests.support import summary
+from tests.support import AT_ONCE, summary
 
 
 def test_the_public_api_resolves():
@@ -102,9 +102,10 @@ def test_the_demo_leaves_its_samples(tiny_export, two_speaker_run, tmp_path, mon
     def by_steps(*places, base, minutes):
         """A few seconds would not be enough on every machine."""
         assert minutes == 7
-        tenuto.train(*places, base=base, steps=4, settings={"quality.share": 0})
+        tenuto.train(*places, base=base, steps=4, settings=AT_ONCE)
 
     monkeypatch.setattr(demonstration, "train", by_steps)
+    monkeypatch.setattr(demonstration, "_CORPUS_SENTENCES", 8)
     tenuto.demo(tmp_path, minutes=7, base=str(tiny_export), target=str(two_speaker_run))
     before, target, after = (
         soundfile.read(tmp_path / f"{n}.wav")[0] for n in ("before", "target", "after")

@@ -13,7 +13,7 @@ from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.models.styletts2.training.reference_config import read_reference_config
 from tenuto.models.styletts2.training.texts import load_texts
 from tests.models.styletts2.models import PHASES
-from tests.support import TEXTS, metrics, summary, write_dataset
+from tests.support import AT_ONCE, TEXTS, metrics, summary, write_dataset
 
 CONFIG = """\
 epochs: 20
@@ -73,8 +73,8 @@ def test_twenty_epochs_of_fine_tuning_pass_both_gates(reference_file, tmp_path):
     config["data_params"] |= {"val_data": f"{data}/val_list.txt", "root_path": f"{data}/wavs"}
     (base.parent / "config_ft.yml").write_text(yaml.safe_dump(config))
 
-    run = tmp_path / "run"
-    tenuto.train(data / "train_list.txt", run, config=base.parent / "config_ft.yml")
+    run, path = tmp_path / "run", base.parent / "config_ft.yml"
+    tenuto.train(data / "train_list.txt", run, config=path, settings=AT_ONCE)
 
     stages = [line["stage"] for line in metrics(run, "train")]
     assert stages == ["prosody"] * 4 + ["diffusion"] * 8 + ["joint"] * 8
@@ -92,7 +92,7 @@ def test_a_published_config_trains_on_from_the_checkpoint_beside_it(
     config["loss_params"] |= {"TMA_epoch": 4, "diff_epoch": 0, "joint_epoch": 0}
     path.write_text(yaml.safe_dump(config, default_flow_style=True))
     run = base.parent.parent / "run"
-    tenuto.train(dataset, run, config=path, steps=1, settings={"log_every": 1})
+    tenuto.train(dataset, run, config=path, steps=1, settings=AT_ONCE | {"log_every": 1})
     assert yaml.safe_load((run / "config.yaml").read_text())["base"] == str(base)
     assert [line["stage"] for line in metrics(run, "train")] == ["joint"]
     assert "load_only_params: only the checkpoint's weights are taken" in caplog.text

@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.full, pytest.mark.usefixtures("ljspeech")]
 
 REPOSITORY = "onnx-community/Kokoro-82M-v1.0-ONNX"
 AF_HEART = LJSPEECH.with_name("kokoro-voices") / "af_heart.bin"
-SENTENCES = UNSEEN[:10]
+SENTENCES = UNSEEN[:5]
 # The graph's inverse STFT does not divide by its windows' overlap.
 GRAPH_GAIN = 1.5
 

@@ -5,7 +5,7 @@ import pytest
 import tenuto
 from tests.models.overfitting import assert_each_text_is_nearer_its_clip
 from tests.models.styletts2.models import PHASES
-from tests.support import metrics
+from tests.support import AT_ONCE, metrics
 
 pytestmark = pytest.mark.full
 
@@ -14,9 +14,11 @@ TINY = {"model": "styletts2", "preset": "tiny"}
 
 def test_both_stages_and_fine_tuning_cut_each_validation_loss_by_a_quarter(ljspeech, tmp_path):
     data = ljspeech / "styletts2_list.txt"
-    stages = tenuto.train(data, tmp_path / "stages", steps=120, **TINY)
+    stages = tenuto.train(
+        data, tmp_path / "stages", steps=120, settings={"rehearse": False}, **TINY
+    )
     base = tenuto.export(tmp_path / "stages", "styletts2", tmp_path / "export")
-    tuned = tenuto.train(data, tmp_path / "tuned", base=base, steps=18)
+    tuned = tenuto.train(data, tmp_path / "tuned", base=base, steps=18, settings=AT_ONCE)
     assert min(run.updates[phase] for run in (stages, tuned) for phase in PHASES) > 0
     first, *_, second = metrics(tmp_path / "stages", "evaluation")
     last = metrics(tmp_path / "tuned", "evaluation")[-1]

@@ -166,7 +166,11 @@ def test_impossible_settings_are_refused_before_any_step(dataset, tmp_path, sett
 
 
 @pytest.mark.full
-def test_clips_too_short_for_the_speech_model_step_are_refused_by_the_rehearsal(dataset, tmp_path):
+def test_clips_too_short_for_the_speech_model_step_are_refused_by_the_rehearsal(
+    dataset, tmp_path, monkeypatch
+):
+    # One epoch shows every clip.
+    monkeypatch.setattr("tenuto.engine.loop.rehearsal._WINDOWS_TRIED", 3)
     settings = {"rehearse": True, "slm.shortest_crop": 400, "slm.longest_crop": 500}
     with pytest.raises(InputError, match=r"slm_generator.*clips of over 4\.6 s.*min_len"):
         train(dataset, tmp_path, 1, settings, stages=["joint"])

@@ -1,16 +1,22 @@
 """Speaking an export in the runtimes that users have."""
 
+from functools import lru_cache
+
 import numpy as np
 from piper import PiperVoice, SynthesisConfig
 
 from tests.support import run_python
 
 
+@lru_cache(2)
+def _loaded(path, written_at):
+    return PiperVoice.load(path)
+
+
 def in_piper(path, text, speaker=None):
     quiet = SynthesisConfig(speaker, noise_scale=0, noise_w_scale=0, normalize_audio=False)
-    return np.concatenate(
-        [c.audio_float_array for c in PiperVoice.load(path).synthesize(text, quiet)]
-    )
+    voice = _loaded(path, path.stat().st_mtime_ns)
+    return np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(text, quiet)])
 
 
 def in_sherpa(path, text, speaker=0, run=run_python):

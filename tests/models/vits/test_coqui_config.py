@@ -12,7 +12,7 @@ from tenuto.models.vits.training import coqui_keys
 from tenuto.models.vits.training.coqui_config import read_coqui_config
 from tenuto.models.vits.training.presets import PRESETS
 from tenuto.models.vits.training.settings import VitsSettings
-from tests.support import QUICK, summary
+from tests.support import AT_ONCE, QUICK, summary
 
 CONFIG = {
     "model": "vits",
@@ -59,7 +59,7 @@ def written(folder, config):
 
 
 def test_a_run_does_what_the_config_says(dataset, tmp_path):
-    options = {"steps": 1, "settings": {"device": "cpu"} | SMALL_DISCRIMINATOR}
+    options = {"steps": 1, "settings": AT_ONCE | {"device": "cpu"} | SMALL_DISCRIMINATOR}
     tenuto.train(dataset, tmp_path / "run", config=written(tmp_path, CONFIG), **options)
     resolved = VitsSettings(**yaml.safe_load((tmp_path / "run/config.yaml").read_text()))
     expected = {

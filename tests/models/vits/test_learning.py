@@ -6,7 +6,7 @@ import pytest
 
 import tenuto
 from tests.models.overfitting import assert_each_text_is_nearer_its_clip
-from tests.support import READERS, UNSEEN, judge, metrics, run_peer
+from tests.support import AT_ONCE, READERS, UNSEEN, judge, metrics, run_peer
 
 pytestmark = pytest.mark.full
 
@@ -25,8 +25,8 @@ def test_overfitted_on_two_clips_each_text_sounds_like_its_own(ljspeech, tmp_pat
 def test_a_womans_voice_becomes_a_real_mans_in_piper(peers, tmp_path):
     if not (reader := READERS / "ws").is_dir():
         pytest.skip(f"needs real speech in {reader}")
-    base, settings = "piper:en_US-ljspeech-medium", {"quality.share": 0, "rehearse": False}
-    tenuto.train(reader / "train", tmp_path / "run", base=base, steps=700, settings=settings)
+    base = "piper:en_US-ljspeech-medium"
+    tenuto.train(reader / "train", tmp_path / "run", base=base, steps=700, settings=AT_ONCE)
     voice = tenuto.export(tmp_path / "run", "piper", tmp_path / "export")
     printed = run_peer("-m", "benchmarks.voice", reader, voice, "--texts", 10)
     print(scores := json.loads(printed.splitlines()[-1]))

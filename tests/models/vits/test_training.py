@@ -225,6 +225,7 @@ def test_an_impossible_setting_is_refused(dataset, tiny_export, tmp_path, option
 )
 def test_every_preset_has_its_published_size_and_trains(dataset, tmp_path, preset, millions):
     settings = QUICK | {"evaluate_first": False, "data.validation_clips": 1, "keep_checkpoints": 1}
+    settings |= {"batch_size": 1, "segment_frames": 8}
     progress = tenuto.train(dataset, tmp_path, preset=preset, steps=1, settings=settings)
     assert progress.updates == {"discriminator": 1, "generator": 1}
     weights = Checkpoint.latest(tmp_path).weights()

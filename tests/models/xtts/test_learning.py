@@ -10,7 +10,7 @@ from tenuto.audio.files import read_audio
 from tenuto.models.xtts.speech.generation import Generation
 from tenuto.models.xtts.text.reading import pieces_to_speak
 from tests.models.xtts.models import GREEDY
-from tests.support import metrics, summary
+from tests.support import AT_ONCE, metrics, summary
 
 pytestmark = pytest.mark.full
 
@@ -22,7 +22,7 @@ def heard(entry):
 @pytest.fixture(scope="module")
 def run(ljspeech, tmp_path_factory):
     folder = tmp_path_factory.mktemp("learning")
-    settings = {"shares": {"dvae": 200, "gpt": 50, "decoder": 50}, "evaluate_first": False}
+    settings = AT_ONCE | {"shares": {"dvae": 200, "gpt": 50, "decoder": 50}}
     tenuto.train(ljspeech, folder, model="xtts", preset="tiny", steps=300, settings=settings)
     return folder
 
@@ -51,12 +51,7 @@ def test_the_gpt_learns_four_clips_by_their_texts(run, ljspeech, tmp_path):
     rows = [f"{entry.audio}|{entry.text}\n" for entry in four]
     (manifest := tmp_path / "four.csv").write_text("".join(rows), "utf-8")
     prompts = {"shortest_seconds": 0.5, "longest_seconds": 1.0, "other_clips": 0.75}
-    settings = {
-        "learning_rate": 3e-3,
-        "prompts": prompts,
-        "rehearse": False,
-        "evaluate_first": False,
-    }
+    settings = AT_ONCE | {"learning_rate": 3e-3, "prompts": prompts}
     tenuto.train(manifest, tmp_path / "run", base=run, stages=["gpt"], steps=250, settings=settings)
 
     model = tenuto.load_voice(tmp_path / "run").model
