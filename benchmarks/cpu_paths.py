@@ -5,7 +5,7 @@
 A run with every path on and two that each lack one repeat the same batch, on one thread. They take
 turns several times a second, so a busy machine slows them alike. A gain is how much more CPU time,
 user and system, the steps take without that path. Leaving out `nothing` shows the error. It needs
-11 GB.
+13 GB.
 """
 
 import argparse

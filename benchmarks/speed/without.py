@@ -5,12 +5,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
-import torch
-
 from benchmarks.speed.ours import Timing, train
 from benchmarks.speed.stopwatch import Stopwatch
-from tenuto.nn import convolutions, layers, products
-from tenuto.nn.cpu import allocator
+from tenuto.nn.cpu import allocator, products
 
 # They follow one that is not timed, which also makes the optimizer's state.
 STEPS = 3
@@ -26,16 +23,9 @@ ROWS = {
 }
 
 
-def never(*_):
-    return False
-
-
 SWITCHES = {
-    "winograd": patch.multiple(convolutions, _repays=never, _repays_in_pieces=never),
     "products": patch.object(products, "_IS_ONEDNN_FASTER", False),
-    "dropout": patch.object(layers.Dropout, "forward", torch.nn.Dropout.forward),
     "allocator": patch.object(allocator, "reusing_freed_memory", nullcontext),
-    "pieces": patch.multiple(convolutions, _repays_in_pieces=never),
     "nothing": nullcontext(),
 }
 

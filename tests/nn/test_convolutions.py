@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from tenuto.nn import products
-from tenuto.nn.convolutions import ColumnConv, Conv, Upsampler
+from tenuto.nn.cpu import products
+from tenuto.nn.cpu.convolutions import ColumnConv, Conv, Upsampler
 from tenuto.nn.layers import leaky_relu
 from tests.support import relative_error
 
@@ -11,13 +11,9 @@ from tests.support import relative_error
 PAIRS = {
     "dilated": (Conv, (128, 6, 5, 1, 6, 3), nn.Conv1d, None),
     "grouped": (Conv, (8, 6, 41, 4, 20, 1, 2), nn.Conv1d, None),
-    "winograd": (Conv, (128, 130, 5, 1, 2), nn.Conv1d, None),
-    "two pieces": (Conv, (100, 102, 7, 1, 3), nn.Conv1d, None),
-    "three dilated pieces": (Conv, (64, 66, 11, 1, 25, 5), nn.Conv1d, None),
     "windows": (Conv, (512, 128, 3, 1, 1), nn.Conv1d, None),
     "upsampling": (Upsampler, (4, 6, 8, 4), nn.ConvTranspose1d, (4, 6, 8, 4, 2)),
     "columns": (ColumnConv, (4, 6, 5, 3), nn.Conv2d, (4, 6, (5, 1), (3, 1), (2, 0))),
-    "winograd columns": (ColumnConv, (128, 130, 5), nn.Conv2d, (128, 130, (5, 1), 1, (2, 0))),
     "folded columns": (ColumnConv, (128, 130, 5, 3), nn.Conv2d, (128, 130, (5, 1), (3, 1), (2, 0))),
 }
 
@@ -52,7 +48,7 @@ def test_the_leaner_leaky_relu_equals_torchs():
 
 def test_half_precision_loses_no_more_than_in_torchs():
     torch.manual_seed(0)
-    layer, hidden = Conv(128, 128, 5, 1, 2), torch.randn(2, 128, 40)
+    layer, hidden = Conv(512, 128, 5, 1, 2), torch.randn(2, 512, 40)
     exact = layer(hidden).detach()
     with torch.autocast("cpu", torch.bfloat16):
         assert relative_error(layer(hidden).float(), exact) < 5e-3

@@ -3,8 +3,8 @@ import torch
 import torch.nn.functional as F
 from torch.profiler import profile
 
-from tenuto.nn import products
-from tenuto.nn.products import Linear, linear
+from tenuto.nn.cpu import products
+from tenuto.nn.cpu.products import Linear, linear
 from tests.support import relative_error
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")

@@ -4,6 +4,8 @@ Only that commit may make them:
 
     git worktree add ../released 253d15f
     PYTHONPATH=../released/src python -m tests.stored.runs
+
+It is given torch's dropout. Its own drew other random numbers, to the same distribution.
 """
 
 import contextlib
@@ -14,9 +16,12 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import torch
+
 import tenuto
 from tenuto.engine import Callback
 from tenuto.errors import TrainingInterruptedError
+from tenuto.nn import layers
 from tests.support import QUICK, metrics, write_dataset
 
 FOLDER = Path(__file__).parent
@@ -142,6 +147,7 @@ def _make(name):
 
 
 if __name__ == "__main__":
+    layers.Dropout.forward = torch.nn.Dropout.forward
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ["TENUTO_CACHE"] = "cache"
         write_dataset(Path("data"))

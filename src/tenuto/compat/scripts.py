@@ -47,7 +47,9 @@ def run_coqui(
         from tenuto.engine.runtime import launching
 
         launching.check_devices(devices)
-        work = partial(run_coqui, script=script, arguments=[*arguments], module=module, api=api)
+        work = partial(
+            _run_as_a_rank, script=script, arguments=[*arguments], module=module, api=api
+        )
         launching.run_ranks(devices, work)
         return
     home = Path.cwd() if module else Path(script).resolve().parent
@@ -57,6 +59,14 @@ def run_coqui(
             runpy.run_module(str(script), run_name="__main__", alter_sys=True)
         else:
             runpy.run_path(str(Path(script).absolute()), run_name="__main__")
+
+
+def _run_as_a_rank(script: str | Path, arguments: list[str], module: bool, api: str | None) -> None:
+    """This process is Tenuto's own, so it tunes its allocator as the command line does."""
+    from tenuto.nn.cpu.allocator import reusing_freed_memory
+
+    with reusing_freed_memory():
+        run_coqui(script, arguments, module=module, api=api)
 
 
 def distribute(arguments: Sequence[str] | None = None, api: str | None = None) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from tenuto.audio.spectrogram import Stft, power_of
-from tenuto.nn.convolutions import ColumnConv, Conv, as_plane
+from tenuto.nn.cpu.convolutions import ColumnConv, Conv, as_plane
 from tenuto.nn.layers import leaky_relu
 
 LayerOutputs = list[list[Tensor]]

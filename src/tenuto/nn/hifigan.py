@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from tenuto.nn.convolutions import Conv, Upsampler
+from tenuto.nn.cpu.convolutions import Conv, Upsampler
 from tenuto.nn.layers import in_fp32, leaky_relu, normed_conv, same_conv
 
 _SLOPE = 0.1

@@ -78,20 +78,6 @@ def fold_weight_norm(network: nn.Module) -> None:
             parametrize.remove_parametrizations(layer, "weight")
 
 
-class Dropout(nn.Dropout):
-    """On a CPU, draws four choices from each random number. torch's takes two numbers for one."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        dropped = round(self.p * 2**16)
-        if not (self.training and 0 < dropped < 2**16 and input.is_cpu) or is_being_traced():
-            return super().forward(input)
-        draws = input.new_empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        kept = draws.view(torch.int16)[: input.numel()] >= dropped - 2**15
-        # In the input's own layout.
-        kept = kept.as_strided(input.shape, torch.empty_like(input, device="meta").stride())
-        return input * kept.to(input.dtype).mul_(2**16 / (2**16 - dropped))
-
-
 class ChannelNorm(nn.LayerNorm):
     """Layer normalisation over the channels of [batch, channels, length]."""
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tenuto.nn.convolutions import Conv, halves, laid_out
+from tenuto.nn.cpu.convolutions import Conv, halves, laid_out
 from tenuto.nn.layers import normed_conv
 
 

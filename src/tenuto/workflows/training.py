@@ -18,6 +18,7 @@ from tenuto.files import explaining_file_errors
 from tenuto.models import family
 from tenuto.models.interface import Family, TrainingRequest
 from tenuto.models.settings import RunSettings, nested
+from tenuto.nn.cpu.allocator import reusing_freed_memory
 from tenuto.quality.verdict import announce_the_verdict
 from tenuto.terminal import doing
 from tenuto.workflows.base_choice import AUTO, nearest_base
@@ -73,7 +74,7 @@ def train(
     with ExitStack() as stack:
         if devices > 1:
             _check_devices(devices, given, callbacks)
-            work = partial(train, data=data, out=out, settings=given)
+            work = partial(_train_as_a_rank, data=data, out=out, settings=given)
             stack.enter_context(launching.other_ranks(devices, work))
         ranks = distributed.join()
         with ranks.together("open"):
@@ -97,6 +98,12 @@ def train(
             taken = progress.step if progress.best_step is None else progress.best_step
             announce_the_verdict(folder.path, taken, Path(data))
         return progress
+
+
+def _train_as_a_rank(data: str | Path, out: str | Path, settings: Mapping[str, Any]) -> None:
+    """This process is Tenuto's own, so it tunes its allocator as the command line does."""
+    with reusing_freed_memory():
+        train(data, out, settings=settings)
 
 
 def _log_the_stages(settings: RunSettings) -> None:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.nn.attention import attend
-from tenuto.nn.products import Linear
+from tenuto.nn.cpu.products import Linear
 
 _EPSILON = 1e-12
 

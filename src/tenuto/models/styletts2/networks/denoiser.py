@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.layers import StyledLayerNorm
 from tenuto.nn.attention import attend
+from tenuto.nn.cpu.products import Linear
 from tenuto.nn.layers import in_fp32
-from tenuto.nn.products import Linear
 
 
 class DenoiserLayer(nn.Module):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from tenuto.audio.spectrogram import Stft
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.features import RESOLUTIONS
-from tenuto.nn.convolutions import as_plane
+from tenuto.nn.cpu.convolutions import as_plane
 from tenuto.nn.discriminators import Discriminator, Discriminators, PeriodDiscriminator
 from tenuto.nn.layers import normed_conv
 

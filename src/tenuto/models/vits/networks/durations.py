@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from tenuto.models.vits.networks import spline
 from tenuto.models.vits.spec import Architecture
-from tenuto.nn.convolutions import Conv, laid_out
-from tenuto.nn.layers import ChannelNorm, Dropout, in_fp32, same_conv, zero_conv
+from tenuto.nn.cpu.convolutions import Conv, laid_out
+from tenuto.nn.layers import ChannelNorm, in_fp32, same_conv, zero_conv
 
 SPLINES = 4
 
@@ -33,7 +33,7 @@ class SeparableLayer(nn.Module):
         self.time_norm = ChannelNorm(channels)
         self.across_channels = Conv(channels, channels, 1)
         self.channel_norm = ChannelNorm(channels)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
         change = _gelu(self.time_norm(self.along_time(hidden * mask)))

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tenuto.models.vits.networks.source_filter import CEPSTRA, SourceFilter
 from tenuto.models.vits.networks.text_encoder import EncodedText, TextEncoder
 from tenuto.models.vits.spec import VoiceSpec
-from tenuto.nn.convolutions import Conv
+from tenuto.nn.cpu.convolutions import Conv
 from tenuto.nn.layers import same_conv
 from tenuto.nn.sequences import take, token_of_each_frame
 

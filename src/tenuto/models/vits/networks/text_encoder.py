@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.models.vits.spec import Architecture
-from tenuto.nn.convolutions import Conv
-from tenuto.nn.layers import ChannelNorm, Dropout, same_conv
+from tenuto.nn.cpu.convolutions import Conv
+from tenuto.nn.layers import ChannelNorm, same_conv
 
 # Attention knows a neighbour's offset up to this many tokens either way.
 _REACH = 4
@@ -46,7 +46,7 @@ class RelativeAttention(nn.Module):
             nn.Parameter(torch.randn(1, _OFFSETS, self.head_channels) / self.head_channels**0.5)
             for _ in range(2)
         )
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden: Tensor, token_mask: Tensor) -> Tensor:
         batch, channels, tokens = hidden.shape
@@ -74,7 +74,7 @@ class EncoderLayer(nn.Module):
         self.widen = same_conv(channels, inner, sizes.text_kernel, kind=Conv)
         self.narrow = same_conv(inner, channels, sizes.text_kernel, kind=Conv)
         self.output_norm = ChannelNorm(channels)
-        self.dropout = Dropout(sizes.text_dropout)
+        self.dropout = nn.Dropout(sizes.text_dropout)
 
     def forward(self, hidden: Tensor, token_mask: Tensor) -> Tensor:
         hidden = self.attention_norm(hidden + self.dropout(self.attention(hidden, token_mask)))

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tenuto.nn.products import linear
+from tenuto.nn.cpu.products import linear
 
 
 class AdaptableLinear(nn.Linear):

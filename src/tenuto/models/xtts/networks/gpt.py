@@ -9,7 +9,7 @@ from tenuto.models.xtts.networks.prompt_encoder import PromptEncoder
 from tenuto.models.xtts.networks.transformer import INITIAL_DEVIATION, LayerCache, Transformer
 from tenuto.models.xtts.spec import Architecture
 from tenuto.models.xtts.text.vocabulary import Vocabulary
-from tenuto.nn.products import Linear
+from tenuto.nn.cpu.products import Linear
 
 
 def _table(rows: int, width: int) -> nn.Embedding:

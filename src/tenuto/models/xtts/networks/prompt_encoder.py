@@ -10,8 +10,8 @@ from tenuto.models.xtts.networks.features import ScaledLogMel
 from tenuto.models.xtts.networks.transformer import INITIAL_DEVIATION
 from tenuto.models.xtts.spec import MEL_BINS, PROMPT_VECTORS, Architecture
 from tenuto.nn.attention import attend, join_heads, split_heads
+from tenuto.nn.cpu.products import Linear
 from tenuto.nn.layers import zero_conv
-from tenuto.nn.products import Linear
 
 _FRAME_BLOCKS = 6
 _PERCEIVER_LAYERS, _PERCEIVER_HEADS, _PERCEIVER_CHANNELS = 2, 8, 512

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from tenuto.models.xtts.networks.adapters import AdaptableLinear
 from tenuto.models.xtts.spec import Architecture
 from tenuto.nn.attention import join_heads, split_heads
-from tenuto.nn.layers import Dropout
 
 INITIAL_DEVIATION = 0.02
 
@@ -42,7 +41,7 @@ class _Layer(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width)
         self.expand = AdaptableLinear(width, 4 * width, INITIAL_DEVIATION)
         self.contract = AdaptableLinear(4 * width, width, into_stream)
-        self.dropout = Dropout(sizes.dropout)
+        self.dropout = nn.Dropout(sizes.dropout)
 
     def forward(self, hidden: Tensor, cache: LayerCache | None) -> Tensor:
         projected = self.qkv(self.attention_norm(hidden))
@@ -65,7 +64,7 @@ class _Layer(nn.Module):
 class Transformer(nn.Module):
     def __init__(self, sizes: Architecture) -> None:
         super().__init__()
-        self.dropout = Dropout(sizes.dropout)
+        self.dropout = nn.Dropout(sizes.dropout)
         self.layers = nn.ModuleList(_Layer(sizes) for _ in range(sizes.layers))
         self.norm = nn.LayerNorm(sizes.width)
 

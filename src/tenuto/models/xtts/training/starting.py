@@ -15,7 +15,7 @@ from tenuto.models.xtts.networks.gpt import Gpt
 from tenuto.models.xtts.networks.model import Speakers, Xtts
 from tenuto.models.xtts.spec import INPUT_RATE
 from tenuto.models.xtts.text.vocabulary import Vocabulary
-from tenuto.nn.products import Linear
+from tenuto.nn.cpu.products import Linear
 
 logger = logging.getLogger(__name__)
 

@@ -8,15 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tenuto.nn import winograd
+from tenuto.nn.cpu.products import linear
 from tenuto.nn.layers import is_being_traced
-from tenuto.nn.products import linear
 
 # In channels. From the first, matrix products beat a direct convolution where they need few copies.
 # From the second, even copying each window costs less than its reordering of the weights.
 _WIDE, _VERY_WIDE = 128, 512
-# Channels times kernel. Below it, Winograd's transforms cost more than the products they save.
-_MANY_TAPS = 700
 
 
 def _is_tuned_for(hidden: Tensor) -> bool:
@@ -52,24 +49,15 @@ def _convolve(hidden: Tensor, weight: Tensor, bias: Tensor | None, like: nn.Modu
     stride, padding, dilation = like.stride[0], int(like.padding[0]), like.dilation[0]
     outputs, inputs, kernel = weight.shape
     is_wide = dilation == like.groups == 1 and min(inputs, outputs) >= _WIDE
-    keeps_length = stride == like.groups == 1 and 2 * padding == dilation * (kernel - 1)
     if dilation == 1 and like.groups > 1 and stride > 1:
         return _with_stride_as_channels(hidden, weight, bias, stride, padding)
     if is_wide and stride < kernel <= 2 * stride:
         return _as_pairs_of_rows(hidden, weight, bias, stride, padding)
-    if is_wide and keeps_length and kernel == winograd.KERNEL and _repays(hidden):
-        return _plus(winograd.convolve(hidden, weight), bias)
     if is_wide and inputs >= _VERY_WIDE and len(hidden) * hidden.shape[1] <= 2 * outputs:
         windows = F.pad(hidden, (0, 0, padding, padding)).unfold(1, kernel, stride)
         return linear(windows.flatten(2), weight.flatten(1), bias)
-    if keeps_length and kernel % 2 and _repays_in_pieces(hidden, weight):
-        return _plus(winograd.convolve_in_pieces(hidden, weight, dilation), bias)
     geometry = (1, stride), (0, padding), (1, dilation), like.groups
     return F.conv2d(_as_image(hidden), weight.unsqueeze(2), bias, *geometry).squeeze(2).mT
-
-
-def _plus(output: Tensor, bias: Tensor | None) -> Tensor:
-    return output if bias is None else output + bias
 
 
 def _with_stride_as_channels(
@@ -91,22 +79,6 @@ def _as_pairs_of_rows(
     rows = _folded(hidden, kernel, stride, padding).flatten(2)
     windows = torch.cat([rows[:, :-1], rows[:, 1:, : (kernel - stride) * inputs]], 2)
     return linear(windows, weight.mT.flatten(1), bias)
-
-
-def _repays(hidden: Tensor) -> bool:
-    """Whether Winograd's method saves more than transforming the weights costs.
-
-    Half precision is too coarse for it.
-    """
-    batch, length, inputs = hidden.shape
-    return batch * length > inputs / 4 and not torch.is_autocast_enabled("cpu")
-
-
-def _repays_in_pieces(hidden: Tensor, weight: Tensor) -> bool:
-    outputs, inputs, kernel = weight.shape
-    is_large = kernel > winograd.KERNEL and kernel * min(inputs, outputs) >= _MANY_TAPS
-    is_long = len(hidden) * hidden.shape[1] >= 16 * inputs
-    return is_large and is_long and not torch.is_autocast_enabled("cpu")
 
 
 def _folded(hidden: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
