@@ -2,6 +2,9 @@
 
 torch gives fp32 products to MKL, which leaves AVX-512 unused there. oneDNN, which torch also
 carries for its convolutions, uses it and is about twice as fast.
+
+The operator is private, so a torch without it keeps MKL. The public way, `F.linear` on a tensor in
+oneDNN's layout, is as fast but keeps a copy of each input and output for the backward pass.
 """
 
 from typing import Any
@@ -27,7 +30,7 @@ def _is_onednn_faster() -> bool:
 _IS_ONEDNN_FASTER = _is_onednn_faster()
 
 
-def suits_onednn(hidden: Tensor, weight: Tensor) -> bool:
+def _suits_onednn(hidden: Tensor, weight: Tensor) -> bool:
     return (
         _IS_ONEDNN_FASTER
         and hidden.is_cpu
@@ -87,7 +90,7 @@ class _ToRows(torch.autograd.Function):
 
 def linear(hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """[..., inputs] and [outputs, inputs] to [..., outputs]."""
-    if not suits_onednn(hidden, weight):
+    if not _suits_onednn(hidden, weight):
         return F.linear(hidden, weight, bias)
     rows = hidden.reshape(-1, hidden.shape[-1])
     stand_in = _ToWeights.apply(weight, bias, rows.detach())  # type: ignore[no-untyped-call]
