@@ -1,7 +1,6 @@
 """The dashboards that need a package of their own, which is imported only when chosen."""
 
 import io
-import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,10 +17,15 @@ from tenuto.compat.coqui.api.dashboards import BaseDashboardLogger, TensorboardL
 from tenuto.compat.coqui.api.files import Place, is_remote
 from tenuto.errors import InputError
 
-_SERVICES = ("wandb", "mlflow", "aim", "clearml")
+_SERVICES = ("wandb", "mlflow", "clearml")
 
 
 def check_dashboard(name: str) -> None:
+    if name == "aim":
+        raise InputError(
+            "dashboard_logger: aim is not supported. Choose tensorboard, whose log "
+            "`aim convert tensorboard` reads, or give the Trainer a dashboard_logger of your own."
+        )
     if name != "tensorboard" and name not in _SERVICES:
         choices = ", ".join(["tensorboard", *_SERVICES])
         raise InputError(f"dashboard_logger: {name!r} is not known. Choose from: {choices}.")
@@ -43,30 +47,26 @@ def logger_factory(config: Any, output_path: Place) -> BaseDashboardLogger:
         return WandbLogger(project=project, name=run, config=config.to_dict(), entity=entity)
     if kind == "clearml":
         return ClearMLLogger(place, output_path, project, run)
-    return {"mlflow": MLFlowLogger, "aim": AimLogger}.get(kind, TensorboardLogger)(place, title)
+    return MLFlowLogger(place, title) if kind == "mlflow" else TensorboardLogger(place, title)
 
 
-def _files_of(file_or_dir: Place) -> list[Path]:
-    """Of a run, only Coqui's own files: the engine's checkpoints would double the upload."""
-    path = Path(file_or_dir)
-    if path.is_file():
-        return [path]
-    candidates = path.iterdir() if (path / "train.log").exists() else path.rglob("*")
-    return sorted(
-        each
-        for each in candidates
-        if each.is_file() and not each.name.startswith((".", "mlruns.db"))
-    )
+def _files_of(file_or_dir: Place) -> dict[str, Path]:
+    """By their names inside it. Of a run, not the engine's checkpoints: they would double it."""
+    root = Path(file_or_dir)
+    if root.is_file():
+        return {root.name: root}
+    candidates = root.iterdir() if (root / "train.log").exists() else root.rglob("*")
+    return {
+        path.relative_to(root).as_posix(): path
+        for path in sorted(candidates)
+        if path.is_file() and not path.name.startswith((".", "mlruns.db"))
+    }
 
 
 def _as_wav(audio: Any, sample_rate: int) -> bytes:
     stream = io.BytesIO()
     soundfile.write(stream, samples_of(audio), sample_rate, format="WAV")
     return stream.getvalue()
-
-
-def _tags(tags: str | None) -> list[str]:
-    return [tag.strip() for tag in tags.split(",")] if tags else []
 
 
 class WandbLogger(BaseDashboardLogger):
@@ -97,9 +97,7 @@ class WandbLogger(BaseDashboardLogger):
         aliases: Sequence[str] | None = None,
     ) -> None:
         artifact = self._wandb.Artifact(f"{self.run.id}_{name}", type=artifact_type)
-        root = Path(file_or_dir)
-        for path in _files_of(root):
-            inner = path.name if path == root else path.relative_to(root).as_posix()
+        for inner, path in _files_of(file_or_dir).items():
             artifact.add_file(str(path), name=inner)
         self.run.log_artifact(artifact, aliases=list(aliases or ()))
 
@@ -148,43 +146,12 @@ class MLFlowLogger(BaseDashboardLogger):
         artifact_type: str,
         aliases: Sequence[str] | None = None,
     ) -> None:
-        root = Path(file_or_dir)
-        for path in _files_of(root):
-            folder = None if path == root else (name / path.parent.relative_to(root)).as_posix()
+        for inner, path in _files_of(file_or_dir).items():
+            folder = None if path == Path(file_or_dir) else Path(name, inner).parent.as_posix()
             self.client.log_artifact(self.run_id, str(path), folder)
 
     def finish(self) -> None:
         self.client.set_terminated(self.run_id)
-
-
-class AimLogger(BaseDashboardLogger):
-    def __init__(self, repo: Place, model_name: str, tags: str | None = None) -> None:
-        self._aim = _package("aim")
-        self.run = self._aim.Run(repo=str(repo), experiment=model_name)
-        for tag in _tags(tags):
-            self.run.add_tag(tag)
-
-    def _track(self, title: str, value: Any, step: int) -> None:
-        subset = re.match("Train|Eval|Test", title)
-        self.run.track(value, title, step, context={"subset": subset[0].lower()} if subset else {})
-
-    def add_scalar(self, title: str, value: float, step: int) -> None:
-        self._track(title, float(value), step)
-
-    def add_figure(self, title: str, figure: Any, step: int) -> None:
-        self._track(title, self._aim.Image(figure), step)
-
-    def add_audio(self, title: str, audio: Any, step: int, sample_rate: int) -> None:
-        self._track(title, self._aim.Audio(_as_wav(audio, sample_rate), format="wav"), step)
-
-    def add_text(self, title: str, text: str, step: int) -> None:
-        self._track(title, self._aim.Text(text), step)
-
-    def add_histogram(self, title: str, values: Tensor, step: int) -> None:
-        self._track(title, self._aim.Distribution(values.numpy()), step)
-
-    def finish(self) -> None:
-        self.run.close()
 
 
 class ClearMLLogger(BaseDashboardLogger):
@@ -197,8 +164,9 @@ class ClearMLLogger(BaseDashboardLogger):
         tags: str | None = None,
     ) -> None:
         self.local_path = local_path
+        labels = [tag.strip() for tag in tags.split(",")] if tags else []
         self.run = _package("clearml").Task.init(
-            project_name, task_name, tags=_tags(tags), output_uri=str(output_uri)
+            project_name, task_name, tags=labels, output_uri=str(output_uri)
         )
         self.logger = self.run.get_logger()
 
@@ -229,7 +197,7 @@ class ClearMLLogger(BaseDashboardLogger):
         artifact_type: str,
         aliases: Sequence[str] | None = None,
     ) -> None:
-        files = _files_of(file_or_dir)
+        files = list(_files_of(file_or_dir).values())
         self.run.upload_artifact(name, files[0] if len(files) == 1 else files)
 
     def flush(self) -> None:
