@@ -17,7 +17,7 @@ class QualitySettings(Frozen):
     """How a run judges its voice."""
 
     share: Annotated[float, Field(ge=0, le=1)] = 0.1
-    """The part of the run's time for judging. With 0, not even the last voice is judged."""
+    """The part of the run's time for judging. 0 turns off all judging, and `watch`."""
     sentences: Annotated[int, Field(ge=1, le=30)] = 8
     """How many sentences the voice speaks each time that it is judged."""
     whisper: str = "base"

@@ -21,7 +21,7 @@ class TrainerSettings(Frozen):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides the first weights, the order of the data and the noise."""
     device: str = "auto"
-    """`auto`, `cpu`, `cuda` or `cuda:N`."""
+    """Where to compute: `auto`, `cpu`, `cuda` or `cuda:N`."""
     precision: PrecisionName = "auto"
     """`auto` is bf16 on a GPU that has it, fp16 on an older one, and fp32 on a CPU."""
     grad_accum_steps: PositiveInt = 1

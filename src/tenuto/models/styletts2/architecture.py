@@ -18,8 +18,8 @@ Counts = Annotated[tuple[Count, ...], Field(min_length=1, max_length=8)]
 
 
 class Architecture(Frozen):
-    # Whether style diffusion is steered by the style of a reference clip.
     multispeaker: bool = False
+    """Whether style diffusion is steered by the style of a reference clip."""
     symbol_rows: Annotated[int, Field(ge=4, le=8192)] = 178
     hidden_channels: Width = 512
     layers: Count = 3
@@ -59,8 +59,8 @@ class Architecture(Frozen):
     periods: Counts = (2, 3, 5, 7, 11)
     period_channels: Annotated[Width, Field(multiple_of=32)] = 1024
     spectrogram_channels: Width = 32
-    # The speech model's width times its number of hidden states.
     slm_features: Annotated[int, Field(ge=1, le=2**17)] = 768 * 13
+    """The speech model's width times its number of hidden states."""
     slm_channels: Width = 64
 
     @model_validator(mode="after")

@@ -98,7 +98,7 @@ class StyleTts2Settings(RunSettings):
     bert_rate: PositiveFloat = 0.1
     """The factor on `learning_rate` for PL-BERT, after the first stage."""
     acoustic_rate: PositiveFloat = 0.1
-    """The factor on `learning_rate` for the decoder, after the first stage."""
+    """The factor on `learning_rate` for the decoder and style encoder, after the first stage."""
 
     epochs_1st: PositiveInt = 200
     """The length of the first stage."""

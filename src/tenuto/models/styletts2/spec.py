@@ -57,8 +57,11 @@ class SpeechSettings(Frozen):
     """What `say` takes with `--set`."""
 
     speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
+    """Above 1 is faster."""
     noise: Annotated[float, Field(ge=0, le=4)] = 1.0
+    """A factor on the noise in the decoder's source."""
     lexicon: str | None = None
+    """A file of words and their pronunciations."""
 
 
 class DiffusionSpeechSettings(SpeechSettings):

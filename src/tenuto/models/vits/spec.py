@@ -34,8 +34,8 @@ class Architecture(Frozen):
     hidden_channels: Width = 192
     latent_channels: Width = 192
     speaker_channels: Width = 512
-    # The width inside the flow and the posterior encoder, if it is not the hidden width.
     wavenet_channels: Width | None = None
+    """The width inside the flow and the posterior encoder, if it is not the hidden width."""
 
     text_layers: Small = 6
     text_heads: Small = 2
@@ -57,10 +57,10 @@ class Architecture(Frozen):
     residual_kernels: tuple[Kernel, ...] = (3, 5, 7)
     residual_dilations: tuple[tuple[Small, ...], ...] = ((1, 2), (2, 6), (3, 12))
     residual_pairs: bool = False
-    # How many sines are added to the decoder's waveform. Piper's and Coqui's voices have none.
     harmonics: Annotated[int, Field(ge=0, le=128)] = 0
-    # The width of a revoicer, which speaks in the decoder's place. 0 is a plain VITS.
+    """How many sines are added to the decoder's waveform. Piper's and Coqui's voices have none."""
     revoicer_channels: Annotated[int, Field(ge=0, le=2048)] = 0
+    """The width of a revoicer, which speaks in the decoder's place. 0 is a plain VITS."""
     revoicer_layers: Small = 4
 
     posterior_input: Literal["linear", "mel"] = "linear"
@@ -107,11 +107,14 @@ class Architecture(Frozen):
 
 
 class Sampling(Frozen):
-    """How speech is drawn: the noise on the sound and on the durations, and the slowness."""
+    """How the voice speaks."""
 
     noise: NonNegativeFloat = 0.667
+    """How much the sound varies from one take to the next."""
     duration_noise: NonNegativeFloat = 0.8
+    """How much the rhythm varies from one take to the next."""
     length_scale: Annotated[PositiveFloat, Field(le=10)] = 1.0
+    """A factor on all durations. Above 1 is slower."""
 
 
 class VoiceSpec(Frozen):

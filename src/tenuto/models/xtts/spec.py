@@ -66,6 +66,7 @@ class Sampling(Frozen):
     repetition_penalty: Annotated[float, Field(ge=0.1, le=100)] = 5.0
     """Above 1, a code that has occurred becomes less likely."""
     speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
+    """Above 1 is faster."""
     split_sentences: bool = True
     """Speak sentence by sentence."""
     seconds_per_character: PositiveFloat | None = 0.14

@@ -79,11 +79,11 @@ class VitsSettings(RunSettings):
     """The defaults here are Piper's."""
 
     recipe: Literal["full", "light", "revoice"] = "full"
-    """The fine-tuning method. A run from scratch is always `full`."""
+    """The fine-tuning method. With a base, the default is `revoice`."""
     order: Literal["alternating", "simultaneous"] = "simultaneous"
     """Whether the discriminator steps before the generator is scored, or with it."""
     train_text: bool = True
-    """Train the text encoder and the durations. `light` needs a new symbol or language."""
+    """Whether the text encoder and the durations learn."""
     match_pace: bool = True
     """Stretch durations that are not trained, so that they fit the speaker's pace."""
     segment_frames: Frames = 32
