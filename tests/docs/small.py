@@ -6,7 +6,8 @@ from tenuto.workflows import training
 
 
 def train(data, out, *, settings=None, **given):
-    small = {"quality.share": 0}
+    # The rehearsal, the judging and a first evaluation would each take longer than the steps.
+    small = {"rehearse": False, "quality.share": 0, "evaluate_first": False}
     if not (given.get("base") or given.get("config")) and given.get("model") != "toy":
         given["preset"] = "tiny"
     if (settings or {}).get("recipe") == "full" or str(given.get("config")).endswith(".json"):

@@ -11,7 +11,6 @@ from huggingface_hub.errors import EntryNotFoundError
 import tenuto
 from tenuto.listening.whisper import SAMPLE_RATE, Heard, Whisper
 from tenuto.models.styletts2.voice import StyleTts2Voice
-from tenuto.models.xtts.voice import XttsVoice
 from tenuto.text.sentences import stock_sentences
 from tenuto.weights import hub
 from tests.data.recordings import encode, joined
@@ -48,6 +47,10 @@ def provide(name, path, fixture):
             exported = tenuto.export(fixture("tiny_run"), "coqui", path.with_name("from-coqui"))
             shutil.copy(exported, path)
             shutil.copy(exported.with_name("config.json"), path.parent)
+        case "xtts-v2":
+            # A run, since the published format has a decoder of full size only.
+            english = xtts.train(fixture("dataset"), path.with_name("english"), steps=3)
+            xtts.train(fixture("dataset"), path, base=english, language="de", steps=0)
         case "examples":
             path.symlink_to(ROOT / "examples", target_is_directory=True)
         case _:
@@ -68,14 +71,7 @@ def replace_the_hub(monkeypatch, root, fixture):
         (folder := snapshot / "Models/LibriTTS").mkdir(parents=True)
         StyleTts2Voice(styletts2.small_model()).write("styletts2", folder, "epochs_2nd_00020")
 
-    def xtts_v2(snapshot):
-        XttsVoice(xtts.small_model(("en", "de"))).write("xtts", snapshot, "any")
-
-    makers = {
-        "rhasspy/piper-voices": piper,
-        "yl4579/StyleTTS2-LibriTTS": libritts,
-        "coqui/XTTS-v2": xtts_v2,
-    }
+    makers = {"rhasspy/piper-voices": piper, "yl4579/StyleTTS2-LibriTTS": libritts}
 
     def download(repository, file, revision=None):
         snapshot = root / repository

@@ -1,6 +1,6 @@
 """Each page's code blocks, run in order in an empty folder, as the page's reader would run them.
 
-Only budgets and sizes are shrunk. What cannot run offline is named here, and is still parsed.
+`small.py` shrinks each run. What cannot run offline is named here, and is still parsed.
 """
 
 import os
@@ -37,7 +37,7 @@ GIVEN = {
     "docs/guides/pronunciation.md": ["my-voice", "runs/mine"],
     "docs/guides/styletts2.md": ["my-voice"],
     "docs/guides/vits.md": ["my-voice"],
-    "docs/guides/xtts.md": ["my-voice", "me.wav"],
+    "docs/guides/xtts.md": ["my-voice", "me.wav", "xtts-v2"],
     "docs/reference/commands.md": ["my-voice"],
 }
 # Of those, the ones that take only seconds.
@@ -58,6 +58,9 @@ NOT_RUN = {
     "tenuto say kokoro:": "it downloads Kokoro, which has no tiny size",
 }
 
+# An export is named for its size.
+SHRUNK = {"anna-medium": "anna-x_low", "--devices 4": "--devices 2", "xtts:v2": "xtts-v2"}
+
 COMMANDS = typer.main.get_command(app).commands
 
 
@@ -66,8 +69,9 @@ def is_run(words):
 
 
 def shrunk(text):
-    """An export is named for its size, and two ranks show as much as four."""
-    return text.replace("anna-medium", "anna-x_low").replace("--devices 4", "--devices 2")
+    for large, little in SHRUNK.items():
+        text = text.replace(large, little)
+    return text
 
 
 def run_python(*arguments):

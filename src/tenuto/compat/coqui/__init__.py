@@ -1,4 +1,4 @@
-"""Coqui Trainer's interface on Tenuto's engine. See docs/coqui.md."""
+"""Coqui Trainer's interface on Tenuto's engine. See docs/reference/coqui.md."""
 
 from importlib.util import find_spec
 

@@ -36,7 +36,7 @@ def _absent(*arguments: Any, **keywords: Any) -> Any:
 
 
 class TrainerModel(ABC, nn.Module):
-    """docs/coqui.md gives each hook's arguments, which differ between Coqui's releases."""
+    """docs/reference/coqui.md lists the hooks, which differ between Coqui's releases."""
 
     get_criterion = get_optimizer = get_lr = get_scheduler = get_data_loader = _absent
     train_step = eval_step = optimize = _absent
