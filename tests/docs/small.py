@@ -1,8 +1,8 @@
-"""`tenuto.train` with a small budget and small sizes. As a script, the command line with that."""
+"""`train` and `evaluate` with small budgets and sizes. As a script, the command line with them."""
 
 import tenuto
 from tenuto.cli import main
-from tenuto.workflows import training
+from tenuto.workflows import evaluation, training
 
 
 def train(data, out, *, settings=None, **given):
@@ -16,6 +16,10 @@ def train(data, out, *, settings=None, **given):
     return training.train(data, out, settings=small | (settings or {}), **given)
 
 
+def evaluate(voice, data, **given):
+    return evaluation.evaluate(voice, data, **given | {"sentences": ["Good morning."]})
+
+
 if __name__ == "__main__":
-    tenuto.train = train
+    tenuto.train, tenuto.evaluate = train, evaluate
     main()

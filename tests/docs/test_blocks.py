@@ -142,6 +142,7 @@ def test_a_reader_can_follow(page, tmp_path, monkeypatch, request):
     stand_ins.replace_the_hub(monkeypatch, tmp_path / "hub", request.getfixturevalue)
     stand_ins.replace_whisper(monkeypatch)
     monkeypatch.setattr(tenuto, "train", small.train)
+    monkeypatch.setattr(tenuto, "evaluate", small.evaluate)
     monkeypatch.chdir(folder)
     names = {}
     for block in blocks_of(page):
