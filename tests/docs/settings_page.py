@@ -193,7 +193,7 @@ def _every_run():
     yield "## Every run"
     yield _paragraph(
         "A run ends as soon as `steps`, `epochs` or `minutes` is used up, and giving any of them "
-        "replaces the defaults of all three. Presets and fine-tuning change many of these defaults, "
+        "replaces the defaults of all three. Presets and fine-tuning change many of them, "
         "as each model's section shows. `learning_rate` must be under 1. `TrainerSettings`, for "
         "[a model of your own](../guides/own-model.md), has the settings down to `max_rollbacks`, "
         "and no default `best_metric`."

@@ -3,11 +3,11 @@
 import tenuto
 from tenuto.cli import main
 from tenuto.workflows import evaluation, training
+from tests.support import AT_ONCE
 
 
 def train(data, out, *, settings=None, **given):
-    # The rehearsal, the judging and a first evaluation would each take longer than the steps.
-    small = {"rehearse": False, "quality.share": 0, "evaluate_first": False}
+    small = dict(AT_ONCE)
     if not (given.get("base") or given.get("config")) and given.get("model") != "toy":
         given["preset"] = "tiny"
     if (settings or {}).get("recipe") == "full" or str(given.get("config")).endswith(".json"):
