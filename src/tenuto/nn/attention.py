@@ -6,7 +6,7 @@ from torch import Tensor
 
 def split_heads(hidden: Tensor, heads: int) -> Tensor:
     """[batch, length, channels] to [batch, heads, length, channels / heads]."""
-    return hidden.unflatten(2, (heads, -1)).transpose(1, 2)
+    return hidden.view(*hidden.shape[:2], heads, -1).transpose(1, 2)
 
 
 def join_heads(hidden: Tensor) -> Tensor:
