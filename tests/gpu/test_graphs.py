@@ -6,11 +6,19 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
+from torch._inductor import config
 
 import tenuto
 from tests.support import QUICK, metrics
 
 pytestmark = pytest.mark.full
+
+
+@pytest.fixture(autouse=True)
+def _plain_kernels():
+    """Scalar kernels, built in this process, compile sooner. The graphs are the same."""
+    with config.patch({"cpp.vec_isa_ok": False, "compile_threads": 1}):
+        yield
 
 
 # A decoder has one graph. The GPT's layers share two: for the first length, and for any other.
