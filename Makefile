@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
-# glibc keeps freed memory and takes huge pages, which spares tests and peers most page faults.
-MALLOC := glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x20000000:glibc.malloc.top_pad=0x4000000
+# As under the command line, glibc keeps freed memory, which spares a step its page faults.
+MALLOC := glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x20000000
 # The tests' models are small, so two processes of one thread beat one process of two.
 PYTEST := GLIBC_TUNABLES=$(MALLOC) OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --no-loadscope-reorder
 SUITE := $(PYTEST) --dist loadgroup --durations 25

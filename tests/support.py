@@ -92,6 +92,11 @@ def run_peer(*arguments, **environment):
     return run_python(*arguments, python=PEERS_PYTHON, **own, **environment)
 
 
+def run_coqui_oracle(*jobs):
+    """In one process, since importing coqui-tts takes longer than most jobs."""
+    run_peer("tests/peers/coqui_oracle.py", *(json.dumps(job, default=str) for job in jobs))
+
+
 def judge(voice, sentences):
     """WER and pitch, by the benchmark's judges. `voice` is as for `benchmarks.voice`."""
     printed = run_peer("-m", "benchmarks.voice.sentences", voice, *sentences)

@@ -1,5 +1,9 @@
-"""Runs coqui-tts, in the peers' environment. The first argument names one function below."""
+"""Runs coqui-tts, in the peers' environment. Each argument is a job, as a JSON list.
 
+A job names one function below, then its folder and its other arguments.
+"""
+
+import json
 import sys
 from pathlib import Path
 
@@ -129,4 +133,5 @@ def speak(folder, text, speaker):
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
+    for name, folder, *arguments in map(json.loads, sys.argv[1:]):
+        globals()[name](Path(folder), *arguments)

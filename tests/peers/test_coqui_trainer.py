@@ -17,6 +17,7 @@ from tests.support import (
     ROOT,
     assert_same_tensors,
     relative_error,
+    run_coqui_oracle,
     run_peer,
     summary,
 )
@@ -91,7 +92,7 @@ def test_coqui_loads_our_vits_and_speaks(ours, tmp_path):
     run = Path(ours["vits"]["run"])
     shutil.copy(run / "best_model.pth", tmp_path / "model.pth")
     shutil.copy(run / "config.json", tmp_path)
-    run_peer("tests/peers/coqui_oracle.py", "speak", tmp_path, "Hello there.", "")
+    run_coqui_oracle(["speak", tmp_path, "Hello there.", ""])
     speech = torch.load(tmp_path / "speech.bin")
     assert len(speech) >= 25 * 256
     assert speech.isfinite().all()

@@ -25,13 +25,15 @@ from tenuto.nn.sequences import take, token_of_each_frame
 from tenuto.text.front_end import FrontEnd
 from tests.models.vits.models import NO_NOISE, quiet_speech, small_model
 from tests.peers.noise import in_float64, noise_by_shape
-from tests.support import QUICK, relative_error, run_peer
+from tests.support import QUICK, relative_error, run_coqui_oracle, run_peer
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("peers")]
 needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="Coqui needs espeak-ng")
 
-COQUI = "tests/peers/coqui_oracle.py"
 TOLERANCE = 1e-4
+TEXTS = ["Good morning, my friend!", "Is it raining: yes; no?", "A well-known (blue) cup."]
+ENGLISH, GERMAN = "Good morning, my friend.", "Guten Morgen, mein Freund."
+SPEAKERS = {"published": "", "two speakers": "a"}
 
 
 @pytest.fixture(scope="module", params=["", "ann bo cy"], ids=["one speaker", "three speakers"])
@@ -50,7 +52,7 @@ def compared(request, ljspeech, tmp_path_factory):
     waveforms = [torch.from_numpy(read_audio(path, 22050, 30)) for path in paths]
     shared = {name: getattr(batch, name) for name in ("tokens", "token_counts", "speaker_ids")}
     torch.save(shared | {"clips": waveforms}, folder / "batch.pt")
-    run_peer(COQUI, "step", folder, request.param)
+    run_coqui_oracle(["step", folder, request.param])
     theirs = torch.load(folder / "result.pt", mmap=True)
     yield tenuto.load_voice(folder / "model.pth").model, batch, theirs
     shutil.rmtree(folder)
@@ -137,47 +139,66 @@ def test_losses_and_gradients(compared):
     assert max(errors.values()) < TOLERANCE, errors
 
 
+@pytest.fixture(scope="module")
+def exported():
+    return {
+        "published": tenuto.load_voice("piper:en_US-ljspeech-medium"),
+        "two speakers": VitsVoice(small_model(("b", "a"))),
+    }
+
+
+@pytest.fixture(scope="module")
+def by_coqui(exported, tmp_path_factory):
+    """A folder with Coqui's small checkpoints, and with its speech from our exports."""
+    folder = tmp_path_factory.mktemp("coqui")
+    for name in ("german", *exported):
+        (folder / name).mkdir()
+    for name, voice in exported.items():
+        voice.write("coqui", folder / name, "x")
+    run_coqui_oracle(
+        ["tokens", folder, *TEXTS],
+        ["one_language", folder / "german", GERMAN],
+        *(["speak", folder / name, ENGLISH, speaker] for name, speaker in SPEAKERS.items()),
+    )
+    return folder
+
+
 @needs_espeak
-def test_coquis_symbol_tables_give_coquis_ids_and_fine_tune(dataset, tmp_path):
-    texts = ["Good morning, my friend!", "Is it raining: yes; no?", "A well-known (blue) cup."]
-    run_peer(COQUI, "tokens", tmp_path, *texts)
+def test_coquis_symbol_tables_give_coquis_ids_and_fine_tune(by_coqui, dataset, tmp_path):
     for kind in ("ipa", "letters", "vits"):
-        front_end = tenuto.load_voice(tmp_path / kind).model.spec.front_end
-        ours = [front_end.encode(front_end.utterance(text)) for text in texts]
-        assert ours == torch.load(tmp_path / kind / "ids.bin"), kind
+        front_end = tenuto.load_voice(by_coqui / kind).model.spec.front_end
+        ours = [front_end.encode(front_end.utterance(text)) for text in TEXTS]
+        assert ours == torch.load(by_coqui / kind / "ids.bin"), kind
     progress = tenuto.train(
-        dataset, tmp_path / "run", base=tmp_path / "ipa", steps=2, settings=QUICK
+        dataset, tmp_path / "run", base=by_coqui / "ipa", steps=2, settings=QUICK
     )
     assert progress.updates == {"warm_up": 1, "revoice": 1}
 
 
 @needs_espeak
-@pytest.mark.parametrize("source", ["published", "two speakers"])
-def test_coqui_speaks_our_export(tmp_path, source):
-    if source == "published":
-        voice, speaker = tenuto.load_voice("piper:en_US-ljspeech-medium"), ""
-    else:
-        voice, speaker = VitsVoice(small_model(("b", "a"))), "a"
-    voice.write("coqui", tmp_path, "x")
-    run_peer(COQUI, "speak", tmp_path, "Good morning, my friend.", speaker)
-    expected = quiet_speech(voice.model, "Good morning, my friend.", speaker=len(speaker))
-    torch.testing.assert_close(torch.load(tmp_path / "speech.bin"), expected, atol=1e-3, rtol=0)
+@pytest.mark.parametrize("source", SPEAKERS)
+def test_coqui_speaks_our_export(by_coqui, exported, source):
+    expected = quiet_speech(exported[source].model, ENGLISH, speaker=len(SPEAKERS[source]))
+    theirs = torch.load(by_coqui / source / "speech.bin")
+    torch.testing.assert_close(theirs, expected, atol=1e-3, rtol=0)
 
 
-def test_a_coqui_voice_of_one_language_speaks_the_same_trains_and_exports(dataset, tmp_path):
-    text = "Guten Morgen, mein Freund."
-    run_peer(COQUI, "one_language", tmp_path, text)
-    voice, theirs = tenuto.load_voice(tmp_path), torch.load(tmp_path / "speech.bin")
+@needs_espeak
+def test_a_coqui_voice_of_one_language_speaks_the_same_trains_and_exports(
+    by_coqui, dataset, tmp_path
+):
+    text, base = GERMAN, by_coqui / "german"
+    voice, theirs = tenuto.load_voice(base), torch.load(base / "speech.bin")
     assert voice.language == "de"
     assert relative_error(quiet_speech(voice.model, text), theirs) < TOLERANCE
-    again = tenuto.load_voice(tenuto.export(tmp_path, "piper", tmp_path / "out")).model
+    again = tenuto.load_voice(tenuto.export(base, "piper", tmp_path / "out")).model
     assert relative_error(quiet_speech(again, text), theirs) < TOLERANCE
-    sizes = read_coqui_config(tmp_path / "config.json")["architecture"]
+    sizes = read_coqui_config(base / "config.json")["architecture"]
     assert (sizes["hidden_channels"], sizes["wavenet_channels"]) == (36, 32)
     for recipe in ("revoice", "light"):
         settings = QUICK | {"recipe": recipe}
         run = tmp_path / recipe
-        assert tenuto.train(dataset, run, base=tmp_path, steps=3, settings=settings).step == 3
+        assert tenuto.train(dataset, run, base=base, steps=3, settings=settings).step == 3
 
 
 def test_pipers_checkpoint_and_its_multi_speaker_onnx(dataset, tmp_path):
