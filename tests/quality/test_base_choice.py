@@ -69,9 +69,20 @@ def test_a_run_takes_the_nearest_base_and_keeps_it_when_resumed(hub, dataset, tm
     assert "with likeness by cepstral statistics" in caplog.text
 
     hub.publish("en_US-twin-medium", 160)
-    assert nearest_base(dataset, {}) == "piper:en_US-twin-medium"
+    assert nearest_base(dataset, {}).source == "piper:en_US-twin-medium"
     assert tenuto.train(dataset, run, base="auto", steps=5).step == 5
     assert yaml.safe_load((run / "config.yaml").read_text())["base"] == "piper:en_US-alto-medium"
+
+
+@pytest.mark.usefixtures("no_extra")
+def test_what_was_opened_to_choose_is_not_opened_again(hub, dataset, tmp_path, monkeypatch, caplog):
+    hub.publish("en_US-alto-medium", 180)
+    monkeypatch.delattr("tenuto.workflows.requests.open_voice")
+    judged = {"quality.share": 0.1, "quality.sentences": 1, "quality.speaker_model": "auto"}
+    settings = QUICK | judged | {"stages": ["train"]}
+    tenuto.train(dataset, tmp_path / "run", base="auto", steps=1, settings=settings)
+    assert "Checkpoints are ranked by likeness" in caplog.text
+    assert caplog.text.count("which are rougher than CAM++") == 1
 
 
 def test_a_base_that_cannot_be_had_is_named_and_the_next_is_taken(hub, dataset, caplog):
@@ -80,7 +91,7 @@ def test_a_base_that_cannot_be_had_is_named_and_the_next_is_taken(hub, dataset, 
     with pytest.raises(InputError, match=r"no published voice of en-us could be opened.*not here"):
         nearest_base(dataset, {})
     hub.publish("en_US-bass-medium", 90)
-    assert nearest_base(dataset, {}) == "piper:en_US-bass-medium"
+    assert nearest_base(dataset, {}).source == "piper:en_US-bass-medium"
     assert [line for line in caplog.messages if "gone" in line or "twin" in line] == [
         "Passed over: piper:en_US-gone-medium, piper:en_US-twin-medium (not here)."
     ]
@@ -89,19 +100,19 @@ def test_a_base_that_cannot_be_had_is_named_and_the_next_is_taken(hub, dataset, 
 
 def test_the_dialect_that_is_asked_for_outweighs_an_octave(hub, dataset):
     hub.publish("en_GB-twin-medium", 160)
-    assert nearest_base(dataset, {}) == "piper:en_GB-twin-medium"
+    assert nearest_base(dataset, {}).source == "piper:en_GB-twin-medium"
     hub.publish("en_US-bass-medium", 90)
-    assert nearest_base(dataset, {}) == "piper:en_US-bass-medium"
+    assert nearest_base(dataset, {}).source == "piper:en_US-bass-medium"
     for language in ("en", "en-gb-x-rp"):
-        assert nearest_base(dataset, {"language": language}) == "piper:en_GB-twin-medium"
+        assert nearest_base(dataset, {"language": language}).source == "piper:en_GB-twin-medium"
 
 
 def test_a_low_sample_rate_must_be_clearly_nearer(hub, dataset):
     hub.publish("en_US-twin-low", 160)
     hub.publish("en_US-bass-medium", 90)
-    assert nearest_base(dataset, {}) == "piper:en_US-twin-low"
+    assert nearest_base(dataset, {}).source == "piper:en_US-twin-low"
     hub.publish("en_US-alto-medium", 180)
-    assert nearest_base(dataset, {}) == "piper:en_US-alto-medium"
+    assert nearest_base(dataset, {}).source == "piper:en_US-alto-medium"
 
 
 def test_each_voice_counts_once_and_a_crowd_only_where_there_is_no_other(hub):
@@ -123,10 +134,10 @@ def test_a_language_without_a_voice_takes_an_english_one_and_says_so(hub, datase
     hub.publish("en_US-alto-medium", 180)
     hub.publish("de_DE-gone-medium", 160, has_model=False)
     for language, why in {"fi": "is published", "de": "could be opened"}.items():
-        assert nearest_base(dataset, {"language": language}) == "piper:en_US-alto-medium"
+        assert nearest_base(dataset, {"language": language}).source == "piper:en_US-alto-medium"
         assert f"No voice of {language} {why}, so an English one is the base" in caplog.text
     hub.publish("de_DE-bass-medium", 90)
-    assert nearest_base(dataset, {"language": "de"}) == "piper:de_DE-bass-medium"
+    assert nearest_base(dataset, {"language": "de"}).source == "piper:de_DE-bass-medium"
 
 
 def test_a_freer_licence_outweighs_an_octave_and_only_the_freest_are_heard(hub, dataset):
@@ -139,7 +150,7 @@ def test_a_freer_licence_outweighs_an_octave_and_only_the_freest_are_heard(hub, 
     for name, hertz, licence, training in ever_freer:
         hub.publish(f"en_US-{name}-medium", hertz, licence=licence, training=training)
         hub.asked.clear()
-        assert nearest_base(dataset, {}) == f"piper:en_US-{name}-medium"
+        assert nearest_base(dataset, {}).source == f"piper:en_US-{name}-medium"
         assert {file.split("/")[2] for file in hub.asked if ".mp3" in file} == {name}
 
 
@@ -171,8 +182,8 @@ def test_without_a_speaker_model_likeness_still_outweighs_a_near_pitch(ljspeech,
     bases = [PublishedBase(name, None) for name in samples]
     monkeypatch.setattr(base_choice, "family", lambda _: Mock(published_bases=lambda _: bases))
     monkeypatch.setattr(base_choice, "_speech_of", lambda base, _: [samples[base.source]])
-    monkeypatch.setattr(base_choice, "load_voice", str)
-    assert nearest_base(ljspeech, {}) == "herself"
+    monkeypatch.setattr(base_choice, "open_voice", str)
+    assert nearest_base(ljspeech, {}).source == "herself"
 
 
 @pytest.mark.full
@@ -182,7 +193,7 @@ def test_real_recordings_choose_the_voice_that_was_made_from_them(ljspeech, monk
     assert "piper:en_US-john-medium" in [base.source for base in piper_hub.published_bases("en")]
     few = ("en_US-john-medium", "en_GB-cori-high", "en_US-ljspeech-medium")
     monkeypatch.setattr(piper_hub, "read_json_object", lambda p: {n: read(p)[n] for n in few})
-    assert nearest_base(ljspeech, {}) == "piper:en_US-ljspeech-medium"
+    assert nearest_base(ljspeech, {}).source == "piper:en_US-ljspeech-medium"
     assert "Passed over" not in caplog.text
     assert licence_of("piper:en_US-ljspeech-medium").terms == "public domain"
     print(*(line for line in caplog.messages if "nearest" in line))

@@ -39,8 +39,10 @@ class SpeakerModel(Protocol):
         """Of two embedded sets of clips: near 1 for one speaker, and under 0.5 for strangers."""
 
 
-def open_speaker_model(source: str = AUTO) -> SpeakerModel:
+def open_speaker_model(source: str | SpeakerModel = AUTO) -> SpeakerModel:
     """Only `AUTO` falls back to another model. One that was asked for by name must open."""
+    if not isinstance(source, str):
+        return source
     if source == WITHOUT_WEIGHTS:
         return Timbre()
     if source != AUTO:

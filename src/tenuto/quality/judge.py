@@ -64,7 +64,7 @@ class Judge:
         language: str,
         whisper: str,
         device: str,
-        speaker_model: str = speaker.AUTO,
+        speaker_model: str | speaker.SpeakerModel = speaker.AUTO,
         *,
         quick: bool = False,
     ) -> None:

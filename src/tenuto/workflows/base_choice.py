@@ -20,7 +20,7 @@ from tenuto.files import cache_folder
 from tenuto.listening import SAMPLE_RATE, speaker
 from tenuto.listening.prosody import pitch_of, semitones_apart
 from tenuto.models import DEFAULT_MODEL, family
-from tenuto.models.interface import PublishedBase
+from tenuto.models.interface import Family, PublishedBase, Voice
 from tenuto.models.settings import RunSettings
 from tenuto.terminal import with_progress
 from tenuto.validation import validated
@@ -28,7 +28,7 @@ from tenuto.weights.hub import HubError
 from tenuto.weights.licences import Freedom
 from tenuto.workflows.licensing import licences_of
 from tenuto.workflows.trial import spoken
-from tenuto.workflows.voices import load_voice
+from tenuto.workflows.voices import load_voice, open_voice
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +41,15 @@ _COST_OF_A_SEMITONE = 0.06
 _COST_OF_A_LOW_RATE = 0.2
 # It has the most voices, and the freest.
 _STAND_IN_LANGUAGE = "en"
+
+
+@dataclass(frozen=True)
+class ChosenBase:
+    """`source` is what `--from` would name. The rest was opened to choose it, and is used again."""
+
+    source: str
+    opened: tuple[Family, Voice]
+    speaker_model: speaker.SpeakerModel
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,7 @@ class _Search:
         self._vectors = self._model.embed(clips)
         self._passed_over: dict[str, list[str]] = {}
 
-    def best_of(self, bases: Sequence[PublishedBase]) -> str | None:
+    def best_of(self, bases: Sequence[PublishedBase]) -> ChosenBase | None:
         """Likeness decides only among equals in dialect and licence: training mends neither."""
         read = licences_of([base.source for base in bases])
         ranks: dict[tuple[bool, Freedom], list[PublishedBase]] = {}
@@ -88,7 +97,7 @@ class _Search:
         groups = self._passed_over.items()
         return "; ".join(f"{listed(names, _BASES_NAMED)} ({reason})" for reason, names in groups)
 
-    def _nearest(self, bases: Sequence[PublishedBase]) -> str | None:
+    def _nearest(self, bases: Sequence[PublishedBase]) -> ChosenBase | None:
         matches = []
         for base in with_progress(bases, len(bases), "Hearing bases"):
             with self._passing_over(base):
@@ -96,7 +105,7 @@ class _Search:
         matches.sort(key=lambda match: match.distance)
         for at, match in enumerate(matches):
             with self._passing_over(match.base):
-                load_voice(match.base.source)
+                opened = open_voice(match.base.source)
                 logger.info(
                     "The speaker is at %.0f Hz. The nearest bases, with likeness by %s:%s",
                     self._pitch_hz,
@@ -105,7 +114,7 @@ class _Search:
                 )
                 if match.base.is_other_dialect:
                     logger.warning("No voice of that dialect can be had, so another's is taken.")
-                return match.base.source
+                return ChosenBase(match.base.source, opened, self._model)
         return None
 
     def _match(self, base: PublishedBase) -> _Match:
@@ -123,8 +132,8 @@ class _Search:
             self._passed_over.setdefault(reason, []).append(base.source)
 
 
-def nearest_base(data: Path, given: Mapping[str, Any]) -> str:
-    """What `--from` would name. Where the language has no voice to be had, an English one."""
+def nearest_base(data: Path, given: Mapping[str, Any]) -> ChosenBase:
+    """Where the language has no voice to be had, an English one."""
     model = family(str(given.get("model", DEFAULT_MODEL)))
     if model.published_bases is None:
         raise InputError(f"--from auto: {model.name} has no catalogue of voices. Name a base.")
@@ -155,7 +164,7 @@ def nearest_base(data: Path, given: Mapping[str, Any]) -> str:
             "could be opened" if own else "is published",
             language,
         )
-    logger.info("Starting from %s", chosen)
+    logger.info("Starting from %s", chosen.source)
     return chosen
 
 

@@ -41,9 +41,10 @@ def check(
         raise InputError("whisper: it is used only to compare texts. Add --transcripts.")
     named = {"model": model, "preset": preset, "base": base and str(base), "language": language}
     given = given_settings(named, nested(settings or {}), config)
-    if given.get("base") == AUTO:
-        given["base"] = nearest_base(Path(data), given)
-    family, request = first_request(Path(data), given)
+    nearest = nearest_base(Path(data), given) if given.get("base") == AUTO else None
+    if nearest:
+        given["base"] = nearest.source
+    family, request = first_request(Path(data), given, nearest)
     if family.clip_rules is None:
         raise InputError(f"model: {family.name} states no rules for clips. Choose another.")
     rules, chosen = family.clip_rules(request)

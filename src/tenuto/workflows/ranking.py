@@ -11,6 +11,7 @@ from typing import Any
 from tenuto.engine import Glance, Occasion, Progress, Recipe, Review
 from tenuto.errors import InputError, listed, surviving
 from tenuto.listening import naturalness
+from tenuto.listening.speaker import SpeakerModel
 from tenuto.listening.whisper import Whisper
 from tenuto.models.interface import Plan
 from tenuto.models.settings import QualitySettings
@@ -66,11 +67,13 @@ class _RankingState:
 class CheckpointRanker:
     """The base is judged at step 0, and the voice in the last stage. Only the latter is ranked."""
 
-    def __init__(self, plan: Plan, recordings: Sequence[Recording]) -> None:
+    def __init__(
+        self, plan: Plan, recordings: Sequence[Recording], speaker_model: SpeakerModel | None = None
+    ) -> None:
         self._plan, self._settings = plan, plan.settings.quality
         self._is_on = bool(plan.voice and self._settings.share)
         self._is_fine_tune = plan.base_speaks and plan.settings.base is not None
-        self._trial = trial = VoiceTrial(plan, recordings)
+        self._trial = trial = VoiceTrial(plan, recordings, speaker_model)
         self._watch = PitchWatch(trial.recordings, trial.texts, trial.speak)
         self._state = _RankingState(_FIRST_GUESS_SECONDS)
         self._budget_seconds = (plan.settings.minutes or math.inf) * 60

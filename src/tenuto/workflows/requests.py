@@ -8,6 +8,7 @@ from tenuto.errors import InputError
 from tenuto.models import DEFAULT_MODEL, families, family
 from tenuto.models.interface import Family, TrainingRequest
 from tenuto.models.settings import layered
+from tenuto.workflows.base_choice import ChosenBase
 from tenuto.workflows.configuration import read_config
 from tenuto.workflows.voices import open_voice
 
@@ -26,12 +27,14 @@ def _read_any_config(path: Path) -> dict[str, Any]:
     return next((found for found in translations if found is not None), None) or read_config(path)
 
 
-def first_request(data: Path, given: Mapping[str, Any]) -> tuple[Family, TrainingRequest]:
+def first_request(
+    data: Path, given: Mapping[str, Any], nearest: ChosenBase | None
+) -> tuple[Family, TrainingRequest]:
     """The model and the request of a run that has not begun."""
     chosen = family(str(given.get("model", DEFAULT_MODEL)))
     if given.get("base") is None:
         return chosen, TrainingRequest(data, given)
-    found, voice = open_voice(str(given["base"]))
+    found, voice = nearest.opened if nearest else open_voice(str(given["base"]))
     if given.get("model", found.name) != found.name:
         raise InputError(f"model: the base is a {found.name} voice. Leave out --model.")
     return found, TrainingRequest(data, given, base=voice)

@@ -21,7 +21,7 @@ from tenuto.models.settings import RunSettings, nested
 from tenuto.nn.cpu.allocator import reusing_freed_memory
 from tenuto.quality.verdict import announce_the_verdict
 from tenuto.terminal import doing
-from tenuto.workflows.base_choice import AUTO, nearest_base
+from tenuto.workflows.base_choice import AUTO, ChosenBase, nearest_base
 from tenuto.workflows.configuration import read_config
 from tenuto.workflows.licensing import with_licence
 from tenuto.workflows.ranking import CheckpointRanker, with_its_direction
@@ -79,14 +79,15 @@ def train(
         ranks = distributed.join()
         with ranks.together("open"):
             folder = stack.enter_context(RunFolder(out, ranks.is_first))
+        nearest = None
         if given.get("base") == AUTO:
-            given["base"] = _agree_on_a_base(Path(data), given, folder, ranks)
+            given["base"], nearest = _agree_on_a_base(Path(data), given, folder, ranks)
         with ranks.together("set-up"), doing("Setting up the model and the data"):
-            chosen, asked = _request(Path(data), given, folder)
+            chosen, asked = _request(Path(data), given, folder, nearest)
             plan = chosen.plan_training(replace(asked, given=with_its_direction(asked.given)))
             _log_the_stages(plan.settings)
             recordings = recordings_of(plan)
-            ranking = CheckpointRanker(plan, recordings)
+            ranking = CheckpointRanker(plan, recordings, nearest.speaker_model if nearest else None)
             ranking.check_settings(asked.given)
             recipe = ranking.added_to(plan.recipe)
             if ranks.is_first:
@@ -129,24 +130,25 @@ def _check_devices(devices: int, given: Mapping[str, Any], callbacks: Sequence[C
 
 def _agree_on_a_base(
     data: Path, given: Mapping[str, Any], folder: RunFolder, ranks: distributed.Ranks
-) -> str:
+) -> tuple[str, ChosenBase | None]:
     """A run that has begun keeps its base, whatever has been published since."""
-    base = AUTO
+    base, nearest = AUTO, None
     with ranks.together("choosing a base"):
         if ranks.is_first and folder.checkpoint_to_resume():
             # A run from scratch has none, and is then refused for the changed setting.
             base = read_config(folder.config_file).get("base") or AUTO
         elif ranks.is_first:
-            base = nearest_base(data, given)
-    return ranks.share("base", base)[0]
+            nearest = nearest_base(data, given)
+            base = nearest.source
+    return ranks.share("base", base)[0], nearest
 
 
 def _request(
-    data: Path, given: Mapping[str, Any], folder: RunFolder
+    data: Path, given: Mapping[str, Any], folder: RunFolder, nearest: ChosenBase | None
 ) -> tuple[Family, TrainingRequest]:
     if checkpoint := folder.checkpoint_to_resume():
         if "model" not in checkpoint.metadata:
             raise InputError(f"{folder.path}: holds a run of another recipe. Choose a new folder.")
         request = resumed_request(data, given, folder, checkpoint)
         return family(checkpoint.metadata["model"]), request
-    return first_request(data, given)
+    return first_request(data, given, nearest)

@@ -70,19 +70,22 @@ class VoiceTrial:
     judge: Judge
     target: Scores
 
-    def __init__(self, plan: Plan, recordings: Sequence[Recording]) -> None:
+    def __init__(
+        self, plan: Plan, recordings: Sequence[Recording], opened: speaker.SpeakerModel | None
+    ) -> None:
         self._plan, self._speaker = plan, plan.corpus.clips[0].speaker
         own = [each for each in recordings if each.speaker == self._speaker][:_MOST_RECORDINGS]
         totals = accumulate(len(each.samples) / each.sample_rate for each in own)
         count = max(sum(total <= _ENOUGH_SECONDS for total in totals), _FEWEST_RECORDINGS)
         self.recordings = [each.utterance() for each in own[:count]]
         self.texts = texts_to_judge(plan.settings.language, own)[: plan.settings.quality.sentences]
+        self._speaker_model = opened or plan.settings.quality.speaker_model
         self._loadings = 0
 
     def check(self) -> None:
         """Refuse a wrong `speaker_model` before the run, and not at its end."""
-        if (source := self._plan.settings.quality.speaker_model) != speaker.AUTO:
-            speaker.open_speaker_model(source)
+        if self._speaker_model != speaker.AUTO:
+            self._speaker_model = speaker.open_speaker_model(self._speaker_model)
 
     @property
     def is_ready(self) -> bool:
@@ -96,7 +99,7 @@ class VoiceTrial:
         settings, quality = self._plan.settings, self._plan.settings.quality
         # On the CPU, since a GPU's memory has been given to the batches.
         with doing("Loading the models that judge the voice"):
-            models = quality.whisper, "cpu", quality.speaker_model
+            models = quality.whisper, "cpu", self._speaker_model
             judge = Judge(settings.language, *models, quick=True)
         with doing("Measuring the recordings, to compare the voice with"):
             self.target, self.judge = judge.meet(self.recordings), judge
