@@ -35,7 +35,7 @@ def test_the_toy_is_checked_trains_resumes_speaks_and_is_evaluated(
         )
     first, *_, last = (line["validation/spectrum"] for line in metrics(run, "evaluation"))
     assert (summary(run)["updates"], last < 0.6 * first) == ({"fit": 40}, True)
-    assert (run / "report.html").is_file()
+    assert "the voice has not been judged" in (run / "report.html").read_text()
 
     command("say", run, "Hello there.", "--out", speech)
     samples, rate = soundfile.read(speech)

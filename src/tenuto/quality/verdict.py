@@ -20,6 +20,7 @@ from tenuto.yaml_text import parse_yaml
 logger = logging.getLogger(__name__)
 
 _FORMATS = {"vits": "piper", "styletts2": "styletts2", "xtts": "xtts"}
+_READY = "The voice is ready: it measures close to the recordings."
 # More of the same training does not end these.
 _COLLAPSES = ("voiced", "pitch_range")
 _MOST_CER_FROM_WRONG_TEXTS = 0.5
@@ -64,7 +65,8 @@ def verdict_on(
             f"Training finished, but {', '.join(idle)} never learned.",
             "See train.log for the reason.",
         )
-    if config.get("model") not in list(_FORMATS):
+    # A run of the engine alone names none.
+    if not isinstance(config.get("model"), str):
         headline = f"Training finished at step {step:,}, but Tenuto cannot judge this model."
         return Verdict("open", headline, "Look over the curves, and try it yourself.")
     return _on_the_voice(str(run), summary, config, card, data)
@@ -147,13 +149,11 @@ def _on_the_voice(
         what = f"on its {unheard}" if card.is_current else "by the present judges"
         headline = f"Training finished, but the voice has not been judged {what}."
         return Verdict("open", headline, *evaluate, figures)
-    return Verdict(
-        "good",
-        "The voice is ready: it measures close to the recordings.",
-        "These scores are predicted, so listen to it. Then export it:",
-        _command("export", run, "--format", _FORMATS[config["model"]], "--out", "voices"),
-        figures,
-    )
+    advice = "These scores are predicted, so listen to it"
+    if format := _FORMATS.get(config["model"]):
+        export = _command("export", run, "--format", format, "--out", "voices")
+        return Verdict("good", _READY, f"{advice}. Then export it:", export, figures)
+    return Verdict("good", _READY, f"{advice}.", None, figures)
 
 
 def _figures(card: Scorecard) -> str | None:
