@@ -5,6 +5,7 @@ import socket
 import sqlite3
 import struct
 from contextlib import closing
+from io import BytesIO
 from zipfile import ZipFile
 
 import pytest
@@ -93,6 +94,38 @@ def test_mlflow(tmp_path):
     assert (files / "dashboard_script.py").is_file()
     assert_tones(files.glob("EvalAudios/tone/*"))
     assert_plots(files.glob("EvalFigures/plot/*"))
+
+
+READ_AIM = """
+import json, sys
+from aim import Repo, Run
+from aim.sdk.index_manager import RepoIndexManager
+from aim.storage.context import Context
+
+repository = Repo(sys.argv[1])
+(stored,) = repository.list_all_runs()
+# As its page does when it starts.
+RepoIndexManager.get_index_manager(repository).index(stored)
+run, context = Run(stored, repo=repository, read_only=True), Context({"subset": "eval"})
+losses = run.get_metric("EvalStats/avg_loss", context).data.items()
+plot = run.get_image_sequence("EvalFigures/plot", context).values.last_value()
+tone = run.get_audio_sequence("EvalAudios/tone", context).values.last_value()
+found = {
+    "losses": [(step, value) for step, (value, *_) in losses],
+    "plot": plot.size,
+    "tone": tone.get().read().hex(),
+    "is_closed": bool(run.end_time),
+}
+print(json.dumps(found))
+"""
+
+
+def test_aim(tmp_path):
+    train("aim", tmp_path)
+    (run,) = (tmp_path / "runs").iterdir()
+    found = json.loads(run_python("-c", READ_AIM, run, HOME=str(tmp_path)).splitlines()[-1])
+    assert (dict(found["losses"]), found["plot"], found["is_closed"]) == (LOSSES, [100, 100], True)
+    assert_tones([BytesIO(bytes.fromhex(found["tone"]))])
 
 
 def test_clearml(tmp_path):

@@ -205,7 +205,6 @@ def test_a_misspelt_flag_is_pointed_out(tmp_path, monkeypatch, capsys):
         "--coqpit.distributed_backend mpi",
         "--coqpit.precision fp8 --coqpit.mixed_precision true",
         "--coqpit.dashboard_logger visdom",
-        "--coqpit.dashboard_logger aim",
         "--coqpit.optimizer Lion",
         "--coqpit.lr_scheduler Sudden",
         "--coqpit.grad_clip 1 2 3",

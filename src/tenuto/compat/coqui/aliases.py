@@ -52,6 +52,7 @@ _MODULES = {
     "logging.tensorboard_logger": {".api.dashboards": "TensorboardLogger"},
     "logging.wandb_logger": {".api.services": "WandbLogger"},
     "logging.mlflow_logger": {".api.services": "MLFlowLogger"},
+    "logging.aim_logger": {".api.services": "AimLogger"},
     "logging.clearml_logger": {".api.services": "ClearMLLogger"},
     "utils": {},
     "utils.distributed": {

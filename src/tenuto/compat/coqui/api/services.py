@@ -1,6 +1,7 @@
 """The dashboards that need a package of their own, which is imported only when chosen."""
 
 import io
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,15 +18,10 @@ from tenuto.compat.coqui.api.dashboards import BaseDashboardLogger, TensorboardL
 from tenuto.compat.coqui.api.files import Place, is_remote
 from tenuto.errors import InputError
 
-_SERVICES = ("wandb", "mlflow", "clearml")
+_SERVICES = ("wandb", "mlflow", "aim", "clearml")
 
 
 def check_dashboard(name: str) -> None:
-    if name == "aim":
-        raise InputError(
-            "dashboard_logger: aim is not supported. Choose tensorboard, whose log "
-            "`aim convert tensorboard` reads, or give the Trainer a dashboard_logger of your own."
-        )
     if name != "tensorboard" and name not in _SERVICES:
         choices = ", ".join(["tensorboard", *_SERVICES])
         raise InputError(f"dashboard_logger: {name!r} is not known. Choose from: {choices}.")
@@ -47,7 +43,7 @@ def logger_factory(config: Any, output_path: Place) -> BaseDashboardLogger:
         return WandbLogger(project=project, name=run, config=config.to_dict(), entity=entity)
     if kind == "clearml":
         return ClearMLLogger(place, output_path, project, run)
-    return MLFlowLogger(place, title) if kind == "mlflow" else TensorboardLogger(place, title)
+    return {"mlflow": MLFlowLogger, "aim": AimLogger}.get(kind, TensorboardLogger)(place, title)
 
 
 def _files_of(file_or_dir: Place) -> dict[str, Path]:
@@ -67,6 +63,10 @@ def _as_wav(audio: Any, sample_rate: int) -> bytes:
     stream = io.BytesIO()
     soundfile.write(stream, samples_of(audio), sample_rate, format="WAV")
     return stream.getvalue()
+
+
+def _tags(tags: str | None) -> list[str]:
+    return [tag.strip() for tag in tags.split(",")] if tags else []
 
 
 class WandbLogger(BaseDashboardLogger):
@@ -154,6 +154,36 @@ class MLFlowLogger(BaseDashboardLogger):
         self.client.set_terminated(self.run_id)
 
 
+class AimLogger(BaseDashboardLogger):
+    def __init__(self, repo: Place, model_name: str, tags: str | None = None) -> None:
+        self._aim = _package("aim")
+        self.run = self._aim.Run(repo=str(repo), experiment=model_name)
+        for tag in _tags(tags):
+            self.run.add_tag(tag)
+
+    def _track(self, title: str, value: Any, step: int) -> None:
+        subset = re.match("Train|Eval|Test", title)
+        self.run.track(value, title, step, context={"subset": subset[0].lower()} if subset else {})
+
+    def add_scalar(self, title: str, value: float, step: int) -> None:
+        self._track(title, float(value), step)
+
+    def add_figure(self, title: str, figure: Any, step: int) -> None:
+        self._track(title, self._aim.Image(figure), step)
+
+    def add_audio(self, title: str, audio: Any, step: int, sample_rate: int) -> None:
+        self._track(title, self._aim.Audio(_as_wav(audio, sample_rate), format="wav"), step)
+
+    def add_text(self, title: str, text: str, step: int) -> None:
+        self._track(title, self._aim.Text(text), step)
+
+    def add_histogram(self, title: str, values: Tensor, step: int) -> None:
+        self._track(title, self._aim.Distribution(values.numpy()), step)
+
+    def finish(self) -> None:
+        self.run.close()
+
+
 class ClearMLLogger(BaseDashboardLogger):
     def __init__(
         self,
@@ -164,9 +194,8 @@ class ClearMLLogger(BaseDashboardLogger):
         tags: str | None = None,
     ) -> None:
         self.local_path = local_path
-        labels = [tag.strip() for tag in tags.split(",")] if tags else []
         self.run = _package("clearml").Task.init(
-            project_name, task_name, tags=labels, output_uri=str(output_uri)
+            project_name, task_name, tags=_tags(tags), output_uri=str(output_uri)
         )
         self.logger = self.run.get_logger()
 
