@@ -36,10 +36,13 @@ if __name__ == "__main__":
     dashboard, out = sys.argv[1:]
     sys.addaudithook(refuse_the_network)
     if dashboard == "clearml":
+        from clearml import Task
         from clearml.utilities.check_updates import CheckPackageUpdates
 
         # It looks for a newer release even in offline mode, and has no setting against that.
         CheckPackageUpdates._package_version_checked = True
+        # Its study of this repository's imports can keep `close` waiting for five minutes.
+        Task._update_repository = lambda task: None
     settings = {"dashboard_logger": dashboard, "project_name": "voices", "model_param_stats": True}
     fit(
         Showing(),

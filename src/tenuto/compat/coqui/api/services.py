@@ -227,7 +227,8 @@ class ClearMLLogger(BaseDashboardLogger):
         aliases: Sequence[str] | None = None,
     ) -> None:
         files = list(_files_of(file_or_dir).values())
-        self.run.upload_artifact(name, files[0] if len(files) == 1 else files)
+        # Two uploads of one name at once can leave the older one stored.
+        self.run.upload_artifact(name, files[0] if len(files) == 1 else files, wait_on_upload=True)
 
     def flush(self) -> None:
         self.logger.flush()
