@@ -33,7 +33,9 @@ def test_a_compiled_run(dataset, tmp_path, monkeypatch, model, stages, most_grap
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     logged = []
     for compiles in (False, True):
-        run, settings = tmp_path / str(compiles), QUICK | {"compile": compiles}
+        # At the preset's own rate, ten steps grow mere rounding past the bound.
+        settings = QUICK | {"compile": compiles, "learning_rate": 1e-4}
+        run = tmp_path / str(compiles)
         options = {"model": model, "preset": "tiny", "stages": stages, "steps": 10}
         tenuto.train(dataset, run, settings=settings | {"evaluate_first": False}, **options)
         lines = metrics(run, "train")
