@@ -117,7 +117,7 @@ def test_the_demo_leaves_its_samples(tiny_export, two_speaker_run, tmp_path, mon
 
 
 def test_a_resume_hashes_its_checkpoint_once(dataset, tiny_run, tmp_path, monkeypatch):
-    run, hashed, digest = shutil.copytree(tiny_run, tmp_path / "run"), [], checkpoint.sha256_of
-    monkeypatch.setattr(checkpoint, "sha256_of", lambda path: hashed.append(path) or digest(path))
+    run, hashed, digest = shutil.copytree(tiny_run, tmp_path / "run"), [], checkpoint.file_sha256
+    monkeypatch.setattr(checkpoint, "file_sha256", lambda path: hashed.append(path) or digest(path))
     tenuto.train(dataset, run)
     assert [path.name for path in hashed] == ["model.safetensors", "training.safetensors"]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tenuto.engine.storage.state_file import load_state
 from tenuto.errors import DamagedCheckpointError, InputError
-from tenuto.files import read_json_object
+from tenuto.files import file_sha256, read_json_object
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class Checkpoint:
     def _verified(self, name: str) -> Path:
         path = self.path / name
         if name in self._unverified:
-            if not path.is_file() or sha256_of(path) != self._unverified[name]:
+            if not path.is_file() or file_sha256(path) != self._unverified[name]:
                 raise self._damaged(name)
             del self._unverified[name]
         return path
@@ -151,11 +151,6 @@ def _may_have_weights(path: Path) -> bool:
     except DamagedCheckpointError:
         return False
     return True
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def sha256_of_json(value: Mapping[str, Any]) -> str:

@@ -22,12 +22,11 @@ from tenuto.engine.storage.checkpoint import (
     TRAINING,
     WEIGHTS,
     by_step,
-    sha256_of,
     sha256_of_json,
 )
 from tenuto.engine.storage.state_file import save_state, save_tensors
 from tenuto.errors import DiskError
-from tenuto.files import write_json
+from tenuto.files import file_sha256, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +79,7 @@ class CheckpointStore:
         with self._cleared_if_it_fails(final):
             with ThreadPoolExecutor() as pool:
                 flushes = [pool.submit(_flush, draft / name) for name in TENSOR_FILES]
-                hashes = {name: pool.submit(sha256_of, draft / name) for name in TENSOR_FILES}
+                hashes = {name: pool.submit(file_sha256, draft / name) for name in TENSOR_FILES}
             for job in flushes:
                 job.result()
             checksums = {name: job.result() for name, job in hashes.items()}
