@@ -6,12 +6,14 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Literal
 
+from tenuto.text.ipa import sparing_phonemes
 from tenuto.text.legibility import refuse_unreadable
 from tenuto.text.lexicon import Lexicon, apply_lexicon
 from tenuto.text.pronunciation import for_espeak, punctuated
 from tenuto.text.splitting import split_long
 
-Spelling = Literal["espeak", "kokoro"]
+# As StyleTTS 2's lists have it; as the kokoro package does; and as Kokoro's other runtimes do.
+Spelling = Literal["espeak", "kokoro", "kokoro_espeak"]
 
 BOUNDARY = 0
 
@@ -24,6 +26,9 @@ _IN_ORDER = '$;:,.!?¡¿—…"«»“” ' + string.ascii_uppercase + string.as
 REFERENCE_SYMBOLS = {symbol: index for index, symbol in enumerate(_IN_ORDER)}
 
 _MARKS = re.compile(r'(\.+|[;:,!?¡¿—…"«»“”])')
+_BRACKETS = re.compile(r"((?:\s*[()]\s*)+)")
+# Marks that Kokoro has no symbol for, and its runtimes drop: all accents but the nasal one.
+_NOT_IN_KOKORO = re.compile("[-¡¿«»\u0300-\u0302\u0304-\u036f]")
 _SENTENCE_END = re.compile(r'(?<=[.!?…]) (?![.!?…"”»])')
 # The models speak a few words alone poorly, so a short sentence joins the next.
 _FEWEST_SYMBOLS = 40
@@ -48,18 +53,28 @@ def transcribe(
     text = for_espeak(apply_lexicon(text, lexicon), language, normalises)
     if normalises:
         refuse_unreadable(text, language)
-    ipa, code = punctuated(text, language), language.lower().replace("_", "-")
+    read = _with_brackets if spelling == "kokoro_espeak" else punctuated
+    ipa, code = read(text, language), language.lower().replace("_", "-")
     if is_english := code.partition("-")[0] == "en":
         # Newer espeak-ng marks a glide between vowels, which the published models never saw.
         ipa = ipa.replace("ʲ", "")
     if spelling == "espeak":
         return " ".join(_MARKS.sub(r" \1 ", ipa).split())
+    if spelling == "kokoro_espeak":
+        return _NOT_IN_KOKORO.sub("", ipa)
     changes = dict(_KOKORO_ANY)
     if is_english:
         changes |= _KOKORO_ENGLISH | (_KOKORO_AMERICAN if code == "en-us" else _KOKORO_BRITISH)
     for theirs, kokoros in changes.items():
         ipa = ipa.replace(theirs, kokoros)
     return ipa
+
+
+def _with_brackets(text: str, language: str) -> str:
+    """kokoro-onnx keeps round brackets, and reads what is between them by itself."""
+    parts = sparing_phonemes(" ".join(text.split()), _BRACKETS.split)
+    parts[::2] = [punctuated(part, language) for part in parts[::2]]
+    return "".join(parts)
 
 
 def is_sound(symbol: str) -> bool:
