@@ -4,9 +4,17 @@ It runs in the peers' environment (`make peers`) and does not import Tenuto:
 
     .venv-peers/bin/python -m benchmarks.voice READER VOICE... [--base BASE] [--picture FILE.png]
 
-READER holds `train/` and `held-out/`, each with a `metadata.csv` and `wavs/`. A voice is a Piper
-`.onnx` file, which Piper's runtime speaks, or `sherpa:FILE.onnx`, or a folder where any other
-runtime left its speech: `1.wav` onwards for the held-out texts, and then for `PHRASES`.
+READER holds `train/` and `held-out/`, each with a `metadata.csv` and `wavs/`. A voice is one of:
+
+    FILE.onnx                        a Piper voice, in Piper's runtime
+    sherpa:FILE.onnx                 the same in sherpa-onnx
+    kokoro-onnx:MODEL,VOICES[,NAME]  in the kokoro-onnx package. VOICES is an .npz or a raw .bin
+    sherpa-kokoro:FOLDER[,ID]        a Kokoro export, or a raw .bin, in sherpa-onnx
+    FOLDER                           any other runtime's speech: `1.wav` onwards for the held-out
+                                     texts, and then for `PHRASES`
+
+Kokoro's published model is taken from the hub if MODEL is `stock`, or FOLDER has no model.
+OMP_NUM_THREADS sets the threads of Kokoro's runtimes.
 """
 
 import argparse

@@ -5,11 +5,15 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from benchmarks.voice import kokoro_runtimes
 from benchmarks.voice.judges import tidied
 
 
 def speech_of(voice, texts):
-    if voice.startswith("sherpa:"):
+    kind, colon, files = voice.partition(":")
+    if colon and kind in kokoro_runtimes.BY_NAME:
+        sounds = kokoro_runtimes.BY_NAME[kind](texts, *files.split(","))
+    elif voice.startswith("sherpa:"):
         sounds = _in_sherpa(Path(voice.removeprefix("sherpa:")), texts)
     elif Path(voice).is_dir():
         paths = (Path(voice, f"{number}.wav") for number in range(1, len(texts) + 1))
