@@ -6,7 +6,6 @@ import tenuto
 from tenuto.audio.files import write_wav
 from tenuto.engine import Callback
 from tenuto.errors import InputError, NonFiniteSpeechError
-from tenuto.models.styletts2 import kokoro_voice
 from tenuto.workflows import speaking
 from tests.full_disk import full_disk
 from tests.support import QUICK, hum
@@ -80,15 +79,6 @@ def test_a_byte_that_is_no_text_is_shown_where_it_is(voice):
 def test_a_name_that_is_too_long_is_wrong_input(command, tmp_path):
     with pytest.raises(InputError, match="xxx"):
         command("x" * 300, tmp_path)
-
-
-def test_a_kokoro_voice_that_is_named_as_a_file_is_downloaded(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(kokoro_voice, "download", lambda repository, file, fix: (repository, file))
-    voice = kokoro_voice.KokoroVoice(None, tmp_path / "model.onnx", "a/b")
-    assert voice._file_of("af_heart.bin") == ("a/b", "voices/af_heart.bin")
-    (tmp_path / "af_heart.bin").touch()
-    assert voice._file_of("af_heart.bin").samefile(tmp_path / "af_heart.bin")
 
 
 def test_a_wav_file_is_as_soundfile_writes_it(tmp_path):

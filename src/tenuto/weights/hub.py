@@ -4,7 +4,13 @@ import errno
 from collections.abc import Iterator
 from pathlib import Path
 
-from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import (
+    _CACHED_NO_EXIST,
+    hf_hub_download,
+    list_repo_files,
+    snapshot_download,
+    try_to_load_from_cache,
+)
 from huggingface_hub.errors import (
     EntryNotFoundError,
     GatedRepoError,
@@ -86,6 +92,19 @@ def download_if_present(repository: str, file: str, *, revision: str, fix: str) 
         if isinstance(cause, EntryNotFoundError) and not isinstance(cause, LocalEntryNotFoundError):
             return None
         raise
+
+
+def list_files(repository: str, *, fix: str) -> list[str]:
+    """Their paths in the repository. If the hub does not answer, those in the cache."""
+    try:
+        return sorted(list_repo_files(repository))
+    except Exception as error:
+        reason = _reason(error)
+        try:
+            folder = Path(snapshot_download(repository, local_files_only=True))
+        except (OSError, ValueError):
+            raise HubError(f"{repository} could not be read ({reason}). {fix}", reason) from error
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
 
 
 def commit_of(downloaded: Path, file: str) -> str:

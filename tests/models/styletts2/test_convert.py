@@ -9,7 +9,7 @@ import yaml
 import tenuto
 from tenuto.engine import Checkpoint
 from tenuto.errors import InputError
-from tenuto.models.styletts2.convert.kokoro_import import read_style_table
+from tenuto.models.styletts2.convert.packs import read_packs
 from tests.models.styletts2.models import train
 from tests.support import assert_same_tensors, contents
 
@@ -152,4 +152,4 @@ def test_formats_that_cannot_hold_the_voice_are_refused(style_run, tmp_path):
 def test_a_file_that_is_no_kokoro_voice_is_refused(tmp_path, content):
     (tmp_path / "voice.bin").write_bytes(content)
     with pytest.raises(InputError, match=r"voice\.bin is not a Kokoro voice"):
-        read_style_table(tmp_path / "voice.bin", 256)
+        read_packs(tmp_path / "voice.bin", 256)

@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 import tenuto
 from tenuto.errors import InputError
 from tenuto.models.styletts2 import symbols
-from tenuto.models.styletts2.kokoro_voice import KokoroVoice
+from tenuto.models.styletts2.published_kokoro import PublishedKokoro
 from tests.peers.noise import half_turns_alike, noise_by_shape
 from tests.support import LJSPEECH, UNSEEN, judge, relative_error, run_peer
 
@@ -28,7 +28,7 @@ GRAPH_GAIN = 1.5
 
 @pytest.fixture(scope="module")
 def kokoro():
-    return tenuto.load_voice(f"kokoro:{REPOSITORY}")
+    return tenuto.load_voice("kokoro")
 
 
 def inputs_for(model, text):
@@ -79,7 +79,9 @@ def test_the_export_speaks_alike_in_the_package_whose_file_we_read_back(kokoro, 
     (tmp_path / "voices").mkdir()
     shutil.copy(AF_HEART, tmp_path / "voices")
     (tmp_path / "out").mkdir()
-    path = KokoroVoice(kokoro.model, tmp_path / "x.onnx").write("kokoro", tmp_path / "out", "heart")
+    path = PublishedKokoro(kokoro.model, tmp_path / "x.onnx").write(
+        "kokoro", tmp_path / "out", "heart"
+    )
     written, ids, style = inputs_for(kokoro.model, "Good evening.")
     run_peer("-m", "tests.peers.kokoro_oracle", path, path.parent / "voices/af_heart.pt", written)
     theirs = torch.load(path.parent / "theirs/spoken.pt")

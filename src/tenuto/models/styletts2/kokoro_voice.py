@@ -1,36 +1,35 @@
-"""Kokoro in use. It has no style encoders: a voice is a table of styles, by the text's length."""
+"""Kokoro in use. It has no style encoders: a voice is a pack of styles, by the text's length."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from torch import Tensor
 
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
+from tenuto.models.clips import UNNAMED_SPEAKER
 from tenuto.models.interface import Speech, SpeechRequest, Voice
-from tenuto.models.styletts2 import speaking
+from tenuto.models.styletts2 import speaking, stock_voices
 from tenuto.models.styletts2.convert.kokoro_export import write_kokoro
-from tenuto.models.styletts2.convert.kokoro_import import read_style_table
+from tenuto.models.styletts2.convert.packs import SUFFIXES, files_in, read_packs, with_rows
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.spec import SpeechSettings
+from tenuto.models.voices import speaker_row
 from tenuto.validation import validated
-from tenuto.weights.hub import download
 
-_USUAL_VOICE = "af_heart"
-# A published voice's name begins with its language's letter and f or m.
-_LANGUAGES = {"a": "en-us", "b": "en-gb", "e": "es", "f": "fr", "h": "hi", "i": "it", "p": "pt-br"}
+GIVE_VOICES = "Give a folder of Kokoro's voice files, such as af_heart.bin: --set voices=FOLDER."
 
 
 class KokoroVoice(Voice):
-    """Voices are looked for in the folder `voices` near `path`, and in the hub `repository`."""
+    """`packs`: by speaker, [rows, 2 x style channels], where row n - 1 suits n symbols.
 
-    def __init__(self, model: StyleTts2, path: Path, repository: str | None = None) -> None:
-        self.model = model
-        self._repository = repository
-        self._suffix = ".bin" if path.suffix == ".onnx" else ".pt"
-        folder = path.parent.parent if path.parent.name == "onnx" else path.parent
-        files = sorted((folder / "voices").glob("*"))
-        self._tables = {file.stem: file for file in files if file.suffix in (".bin", ".pt")}
+    With `is_stock_model` the weights are the published ones, which every Kokoro app has already.
+    """
+
+    def __init__(
+        self, model: StyleTts2, packs: Mapping[str, Tensor], *, is_stock_model: bool
+    ) -> None:
+        self.model, self.packs, self.is_stock_model = model, packs, is_stock_model
 
     @property
     def language(self) -> str:
@@ -38,46 +37,68 @@ class KokoroVoice(Voice):
 
     @property
     def speakers(self) -> tuple[str, ...]:
-        return tuple(self._tables)
+        return tuple(self.packs) if len(self.packs) > 1 else ()
+
+    def stock_packs(self, language: str, folder: Path | None) -> dict[str, Tensor]:
+        """The packs that a fine-tune may start from, each [most symbols, 2 x style channels].
+
+        `folder` holds voice files, or is one. Published voices of other languages are left out.
+        """
+        if folder is None:
+            packs = self._starting_packs(language)
+        else:
+            files = [folder] if folder.is_file() else files_in(folder)
+            if not (files := files or files_in(folder / "voices")):
+                problem = "has no .bin, .pt or .npz file" if folder.exists() else "does not exist"
+                raise InputError(f"voices: {folder} {problem}. {GIVE_VOICES}")
+            packs = self._read_suited(files, language)
+        return {name: with_rows(each, self.model.spec.most_symbols) for name, each in packs.items()}
+
+    def write(self, format: str, folder: Path, name: str) -> Path:
+        if format != "kokoro":
+            raise InputError(f"format: Kokoro has only the parts for kokoro, not for {format!r}.")
+        packs = self.packs
+        if list(packs) == [UNNAMED_SPEAKER]:
+            packs = {name: packs[UNNAMED_SPEAKER]}
+        return write_kokoro(self.model, packs, folder, name)
 
     def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
         if request.reference is not None:
             raise InputError("Kokoro cannot take a style from audio. Give --speaker VOICE.bin.")
         settings = validated(SpeechSettings, request.settings, "Settings")
-        model, file = self.model.to(choose_device(self.device)), self._file_of(request.speaker)
-        table = self._table(file).to(model.device)
+        model = self.model.to(choose_device(self.device))
+        pack, language = self._chosen(request.speaker)
+        pack = pack.to(model.device)
 
         def by_length(text: Tensor, _: Tensor | None) -> Tensor:
-            return table[None, min(text.shape[1] - 2, len(table)) - 1]
+            return pack[None, min(text.shape[1] - 2, len(pack)) - 1]
 
-        language = model.spec.language
-        if model.spec.spelling == "kokoro" and file.stem[1:3] in ("f_", "m_"):
-            language = _LANGUAGES.get(file.stem[0], language)
         return speaking.speak(model, request, settings, request.language or language, by_length)
 
-    def write(self, format: str, folder: Path, name: str) -> Path:
-        if format != "kokoro":
-            raise InputError(f"format: Kokoro has only the parts for kokoro, not for {format!r}.")
-        tables = {speaker: self._table(file) for speaker, file in self._tables.items()}
-        return write_kokoro(self.model, tables, folder, name)
+    def _chosen(self, speaker: str | None) -> tuple[Tensor, str]:
+        """A speaker's pack and language."""
+        names = list(self.packs)
+        if speaker and speaker not in names and Path(speaker).suffix.lower() in SUFFIXES:
+            return self._pack_in(Path(speaker)), self.language
+        advice = f"Choose from: {listed(names, 20)}." if self.speakers else "Leave it out."
+        row = 0 if speaker is None else speaker_row(speaker, names, advice)
+        return self.packs[names[row]], self.language
 
-    def _table(self, file: Path) -> Tensor:
-        return read_style_table(file, 2 * self.model.spec.architecture.style_channels)
+    def _starting_packs(self, language: str) -> Mapping[str, Tensor]:
+        return self.packs
 
-    def _file_of(self, speaker: str | None) -> Path:
-        if speaker is None:
-            alone = len(self._tables) == 1 and not self._repository
-            speaker = self.speakers[0] if alone else _USUAL_VOICE
-        if speaker in self._tables:
-            return self._tables[speaker]
-        if (path := Path(speaker)).suffix:
-            is_a_name = path.name == speaker and path.suffix in (".bin", ".pt")
-            if not is_a_name or path.exists():
-                return path
-            # The name of a published voice's file stands for that voice.
-            return self._file_of(path.stem)
-        fix = "Give the path of a voice file: --speaker VOICE.bin."
-        if self._repository and speaker.isidentifier():
-            return download(self._repository, f"voices/{speaker}{self._suffix}", fix=fix)
-        choice = f"Choose from: {listed(self.speakers, 20)}." if self._tables else fix
-        raise InputError(f"speaker: this model has no {speaker!r}. {choice}")
+    def _read(self, file: Path, setting: str = "speaker") -> dict[str, Tensor]:
+        return read_packs(file, 2 * self.model.spec.architecture.style_channels, setting)
+
+    def _read_suited(self, files: Iterable[Path], language: str) -> dict[str, Tensor]:
+        packs = {name: pack for file in files for name, pack in self._read(file, "voices").items()}
+        return {name: packs[name] for name in stock_voices.suited_to(language, packs)}
+
+    def _pack_in(self, file: Path) -> Tensor:
+        first, *others = (packs := self._read(file)).values()
+        if others:
+            raise InputError(
+                f"speaker: {file} holds several voices ({listed(list(packs))}). "
+                "Put it in a folder `voices` beside the model, and give a voice's name."
+            )
+        return first

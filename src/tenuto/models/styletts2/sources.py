@@ -7,9 +7,10 @@ from pathlib import Path
 from tenuto.engine import Checkpoint
 from tenuto.errors import InputError, listed
 from tenuto.models.interface import Source, Speech, SpeechRequest, Voice
+from tenuto.models.styletts2 import kokoro_hub, kokoro_licence
 from tenuto.models.styletts2.convert import kokoro_import, kokoro_onnx, reference_import, utilities
 from tenuto.models.styletts2.convert.assembly import assemble
-from tenuto.models.styletts2.kokoro_voice import KokoroVoice
+from tenuto.models.styletts2.published_kokoro import PublishedKokoro
 from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.models.styletts2.voice import StyleTts2Voice
 from tenuto.validation import validated
@@ -19,9 +20,9 @@ from tenuto.weights.licences import Freedom, Licence
 _PUBLISHED = {
     "yl4579/StyleTTS2-LibriTTS": "Models/LibriTTS/epochs_2nd_00020.pth",
     "yl4579/StyleTTS2-LJSpeech": "Models/LJSpeech/epoch_2nd_00100.pth",
-    "hexgrad/Kokoro-82M": "kokoro-v1_0.pth",
-    "onnx-community/Kokoro-82M-v1.0-ONNX": "onnx/model.onnx",
+    **kokoro_hub.PUBLISHED,
 }
+_KOKORO = "kokoro"
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?P<file>(/\w[\w.-]*)*)")
 
 
@@ -60,7 +61,9 @@ def open_foreign(source: Source) -> Voice | None:
         raise InputError(f"{name}: not a model of StyleTTS 2 or Kokoro. Give its .pth or .onnx.")
     if source.text in _PUBLISHED and not source.path.exists():
         return _from_hub("kokoro" if "Kokoro" in source.text else "styletts2", source.text)
-    return _open_path(source)
+    if (voice := _open_path(source)) or source.text != _KOKORO:
+        return voice
+    return _from_hub(_KOKORO, kokoro_hub.USUAL_REPOSITORY)
 
 
 def _open_path(source: Source, repository: str | None = None) -> Voice | None:
@@ -68,21 +71,19 @@ def _open_path(source: Source, repository: str | None = None) -> Voice | None:
     if path.is_dir():
         return _open_folder(path)
     if path.suffix.lower() == ".onnx" and path.is_file() and kokoro_onnx.is_kokoro_graph(path):
-        return KokoroVoice(kokoro_import.read_onnx(path), path, repository)
+        return PublishedKokoro(kokoro_import.read_onnx(path), path, repository)
     content = source.torch_content
     if reference_import.is_checkpoint(content):
         return StyleTts2Voice(reference_import.read_checkpoint(path, content))
     if kokoro_import.is_checkpoint(content):
-        return KokoroVoice(kokoro_import.read_checkpoint(path, content), path, repository)
+        return PublishedKokoro(kokoro_import.read_checkpoint(path, content), path, repository)
     part = utilities.utility_in(content)
     return UtilityModels({part: path}) if part else None
 
 
 def _open_folder(folder: Path) -> Voice | None:
     """An export, a folder that the reference trained in, a copy of Kokoro, or Utils."""
-    files = [path for path in sorted(folder.glob("*.pth")) if not path.name.startswith(".")]
-    if (graph := folder / "onnx/model.onnx").is_file():
-        return _open_path(Source(str(graph)))
+    files = _models_in(folder)
     if len(files) == 1:
         return _open_path(Source(str(files[0])))
     if files and any(folder.glob("config*.yml")):
@@ -92,12 +93,21 @@ def _open_folder(folder: Path) -> Voice | None:
     return UtilityModels(found) if found else None
 
 
+def _models_in(folder: Path) -> list[Path]:
+    if (graph := folder / kokoro_hub.GRAPH).is_file():
+        return [graph]
+    graphs = (path for path in sorted(folder.glob("[!.]*.onnx")) if path.is_file())
+    return sorted(folder.glob("[!.]*.pth")) or list(filter(kokoro_onnx.is_kokoro_graph, graphs))
+
+
 def _from_hub(kind: str, name: str) -> Voice:
     fix = (
         f"Give a file's path, {kind}:OWNER/REPOSITORY/FILE, or one of: {listed(list(_PUBLISHED))}."
     )
     found = _HUB_NAME.fullmatch(name)
     file = found and (found["file"][1:] or _PUBLISHED.get(found["repository"]))
+    if found and not file and kind == _KOKORO:
+        file = kokoro_hub.model_file(found["repository"], fix)
     if not found or not file:
         raise InputError(f"{kind}:{name}: no such file, and no known model on the hub. {fix}")
     repository = found["repository"]
@@ -127,15 +137,22 @@ def _download_config(kind: str, repository: str, file: str, revision: str) -> No
 
 
 def published_licence(source: str) -> Licence | None:
-    """That of a model of `_PUBLISHED`, as its makers state it."""
-    found = _HUB_NAME.fullmatch(source.removeprefix("styletts2:").removeprefix("kokoro:"))
-    if not found or (repository := found["repository"]) not in _PUBLISHED:
+    """As the model's makers state it."""
+    name = source.removeprefix("styletts2:").removeprefix("kokoro:")
+    path = Path(name)
+    files = _models_in(path) if path.is_dir() else [path]
+    if len(files) == 1 and files[0].is_file():
+        return kokoro_licence.of_file(files[0])
+    found = _HUB_NAME.fullmatch(kokoro_hub.USUAL_REPOSITORY if source == _KOKORO else name)
+    if not found:
         return None
-    if "Kokoro" in repository:
-        terms, page = "Apache-2.0", f"huggingface.co/{repository}"
-    else:
-        terms = "tell listeners that the speech is synthesised, unless its speaker has consented"
-        page = "github.com/yl4579/StyleTTS2"
+    repository = found["repository"]
+    if repository in kokoro_hub.PUBLISHED or (source.startswith("kokoro:") and not path.exists()):
+        return kokoro_licence.of_repository(repository)
+    if repository not in _PUBLISHED:
+        return None
+    terms = "tell listeners that the speech is synthesised, unless its speaker has consented"
+    page = "github.com/yl4579/StyleTTS2"
     return Licence(base=repository, terms=terms, freedom=Freedom.CONDITIONS, stated_at=page)
 
 

@@ -1,10 +1,10 @@
-"""Reading Kokoro: its .pth or ONNX file, its vocabulary, and its style tables."""
+"""Reading Kokoro: its .pth or ONNX file, and its vocabulary."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,9 +16,10 @@ from tenuto.models.styletts2.convert.assembly import assemble, flattened, spec_f
 from tenuto.models.styletts2.convert.reference_keys import BERT_SIZES, SIZES
 from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
 from tenuto.text.exported_lexicon import HAS_LEXICON, lexicon_beside
-from tenuto.weights.pickles import read_torch_tensor
+from tenuto.weights.pickles import read_torch_file
 
-_MOST_TABLE_BYTES = 64 * 2**20
+# See `are_stock_weights`.
+_STOCK_BIASES = "4c98f1b403bc5a2341cd5d12e25dd243"
 
 # The keys of Kokoro's config.json, and our sizes.
 CONFIG_SIZES = {
@@ -33,6 +34,29 @@ CONFIG_SIZES = {
 
 def is_checkpoint(content: Mapping[str, Any]) -> bool:
     return all(isinstance(content.get(name), Mapping) for name in ("bert_encoder", "decoder"))
+
+
+def tensors_in(path: Path) -> dict[str, Tensor]:
+    """Under our names. Empty for a file of another model."""
+    if path.suffix.lower() == ".onnx" and kokoro_onnx.is_kokoro_graph(path):
+        return flattened(kokoro_onnx.read_modules(path), path)
+    content = read_torch_file(path) if path.suffix.lower() == ".pth" else {}
+    return flattened(content, path) if is_checkpoint(content) else {}
+
+
+def are_stock_weights(tensors: Mapping[str, Tensor]) -> bool:
+    """Whether these are Kokoro 1.0's. Its biases tell, since no file format changes them."""
+    return _digest_of_biases(tensors) == _STOCK_BIASES
+
+
+def _digest_of_biases(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        *_, layer, leaf = "", *name.split(".")
+        # Only some files have the pooler, and the kokoro package's fixed norms.
+        if leaf.startswith("bias") and layer not in ("pooler", "norm"):
+            digest.update(tensors[name].detach().float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:32]
 
 
 def read_checkpoint(path: Path, content: Mapping[str, Any]) -> StyleTts2:
@@ -100,22 +124,3 @@ def _styled_norm_of(half_renamed: str) -> str:
         [last, words.get(before[-1], "")] if last.isdecimal() else [before, words.get(last[-1], "")]
     )
     return ".".join([*outer, *inner])
-
-
-def read_style_table(path: Path, channels: int) -> Tensor:
-    """[rows, channels] from a raw float32 .bin or a .pt file. Row n suits n + 1 symbols."""
-    if not path.is_file() or path.stat().st_size > _MOST_TABLE_BYTES:
-        raise InputError(f"speaker: {path} is not a voice file of under 64 MB. Check the path.")
-    with path.open("rb") as file:
-        is_torch = path.suffix.lower() == ".pt" or file.read(4) == b"PK\x03\x04"
-    table = read_torch_tensor(path) if is_torch else torch.from_numpy(np.fromfile(path, "<f4"))
-    whole = (
-        table.shape[-1:] == (channels,) if is_torch else path.stat().st_size % (4 * channels) == 0
-    )
-    # Styles are small numbers. Other bytes, read as floats, are not.
-    if not (whole and table.any() and (table.abs() < 100).all()):
-        raise InputError(
-            f"speaker: {path} is not a Kokoro voice, which has rows of {channels} float32 values. "
-            "Give a file such as af_heart.bin."
-        )
-    return table.float().reshape(-1, channels)
