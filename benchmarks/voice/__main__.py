@@ -8,6 +8,7 @@ READER holds `train/` and `held-out/`, each with a `metadata.csv` and `wavs/`. A
 
     FILE.onnx                        a Piper voice, in Piper's runtime
     sherpa:FILE.onnx                 the same in sherpa-onnx
+    kokoro:MODEL,VOICE               a .pth in the kokoro package, with a .pt or a raw .bin
     kokoro-onnx:MODEL,VOICES[,NAME]  in the kokoro-onnx package. VOICES is an .npz or a raw .bin
     sherpa-kokoro:FOLDER[,ID]        a Kokoro export, or a raw .bin, in sherpa-onnx
     FOLDER                           any other runtime's speech: `1.wav` onwards for the held-out
@@ -20,29 +21,16 @@ OMP_NUM_THREADS sets the threads of Kokoro's runtimes.
 import argparse
 import json
 import math
-import re
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
 from benchmarks.voice import judges
+from benchmarks.voice.phrases import PHRASES, phrases_heard
 from benchmarks.voice.runtimes import speech_of
 
 REFERENCE_CLIPS = 16
-# Each with the ways in which Whisper may rightly write it.
-PHRASES = {
-    "OK.": ("ok", "okay"),
-    "Yes.": ("yes",),
-    "No.": ("no",),
-    "Done.": ("done",),
-    "Thank you.": ("thankyou",),
-    "Good night.": ("goodnight",),
-    "Timer set.": ("timerset",),
-    "It is 7:05.": ("itis705", "itis75", "itissevenohfive", "itissevenzerofive"),
-    "21 degrees.": ("21degrees", "21", "twentyonedegrees"),
-    "Which one?": ("whichone",),
-}
 
 
 def recordings(folder, most=None):
@@ -67,9 +55,7 @@ def measured(clips, texts, reference, language):
         "seconds": sum(map(len, sentences)) / judges.RATE,
     }
     if phrases := heard[len(texts) :]:
-        pairs = zip(phrases, PHRASES.values(), strict=True)
-        wrong = [got for got, right in pairs if re.sub(r"\W", "", got.lower()) not in right]
-        row |= {"phrases_heard": len(PHRASES) - len(wrong), "misheard_phrases": wrong}
+        row |= phrases_heard(phrases)
     return row
 
 

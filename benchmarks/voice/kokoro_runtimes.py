@@ -1,9 +1,12 @@
 """Kokoro's runtimes. Each function yields samples and their rate, for each text."""
 
+import importlib.util
 import json
 import os
+import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -34,6 +37,40 @@ def stock_graph():
 def stock_vocabulary():
     tokenizer = Path(hf_hub_download(REPOSITORY, "tokenizer.json"))
     return json.loads(tokenizer.read_text(encoding="utf-8"))["model"]["vocab"]
+
+
+def has_tagger():
+    """Whether misaki, the kokoro package's English front end, can run. PyPI lacks its tagger."""
+    return all(map(importlib.util.find_spec, ("spacy", "en_core_web_sm")))
+
+
+def in_kokoro(texts, model, voice):
+    import torch
+
+    if not has_tagger():
+        print("No en_core_web_sm: misaki reads every word as an unknown one.", file=sys.stderr)
+        sys.modules["misaki.en"] = SimpleNamespace(MToken=None, G2P=_without_a_tagger)
+    from kokoro import KModel, KPipeline
+
+    files = {"model": model, "config": str(Path(model).with_name("config.json"))}
+    network = KModel("hexgrad/Kokoro-82M", **({} if model == "stock" else files)).eval()
+    pipeline = KPipeline("a", "hexgrad/Kokoro-82M", network)
+    if not voice.endswith(".pt"):
+        voice = torch.from_numpy(np.fromfile(voice, "<f4")).view(-1, *PACK_SHAPE[1:])
+    torch.manual_seed(0)
+    for text in texts:
+        yield torch.cat([piece.audio for piece in pipeline(text, voice)]).numpy(), 24000
+
+
+def _without_a_tagger(fallback, **_):
+    """Stands in for misaki's dictionary, and gives the whole text to its espeak-ng fallback."""
+
+    def read(text):
+        token = SimpleNamespace(text=text, whitespace="")
+        token.phonemes = fallback(token)[0]
+        return token.phonemes, [token]
+
+    return read
 
 
 def in_kokoro_onnx(texts, model, voices, name=None):
@@ -104,4 +141,4 @@ def _published_for_sherpa(folder):
     return _files_beside(folder / "model.onnx") | {"data_dir": str(ESPEAK_DATA_DIR)}
 
 
-BY_NAME = {"kokoro-onnx": in_kokoro_onnx, "sherpa-kokoro": in_sherpa}
+BY_NAME = {"kokoro": in_kokoro, "kokoro-onnx": in_kokoro_onnx, "sherpa-kokoro": in_sherpa}
