@@ -201,7 +201,9 @@ def say(
 @app.command()
 def export(
     voice: VoiceArgument,
-    format: Annotated[str, Option(help="piper, coqui, styletts2, kokoro or xtts.")],
+    format: Annotated[
+        str, Option(help="piper, coqui, styletts2, kokoro, kokoro-onnx, sherpa-onnx or xtts.")
+    ],
     out: Annotated[Path, Option(help="The folder to write into.")],
     name: Annotated[str | None, Option(help="The voice's name. Default: the run's.")] = None,
 ) -> None:

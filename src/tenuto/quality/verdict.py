@@ -19,7 +19,7 @@ from tenuto.yaml_text import parse_yaml
 
 logger = logging.getLogger(__name__)
 
-_FORMATS = {"vits": "piper", "styletts2": "styletts2", "xtts": "xtts"}
+_FORMATS = {"vits": "piper", "styletts2": "styletts2", "kokoro": "kokoro-onnx", "xtts": "xtts"}
 _READY = "The voice is ready: it measures close to the recordings."
 # More of the same training does not end these.
 _COLLAPSES = ("voiced", "pitch_range")

@@ -14,8 +14,15 @@ from tenuto.workflows.voices import load_voice, place_of, run_of
 
 logger = logging.getLogger(__name__)
 
-# Piper's voices share a folder. These are one voice's files, though their names do not say so.
-_BESIDE_A_PIPER_VOICE = ("tokens.txt", "pronunciations.txt")
+# These formats' voices can share a folder. The files are one voice's, though no name says so.
+_LEXICON = "pronunciations.txt"
+_NAMELESS = {
+    "piper": ("tokens.txt", _LEXICON),
+    "kokoro": ("config.json", _LEXICON),
+    "kokoro-onnx": ("voices.npz", _LEXICON),
+    "sherpa-onnx": ("voices.bin", "tokens.txt", _LEXICON),
+}
+_KOKOROS = _NAMELESS.keys() - {"piper"}
 _OF_NO_VOICE = "espeak-ng-data"
 
 
@@ -36,30 +43,36 @@ def export(voice: str | Path, format: str, out: str | Path, *, name: str | None 
     origin = (run_of(source) or source).resolve() if source.exists() else voice
     licence = licence_of(str(voice))
     with explaining_file_errors(folder), doing("Exporting"), drafting(folder) as scratch:
-        main = loaded.write(format, scratch, name or _name_of(source))
-        write_text(scratch / (main.stem + NOTICE_SUFFIX), licence.notice())
-        _deliver(scratch, main, folder, f"{format} export of {origin}")
+        name = name or _name_of(source)
+        main = loaded.write(format, scratch, name).relative_to(scratch)
+        is_named = main.parent == Path() and main.name not in _NAMELESS.get(format, ())
+        stem = main.stem if is_named else re.sub(r"[^\w-]+", "_", name)[:100]
+        write_text(scratch / (stem + NOTICE_SUFFIX), licence.notice())
+        # A Kokoro model is no use with the voice files of another checkpoint of its run.
+        purpose = f"{format} export of {origin}" + f" as {name}" * (format in _KOKOROS)
+        renamed = _deliver(scratch, folder, format, stem, purpose)
     announce(licence)
     if place := place_of(loaded):
         repeat_a_bad_verdict(*place)
-    return folder / main.name
+    return folder / renamed.get(main.as_posix(), main)
 
 
-def _deliver(scratch: Path, main: Path, folder: Path, purpose: str) -> None:
+def _deliver(scratch: Path, folder: Path, format: str, stem: str, purpose: str) -> dict[str, str]:
+    """Returns the names that were taken, each with the one that its file got instead."""
     ledger, drafts, renamed = Ledger(folder), {}, {}
-    is_piper = main.suffix == ".onnx"
     for draft in sorted(path for path in scratch.rglob("*") if path.is_file()):
         name = draft.relative_to(scratch).as_posix()
-        if is_piper and name in _BESIDE_A_PIPER_VOICE:
-            own = f"{main.stem}.{name}"
+        if name in _NAMELESS.get(format, ()):
+            own = f"{stem}.{name}"
             if (folder / own).exists() or not ledger.may_write(name, purpose, draft):
                 renamed[name] = name = own
         drafts[name] = draft, _OF_NO_VOICE if name.startswith(_OF_NO_VOICE) else purpose
-    other_name = "Give another --name or --out" if is_piper else "Give another --out"
+    other_name = "Give another --name or --out" if format == "piper" else "Give another --out"
     why = "has files that are not from an export of this voice, or were edited since"
     ledger.place(drafts, why, f"{other_name}, or delete them.")
     for usual, own in renamed.items():
         logger.warning("%s is not this voice's. Use %s instead.", folder / usual, own)
+    return renamed
 
 
 def _name_of(source: Path) -> str:

@@ -140,7 +140,7 @@ def test_a_hub_name_brings_the_checkpoint_and_its_config(reference_file, monkeyp
 
 
 def test_formats_that_cannot_hold_the_voice_are_refused(style_run, tmp_path):
-    for format, complaint in (("kokoro", "cannot be built with"), ("piper", "styletts2 or kokoro")):
+    for format, complaint in (("kokoro", "cannot be built with"), ("piper", "styletts2, kokoro")):
         with pytest.raises(InputError, match=complaint):
             tenuto.export(style_run, format, tmp_path)
     assert not list(tmp_path.iterdir())

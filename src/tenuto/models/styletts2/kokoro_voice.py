@@ -10,7 +10,7 @@ from tenuto.errors import InputError, listed
 from tenuto.models.clips import UNNAMED_SPEAKER
 from tenuto.models.interface import Speech, SpeechRequest, Voice
 from tenuto.models.styletts2 import speaking, stock_voices
-from tenuto.models.styletts2.convert.kokoro_export import write_kokoro
+from tenuto.models.styletts2.convert.kokoro_formats import write_for_kokoro
 from tenuto.models.styletts2.convert.packs import SUFFIXES, files_in, read_packs, with_rows
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.spec import SpeechSettings
@@ -55,12 +55,12 @@ class KokoroVoice(Voice):
         return {name: with_rows(each, self.model.spec.most_symbols) for name, each in packs.items()}
 
     def write(self, format: str, folder: Path, name: str) -> Path:
-        if format != "kokoro":
-            raise InputError(f"format: Kokoro has only the parts for kokoro, not for {format!r}.")
         packs = self.packs
         if list(packs) == [UNNAMED_SPEAKER]:
             packs = {name: packs[UNNAMED_SPEAKER]}
-        return write_kokoro(self.model, packs, folder, name)
+        return write_for_kokoro(
+            format, self.model, packs, folder, name, only_voices=self.is_stock_model
+        )
 
     def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
         if request.reference is not None:

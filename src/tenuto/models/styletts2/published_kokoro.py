@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tenuto.errors import InputError, listed
 from tenuto.models.styletts2 import kokoro_hub, stock_voices
-from tenuto.models.styletts2.convert.kokoro_export import write_kokoro
+from tenuto.models.styletts2.convert.kokoro_formats import FORMATS, write_for_kokoro
 from tenuto.models.styletts2.convert.kokoro_import import are_stock_weights
 from tenuto.models.styletts2.convert.packs import files_in, holds_several
 from tenuto.models.styletts2.kokoro_voice import GIVE_VOICES, KokoroVoice
@@ -30,9 +30,15 @@ class PublishedKokoro(KokoroVoice):
         return tuple(self._files)
 
     def write(self, format: str, folder: Path, name: str) -> Path:
-        if format != "kokoro":
-            raise InputError(f"format: Kokoro has only the parts for kokoro, not for {format!r}.")
-        return write_kokoro(self.model, self._packs_nearby(), folder, name)
+        """With the model, also if it is the published one: this converts between the formats."""
+        packs: Mapping[str, Tensor] = self._packs_nearby()
+        # Only the kokoro package can do without a voice file.
+        if format != "kokoro" and format in FORMATS:
+            if self._repository:
+                packs = self._starting_packs(self.language)
+            elif not packs:
+                raise InputError(f"{self._path}: has no voices. Put a folder `voices` beside it.")
+        return write_for_kokoro(format, self.model, packs, folder, name)
 
     @cached_property
     def _files(self) -> dict[str, Path]:

@@ -96,7 +96,11 @@ def _open_folder(folder: Path) -> Voice | None:
 def _models_in(folder: Path) -> list[Path]:
     if (graph := folder / kokoro_hub.GRAPH).is_file():
         return [graph]
-    graphs = (path for path in sorted(folder.glob("[!.]*.onnx")) if path.is_file())
+    graphs = [
+        path
+        for path in sorted(folder.glob("[!.]*.onnx"))
+        if path.is_file() and not path.stem.endswith(kokoro_onnx.SHERPA_ENDING)
+    ]
     return sorted(folder.glob("[!.]*.pth")) or list(filter(kokoro_onnx.is_kokoro_graph, graphs))
 
 

@@ -9,25 +9,24 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tenuto.audio.files import AudioTooLongError, read_audio
-from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
 from tenuto.models.interface import Speech, SpeechRequest, Voice
-from tenuto.models.styletts2 import speaking, symbols
+from tenuto.models.styletts2 import speaking
 from tenuto.models.styletts2.architecture import MEL_HOP, SAMPLE_RATE
-from tenuto.models.styletts2.convert.kokoro_export import require_kokoro_sizes, write_kokoro
+from tenuto.models.styletts2.convert.kokoro_export import require_kokoro_sizes
+from tenuto.models.styletts2.convert.kokoro_formats import FORMATS, write_for_kokoro
 from tenuto.models.styletts2.convert.reference_export import warn_of_limits, write_reference
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.style_encoder import FEWEST_MEL_FRAMES
 from tenuto.models.styletts2.spec import DiffusionSpeechSettings
+from tenuto.models.styletts2.style_packs import sampled_packs
 from tenuto.models.styletts2.styles import mixed_style
 from tenuto.models.voices import speaker_row
-from tenuto.text.sentences import stock_sentences
 from tenuto.validation import validated
 
 _LONGEST_REFERENCE_SECONDS = 120
 _SILENCE_DECIBELS = 30
-_STYLES_AVERAGED = 16
 
 
 class StyleTts2Voice(Voice):
@@ -59,14 +58,17 @@ class StyleTts2Voice(Voice):
         if format == "styletts2":
             warn_of_limits(self.model)
             return write_reference(self.model, folder, name)
-        if format != "kokoro":
+        if format not in FORMATS:
             raise InputError(
-                f"format: a StyleTTS 2 voice exports to styletts2 or kokoro, not {format!r}."
+                "format: a StyleTTS 2 voice exports to styletts2, kokoro, kokoro-onnx or "
+                f"sherpa-onnx, not {format!r}."
             )
-        require_kokoro_sizes(self.model.spec.architecture)
+        if format == "kokoro":
+            require_kokoro_sizes(self.model.spec.architecture)
         self._require_prosody()
-        styles = {each or name: self._typical_style(each) for each in self.speakers or [None]}
-        return write_kokoro(self.model, styles, folder, name)
+        references = {each or name: self._reference(each, None) for each in self.speakers or [None]}
+        packs = sampled_packs(self.model, references)
+        return write_for_kokoro(format, self.model, packs, folder, name)
 
     def _require_prosody(self) -> None:
         if "prosody" not in self.model.spec.learned:
@@ -89,22 +91,6 @@ class StyleTts2Voice(Voice):
         if model.spec.architecture.multispeaker:
             raise InputError("This model speaks in the voice of a clip. Give --reference AUDIO.")
         return None
-
-    @torch.no_grad()
-    def _typical_style(self, speaker: str | None) -> Tensor:
-        """[1, 2 x style channels]: the speaker's own, or else the mean of some sampled ones."""
-        model, spec = self.model, self.model.spec
-        if (reference := self._reference(speaker, None)) is not None:
-            return reference
-        styles = []
-        with randomness.isolated(model.device, 0):
-            for sentence in stock_sentences()[:_STYLES_AVERAGED]:
-                written = symbols.transcribe(sentence, "en-us", {})[: spec.most_symbols]
-                ids = spec.encode(symbol for symbol in written if symbol in spec.symbols)
-                tokens = torch.tensor([ids], device=model.device)
-                text = model.bert(tokens, tokens.new_tensor([len(ids)]))
-                styles.append(mixed_style(model, DiffusionSpeechSettings(), None, text, None))
-        return torch.stack(styles).mean(dim=0)
 
 
 def _read_reference(path: Path) -> Tensor:

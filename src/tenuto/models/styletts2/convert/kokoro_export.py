@@ -1,9 +1,10 @@
-"""Writing what the kokoro package loads: weights, config.json and a style table for each voice."""
+"""Writing what the kokoro package loads: weights, config.json and a pack for each voice."""
 
 import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,8 +15,9 @@ from tenuto.models.settings import nested
 from tenuto.models.styletts2.architecture import MEL_BINS, Architecture
 from tenuto.models.styletts2.convert import checking, kokoro_import
 from tenuto.models.styletts2.convert.names import with_their_names
+from tenuto.models.styletts2.convert.packs import write_raw
 from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
-from tenuto.text.exported_lexicon import HAS_LEXICON, export_lexicon
+from tenuto.text.exported_lexicon import HAS_LEXICON
 from tenuto.weights.pickles import read_torch_file
 
 logger = logging.getLogger(__name__)
@@ -28,13 +30,44 @@ def require_kokoro_sizes(sizes: Architecture) -> None:
     if lacking := ["vocoder"] * (sizes.vocoder != "istftnet") + lacking:
         raise InputError(
             f"format: the kokoro package cannot be built with this voice's {listed(lacking, 3)}. "
-            "It takes voices of the ljspeech preset's sizes. Use --format styletts2."
+            "It takes voices of the ljspeech preset's sizes. Use --format styletts2 or kokoro-onnx."
         )
 
 
-def write_kokoro(model: StyleTts2, styles: Mapping[str, Tensor], folder: Path, name: str) -> Path:
-    """`styles`: by speaker, [1 or more rows, 2 x style channels]."""
+def config_of(model: StyleTts2) -> dict[str, Any]:
     spec, sizes = model.spec, model.spec.architecture
+    config = nested({key: getattr(sizes, ours) for key, ours in kokoro_import.CONFIG_SIZES.items()})
+    config |= {"n_mels": MEL_BINS, "text_encoder_kernel_size": 5, "vocab": spec.symbols}
+    config["tenuto"] = spec.model_dump(include={"spelling", "language"})
+    config["tenuto"][HAS_LEXICON] = bool(spec.lexicon)
+    return config
+
+
+def write_kokoro(
+    model: StyleTts2 | None, packs: Mapping[str, Tensor], folder: Path, name: str
+) -> Path:
+    """`packs`: [most symbols, 2 x style channels]. Without a model, for the published one."""
+    for speaker, pack in packs.items():
+        torch.save(pack[:, None].clone(), make_folder(folder / "voices") / f"{speaker}.pt")
+        write_raw(pack, folder / "voices" / f"{speaker}.bin")
+    if model is not None:
+        path = _write_model(model, folder / f"{name}.pth")
+        logger.info("Give the kokoro package's KModel %s with config.json.", path.name)
+    else:
+        path = folder / "voices" / f"{next(iter(packs))}.pt"
+        logger.info("This voice is for the published model.")
+    for speaker in list(packs)[:1]:
+        logger.info(
+            "KPipeline takes the path of voices/%s.pt as its voice. For Kokoro-FastAPI, copy that "
+            "file to api/src/voices/v1_0 under a name that begins with its language's letter, "
+            "such as af_%s.pt for American English.",
+            speaker,
+            speaker,
+        )
+    return path
+
+
+def _write_model(model: StyleTts2, path: Path) -> Path:
     tensors = model.state_dict()
     modules = with_their_names(
         {key: tensors[key].cpu() for key in tensors if key.partition(".")[0] in KOKORO_PARTS}
@@ -45,30 +78,11 @@ def write_kokoro(model: StyleTts2, styles: Mapping[str, Tensor], folder: Path, n
             channels = len(state[found[0]]) // 2
             state[f"{found[1]}.norm.weight"] = torch.ones(channels)
             state[f"{found[1]}.norm.bias"] = torch.zeros(channels)
-    path = folder / f"{name}.pth"
     torch.save(modules, path)
-    config = nested({key: getattr(sizes, ours) for key, ours in kokoro_import.CONFIG_SIZES.items()})
-    config |= {"n_mels": MEL_BINS, "text_encoder_kernel_size": 5, "vocab": spec.symbols}
-    config["tenuto"] = spec.model_dump(include={"spelling", "language"})
-    config["tenuto"][HAS_LEXICON] = bool(spec.lexicon)
-    export_lexicon(spec.lexicon, folder, "The kokoro package")
-    write_json(folder / "config.json", config)
-    _write_voices(styles, spec.most_symbols, folder / "voices")
+    write_json(path.with_name("config.json"), config_of(model))
     checking.check_read_back(model, kokoro_import.read_checkpoint(path, read_torch_file(path)))
-    if spec.spelling == "espeak":
+    if model.spec.spelling == "espeak":
         logger.warning(
             "Give this model espeak-ng's phonemes. KPipeline's own are spelled otherwise."
         )
     return path
-
-
-def _write_voices(styles: Mapping[str, Tensor], rows: int, folder: Path) -> None:
-    taken: set[str] = set()
-    for speaker, style in styles.items():
-        stem = re.sub(r"[^\w-]+", "_", speaker)[:100]
-        while stem.casefold() in taken:
-            stem += "_"
-        taken.add(stem.casefold())
-        table = style.cpu()[torch.arange(rows).clamp(max=len(style) - 1), None]
-        torch.save(table, make_folder(folder) / f"{stem}.pt")
-        table.numpy().astype("<f4").tofile(folder / f"{stem}.bin")

@@ -39,7 +39,7 @@ def is_checkpoint(content: Mapping[str, Any]) -> bool:
 def tensors_in(path: Path) -> dict[str, Tensor]:
     """Under our names. Empty for a file of another model."""
     if path.suffix.lower() == ".onnx" and kokoro_onnx.is_kokoro_graph(path):
-        return flattened(kokoro_onnx.read_modules(path), path)
+        return kokoro_onnx.read_graph(path)[0]
     content = read_torch_file(path) if path.suffix.lower() == ".pth" else {}
     return flattened(content, path) if is_checkpoint(content) else {}
 
@@ -60,20 +60,19 @@ def _digest_of_biases(tensors: Mapping[str, Tensor]) -> str:
 
 
 def read_checkpoint(path: Path, content: Mapping[str, Any]) -> StyleTts2:
-    return _assemble(path, flattened(content, path))
+    return _assemble(path, flattened(content, path), _config_near(path))
 
 
 def read_onnx(path: Path) -> StyleTts2:
-    tensors = flattened(kokoro_onnx.read_modules(path), path)
+    tensors, config = kokoro_onnx.read_graph(path)
     # The graph leaves out the pooler, which nothing runs.
     if (bias := tensors.get("bert.input.bias")) is not None:
         tensors["bert.pooler.weight"] = torch.zeros(len(bias), len(bias))
         tensors["bert.pooler.bias"] = torch.zeros(len(bias))
-    return _assemble(path, tensors)
+    return _assemble(path, tensors, config or _config_near(path))
 
 
-def _assemble(path: Path, tensors: dict[str, Tensor]) -> StyleTts2:
-    config = _config_near(path)
+def _assemble(path: Path, tensors: dict[str, Tensor], config: dict[str, Any]) -> StyleTts2:
     flat = dotted(config)
     known = {ours: flat[key] for key, ours in CONFIG_SIZES.items() if key in flat}
     _fold_affine_norms(tensors)
@@ -86,8 +85,10 @@ def _assemble(path: Path, tensors: dict[str, Tensor]) -> StyleTts2:
 
 
 def _config_near(path: Path) -> dict[str, Any]:
+    # In a folder of several exports, the plain name may be another model's.
+    names = f"{path.stem}.config.json", "config.json", "tokenizer.json"
     for folder in (path.parent, path.parent.parent):
-        for file in filter(Path.is_file, (folder / "config.json", folder / "tokenizer.json")):
+        for file in filter(Path.is_file, map(folder.joinpath, names)):
             content = read_json_object(file)
             config = content.get("model") if file.stem == "tokenizer" else content
             if isinstance(config, dict) and "vocab" in config:

@@ -1,7 +1,9 @@
-"""Recovering Kokoro's state dicts from its ONNX graph."""
+"""Recovering Kokoro's state dicts from its ONNX graph, as published or as Tenuto exports it."""
 
+import json
 import re
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
@@ -10,6 +12,12 @@ from onnx import numpy_helper
 from torch import Tensor
 
 from tenuto.errors import InputError
+from tenuto.models.styletts2.convert.assembly import flattened
+
+OWN_PRODUCER = "tenuto-kokoro"
+# kokoro-onnx looks for its vocabulary under this key.
+CONFIG_KEY = "kokoro_config"
+SHERPA_ENDING = "-sherpa"
 
 _WRAPPERS = re.compile(r"^(encoder\.|decoder\.(?=decoder\.))")
 # The graph's own inverse STFT keeps constants under this name.
@@ -23,15 +31,39 @@ _SEARCHED_BYTES = 2**20
 def is_kokoro_graph(path: Path) -> bool:
     """A graph lists its nodes before its weights, and PL-BERT's come early."""
     with path.open("rb") as file:
-        return b"albert_layer" in file.read(_SEARCHED_BYTES)
+        start = file.read(_SEARCHED_BYTES)
+    return b"albert_layer" in start or OWN_PRODUCER.encode() in start[:64]
 
 
-def read_modules(path: Path) -> dict[str, dict[str, Tensor]]:
-    """The five modules under the reference's names, with weight norm folded in."""
+def read_graph(path: Path) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
+    """The weights under our names, with weight norm folded in, and the config of our own export."""
     try:
-        graph = onnx.load(path, load_external_data=False).graph
+        network = onnx.load(path, load_external_data=False)
     except (DecodeError, OSError) as error:
         raise InputError(f"{path}: not a readable ONNX file. Download it again.") from error
+    if network.producer_name != OWN_PRODUCER:
+        return flattened(_modules_of(network.graph, path), path), None
+    metadata = {entry.key: entry.value for entry in network.metadata_props}
+    if "n_speakers" in metadata:
+        raise InputError(f"{path}: an export for sherpa-onnx. Give its run, or another export.")
+    try:
+        config = json.loads(metadata[CONFIG_KEY])
+        return _own_tensors(network.graph), {"vocab": config["vocab"], **config}
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: was changed since its export. Export it again.") from error
+
+
+def _own_tensors(graph: onnx.GraphProto) -> dict[str, Tensor]:
+    weights = (item for item in graph.initializer if not item.name.startswith("constant_"))
+    tensors = {item.name: torch.tensor(numpy_helper.to_array(item)) for item in weights}
+    for node in graph.node:
+        if node.op_type == "LSTM":
+            tensors |= _lstm(node.input[1].rpartition(".")[0], *map(tensors.pop, node.input[1:4]))
+    return tensors
+
+
+def _modules_of(graph: onnx.GraphProto, path: Path) -> dict[str, dict[str, Tensor]]:
+    """The five modules of the published graph, under the reference's names."""
     stored = {item.name: item for item in graph.initializer}
     if any("Quant" in node.op_type or "NBits" in node.op_type for node in graph.node):
         raise InputError(f"{path}: its weights are quantised. Give the full model.onnx.")

@@ -1,4 +1,4 @@
-"""Reading Kokoro's voice files. A pack is [rows, channels], and row n - 1 suits n symbols."""
+"""Kokoro's voice files. A pack is [rows, channels], and row n - 1 suits n symbols."""
 
 import zipfile
 from pathlib import Path
@@ -20,9 +20,17 @@ def with_rows(pack: Tensor, rows: int) -> Tensor:
     return pack[torch.arange(rows).clamp(max=len(pack) - 1)]
 
 
+def write_raw(pack: Tensor, path: Path) -> None:
+    path.write_bytes(pack.numpy().astype("<f4").tobytes())
+
+
 def files_in(folder: Path) -> list[Path]:
     found = (path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() in SUFFIXES)
-    return [path for path in found if path.is_file()]
+    return [path for path in found if path.is_file() and not _is_sherpas(path)]
+
+
+def _is_sherpas(path: Path) -> bool:
+    return f".{path.name}".endswith(".voices.bin") and not holds_several(path)
 
 
 def holds_several(path: Path) -> bool:
@@ -38,6 +46,11 @@ def read_packs(path: Path, channels: int, setting: str = "speaker") -> dict[str,
     where = f"{setting}: {path}"
     if not path.is_file() or path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{where} is not a voice file of under 64 MB. Check the path.")
+    if _is_sherpas(path):
+        raise InputError(
+            f"{where} is sherpa-onnx's file, which does not say where its voices begin. "
+            "Give a file such as af_heart.bin."
+        )
     with path.open("rb") as file:
         is_archive = file.read(4) == b"PK\x03\x04"
     # kokoro-onnx publishes its .npz under the name voices-v1.0.bin.
