@@ -14,7 +14,7 @@ from tenuto.weights.licences import Licence, freedom_of
 logger = logging.getLogger(__name__)
 
 _CARD = "README.md"
-_HEADER = re.compile(r"\A\s*---\n(.*?)\n---", re.DOTALL)
+_HEADER = re.compile(r"\A\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 _TERMS = re.compile(r"^license:[\s\"'\[-]*([\w.-]+)", re.MULTILINE)
 
 
