@@ -12,6 +12,7 @@ from tenuto.models.clips import UNNAMED_SPEAKER
 from tenuto.models.styletts2 import kokoro_hub, published_kokoro, sources, stock_voices
 from tenuto.models.styletts2.kokoro_voice import KokoroVoice
 from tenuto.models.styletts2.published_kokoro import PublishedKokoro
+from tenuto.models.styletts2.symbols import transcribe
 from tenuto.workflows.licensing import licence_of
 from tests.models.styletts2.small_kokoro import pack, small_kokoro
 
@@ -27,6 +28,12 @@ def model():
 def model_file(model, tmp_path_factory):
     voice = KokoroVoice(model, {"ana": pack(model, 1), "bo": pack(model, 2)}, is_stock_model=False)
     return voice.write("kokoro", tmp_path_factory.mktemp("kokoro"), "pair")
+
+
+def test_the_spelling_kokoro_is_the_packages():
+    # As misaki 0.9.4 writes these words.
+    written = transcribe("a sudden stop during the middle of the hour.", "en-us", {}, "kokoro")
+    assert written == "ɐ sˈʌdᵊn stˈɑp dˈʊɹɪŋ ðə mˈɪdᵊl ʌv ði ˈWəɹ."
 
 
 def test_a_run_of_one_speaker_needs_no_name(model):
@@ -100,7 +107,7 @@ def test_a_file_has_the_voices_and_the_card_beside_it(model, model_file, tmp_pat
 
 def test_any_repository_of_the_same_layout_opens(model_file, tmp_path, monkeypatch):
     folder = shutil.copytree(model_file.parent, tmp_path / "abc123")
-    (folder / "README.md").write_text("---\ntags: [tts]\nlicense: mit\n---\n")
+    (folder / "README.md").write_text("--- \ntags: [tts]\nlicense: mit\n---\n")
     files = [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*.*"))]
 
     def download(repository, file, **_):

@@ -37,9 +37,18 @@ _MOST_SYMBOLS = 300
 # Kokoro has one symbol for each affricate and each English diphthong.
 _KOKORO_ANY = {"dʒ": "ʤ", "tʃ": "ʧ"}
 _KOKORO_ENGLISH = {"aɪ": "I", "aʊ": "W", "eɪ": "A", "ɔɪ": "Y", "ʔn\u0329": "tᵊn", "n\u0329": "ᵊn"}
-_KOKORO_ENGLISH |= {"ɚ": "əɹ", "ɐ": "ə", "r": "ɹ", "x": "k", "ɬ": "l"}
+_KOKORO_ENGLISH |= {"ɚ": "əɹ", "r": "ɹ", "x": "k", "ɬ": "l"}
 _KOKORO_BRITISH = {"əʊ": "Q", "eə": "ɛː", "iə": "ɪə"}
 _KOKORO_AMERICAN = {"oʊ": "O", "ɜːɹ": "ɜɹ", "ɜː": "ɜɹ", "ː": "", "o": "ɔ", "ɾ": "T", "ʔ": "t"}
+# Then the kokoro package's dictionary differs from espeak-ng in these ways most often.
+_SMALL_WORDS = "[ʌɒ]v|[ɪɔɒ]n|fəɹ?|ð?[æa]t|wɪð|fɹ[ʌɒ]m|w[ʌɒ]z|tə|hɐ[dzv]"
+_KOKORO_WORDS = {
+    rf"(?<!\S)({_SMALL_WORDS})(?=(ð[əɪ]|ɐn?|bɪn|biː?)(?!\S))": r"\1 ",
+    r"(?<!\S)ðɪ(?!\S)": "ði",
+    r"\Bɐ|ɐ(?!n?\b)": "ə",
+    r"(?<=[pbtdkɡfvszʃʧT])ə(?=l[dz]?\b)|(?<=[ptdkszvʧ])ə(?=n[dtz]?\b)": "ᵊ",
+    "ɹɹ": "ɹ",
+}
 
 
 def transcribe(
@@ -67,6 +76,8 @@ def transcribe(
         changes |= _KOKORO_ENGLISH | (_KOKORO_AMERICAN if code == "en-us" else _KOKORO_BRITISH)
     for theirs, kokoros in changes.items():
         ipa = ipa.replace(theirs, kokoros)
+    for pattern, kokoros in _KOKORO_WORDS.items() if is_english else ():
+        ipa = re.sub(pattern, kokoros, ipa)
     return ipa
 
 
