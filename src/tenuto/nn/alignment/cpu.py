@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tenuto.nn.alignment.result import ALIGNED, BAD_LENGTHS, NON_FINITE, TOO_FEW_FRAMES, Alignment
+from tenuto.nn.cpu.kernels import on_torchs_threads
 
 
 def _search_clip(scores: Any, tokens: int, frames: int, durations: Any) -> int:
@@ -52,10 +53,6 @@ def search_with_numba(scores: Tensor, token_counts: Tensor, frame_counts: Tensor
     durations = np.zeros((len(scores), scores.shape[2]), np.int64)
     status = np.zeros(len(scores), np.int64)
     inputs = [tensor.cpu().numpy() for tensor in (scores, token_counts, frame_counts)]
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    _batch_kernel(*inputs, durations, status)
-    # numba can share torch's OpenMP runtime, and then overwrites its thread count.
-    if torch.get_num_threads() != threads:
-        torch.set_num_threads(threads)
+    with on_torchs_threads():
+        _batch_kernel(*inputs, durations, status)
     return Alignment(*(torch.from_numpy(array).to(scores.device) for array in (durations, status)))

@@ -13,6 +13,8 @@ from tenuto.audio.spectrogram import Stft
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.layers import StyledInstanceNorm
 from tenuto.models.styletts2.networks.source import HarmonicSource
+from tenuto.nn.cpu.convolutions import Conv, laid_out
+from tenuto.nn.cpu.snake import is_fused_for, normed_snake
 from tenuto.nn.layers import in_fp32, normed_conv
 
 
@@ -53,15 +55,23 @@ class SnakeUnit(nn.Module):
         super().__init__()
         self.first_norm = StyledInstanceNorm(style, channels)
         self.first_snake = Snake(channels)
-        self.first = normed_conv(channels, channels, kernel, dilation)
+        self.first = normed_conv(channels, channels, kernel, dilation, Conv)
         self.second_norm = StyledInstanceNorm(style, channels)
         self.second_snake = Snake(channels)
-        self.second = normed_conv(channels, channels, kernel)
+        self.second = normed_conv(channels, channels, kernel, kind=Conv)
 
     def forward(self, signal: Tensor, style: Tensor) -> Tensor:
-        hidden = self.first(self.first_snake(self.first_norm.normalise(signal, style)))
-        change: Tensor = self.second(self.second_snake(self.second_norm.normalise(hidden, style)))
+        hidden = self.first(_activated(signal, style, self.first_norm, self.first_snake))
+        change: Tensor = self.second(_activated(hidden, style, self.second_norm, self.second_snake))
         return signal + change
+
+
+def _activated(signal: Tensor, style: Tensor, norm: StyledInstanceNorm, snake: Snake) -> Tensor:
+    if is_fused_for(signal):
+        scale, shift = norm(style).float().chunk(2, dim=1)
+        return normed_snake(signal, 1 + scale, shift, snake.frequency.flatten())
+    output: Tensor = snake(norm.normalise(signal, style))
+    return output
 
 
 class SnakeStack(nn.ModuleList):
@@ -97,12 +107,12 @@ class _Level(nn.Module):
         )
 
     def forward(self, signal: Tensor, source: Tensor, style: Tensor) -> Tensor:
-        excited = self.source_stack(self.source_input(source), style)
+        excited = self.source_stack(laid_out(self.source_input(source)), style)
         signal = self.upsample(signal)
         if excited.shape[2] > signal.shape[2]:
             # A centred STFT has one more frame than hops.
             signal = torch.cat([signal[..., 1:2], signal], dim=2)
-        signal = signal + excited
+        signal = laid_out(signal) + excited
         first, *others = (stack(signal, style) for stack in self.stacks)
         mean: Tensor = sum(others, first) / len(self.stacks)
         return mean
