@@ -16,6 +16,7 @@ from tenuto.models.interface import Family
 _MODULES = {
     "xtts": "tenuto.models.xtts.family",
     "styletts2": "tenuto.models.styletts2.family",
+    "kokoro": "tenuto.models.styletts2.kokoro_family",
     "vits": "tenuto.models.vits.family",
 }
 

@@ -1,5 +1,6 @@
 """Grouping and choosing clips, and finding them again from their batch."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -9,6 +10,8 @@ import numpy as np
 
 from tenuto.data.corpus import Clip
 from tenuto.engine import Recipe
+
+logger = logging.getLogger(__name__)
 
 # The name of a manifest's only speaker, where a voice needs one.
 UNNAMED_SPEAKER = "default"
@@ -31,6 +34,21 @@ def spread_over(clips: Sequence[Clip], frames: float) -> list[Clip]:
     order = np.random.default_rng(0).permutation(len(clips))
     totals = np.cumsum([clips[index].frames for index in order])
     return [clips[index] for index in order[: np.searchsorted(totals, frames) + 1]]
+
+
+def affordable(clips: Sequence[Clip], minutes: float | None, frame_rate: float) -> Sequence[Clip]:
+    """Measuring many hours would take all of a short run. Every speaker keeps a clip."""
+    if minutes is None:
+        return clips
+    frames = minutes * 60 * frame_rate
+    chosen = {*spread_over(clips, frames), *{clip.speaker: clip for clip in clips}.values()}
+    if len(chosen) < len(clips):
+        logger.warning(
+            "This run has time for %d of the %d clips, %.0f minutes of speech. To learn from all, "
+            "start a new one with more minutes, or with a budget in steps.",
+            *(len(chosen), len(clips), minutes),
+        )
+    return [clip for clip in clips if clip in chosen]
 
 
 class Origin:

@@ -70,11 +70,13 @@ class SpeechRequest:
 class Voice(ABC):
     """`device` is where it speaks: auto, cpu, cuda or cuda:N.
 
-    `stored_at` is its checkpoint's folder, if it was opened from one of Tenuto's own.
+    `stored_at` is its checkpoint's folder, if it was opened from one of Tenuto's own. `model_name`
+    is set where one model opens the files of another, to that other's name.
     """
 
     device = "auto"
     stored_at: Path | None = None
+    model_name: str | None = None
 
     @property
     @abstractmethod
@@ -178,7 +180,8 @@ class Plan:
 
     `voice` speaks with the weights that are being trained. It is None if the run's last stage
     does not shape speech. `main_loss` is the validation metric that says the most about that stage.
-    With `learns_any_pitch`, a base far from the speaker's pitch is as good as a near one.
+    With `learns_any_pitch`, a base far from the speaker's pitch is as good as a near one. The voice
+    at the end of each of the `ranked_stages` can be the run's best, like any of the last stage.
     """
 
     recipe: Recipe
@@ -189,6 +192,7 @@ class Plan:
     base_speaks: bool
     main_loss: str
     learns_any_pitch: bool = False
+    ranked_stages: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from tenuto.data.corpus import Corpus, load_corpus
 from tenuto.data.rules import ClipRules
 from tenuto.data.starting_clips import other_clips
+from tenuto.engine.runtime.hardware import cpu_has_bf16
 from tenuto.errors import InputError, listed
 from tenuto.models.interface import TrainingRequest
 from tenuto.models.settings import RunSettings, dotted, layered
@@ -65,6 +66,17 @@ def _review_changes(before: RunSettings, after: RunSettings) -> None:
         )
     for change in changes.values():
         logger.info("Changed %s", change)
+
+
+def in_bf16_on_a_cpu(
+    settings: Settings, given: Mapping[str, Any], stored: Mapping[str, Any] | None
+) -> Settings:
+    """Where the CPU has it, and the user chose no precision. A run that began in fp32 stays so."""
+    is_chosen = given.get("precision", "auto") != "auto"
+    is_kept = stored and "precision" not in given and settings.precision != "bf16"
+    if settings.device != "cpu" or is_chosen or is_kept:
+        return settings
+    return settings.model_copy(update={"precision": "bf16" if cpu_has_bf16() else "fp32"})
 
 
 def corpus_of(request: TrainingRequest, settings: RunSettings, rules: ClipRules) -> Corpus:

@@ -65,7 +65,10 @@ class _RankingState:
 
 
 class CheckpointRanker:
-    """The base is judged at step 0, and the voice in the last stage. Only the latter is ranked."""
+    """The base is judged at step 0, but only the voice is ranked.
+
+    That is judged in the last stage, and at the end of each of the plan's `ranked_stages`.
+    """
 
     def __init__(
         self, plan: Plan, recordings: Sequence[Recording], speaker_model: SpeakerModel | None = None
@@ -189,7 +192,9 @@ class CheckpointRanker:
         )
 
     def _is_trained(self, progress: Progress) -> bool:
-        """Whether the best checkpoint has had steps of the last stage."""
+        """Whether the best checkpoint has had steps of a stage that is ranked."""
+        if self._plan.ranked_stages:
+            return bool(progress.best_step)
         in_last_stage = progress.stage == self._plan.recipe.stages[-1].name
         return in_last_stage and (progress.best_step or 0) > progress.stage_first_step
 
@@ -220,7 +225,9 @@ class CheckpointRanker:
             # The base comes after the end, and after one checkpoint to set against the end.
             return self._plan.base_speaks and self._has_time_for(3, occasion)
         if progress.stage != self._plan.recipe.stages[-1].name:
-            return False
+            # The first is judged whatever the time, so that the run cannot end worse than that.
+            is_ranked = occasion.ends_stage and progress.stage in self._plan.ranked_stages
+            return is_ranked and (state.best is None or self._has_time_for(2, occasion))
         waited = progress.seconds - state.judged_at >= state.cost / self._settings.share
         return occasion.ends_run or (waited and self._has_time_for(2, occasion))
 

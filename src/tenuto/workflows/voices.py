@@ -32,7 +32,7 @@ def open_voice(source: str | Path) -> tuple[Family, Voice]:
     for candidate in families():
         try:
             if voice := candidate.open_foreign(named):
-                return candidate, voice
+                return family(voice.model_name) if voice.model_name else candidate, voice
         except NonFiniteWeightsError as error:
             raise NonFiniteWeightsError(
                 f"{error} {_healthy_sibling(candidate, Path(source))}"

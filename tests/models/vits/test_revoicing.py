@@ -181,7 +181,7 @@ def test_half_precision_and_micro_batches_train(dataset, tiny_export, tmp_path, 
     ],
 )
 def test_a_cpu_takes_bf16_only_where_it_is_faster(monkeypatch, has_bf16, given, stored, chosen):
-    monkeypatch.setattr(methods, "cpu_has_bf16", lambda: has_bf16)
+    monkeypatch.setattr("tenuto.models.planning.cpu_has_bf16", lambda: has_bf16)
     hardware = {"device": "cpu", "precision": "fp32"} | (stored or {})
     settings = first_settings(small_model(), hardware | given)
     assert methods.with_fastest_precision(settings, given, stored).precision == chosen

@@ -47,7 +47,7 @@ class Evaluator:
         self.begin_stage()
 
     def begin_stage(self) -> None:
-        self._reviewed_as_last = False
+        self._reviewed_as_last = self._ends_stage = False
         self._glance_due_at = 0.0
         self._glanced_at: int | None = None
 
@@ -72,6 +72,7 @@ class Evaluator:
         is_settled = self._reviewed_as_last or progress.early_stop
         if self.recipe.is_last(progress.stage) and is_timed_review and not is_settled:
             progress.evaluated_step = None
+        self._ends_stage = True
         self.finds_a_new_best()
 
     def evaluate(self) -> dict[str, float]:
@@ -151,7 +152,7 @@ class Evaluator:
         """None if it ran out of memory."""
         progress = self.state.progress
         expected = self.budget.expected_seconds(progress)
-        occasion = Occasion(progress, values, expected, self._reviewed_as_last)
+        occasion = Occasion(progress, values, expected, self._reviewed_as_last, self._ends_stage)
         with undisturbed(self.recipe, self.state.hardware, self.settings.seed):
             return memory.if_it_fits(partial(question, occasion))
 

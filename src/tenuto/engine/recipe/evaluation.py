@@ -18,6 +18,7 @@ class Occasion:
     values: Mapping[str, float]
     expected_seconds: float
     ends_run: bool
+    ends_stage: bool = False
 
 
 @dataclass(frozen=True)

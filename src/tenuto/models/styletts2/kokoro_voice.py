@@ -26,6 +26,8 @@ class KokoroVoice(Voice):
     With `is_stock_model` the weights are the published ones, which every Kokoro app has already.
     """
 
+    model_name = "kokoro"
+
     def __init__(
         self, model: StyleTts2, packs: Mapping[str, Tensor], *, is_stock_model: bool
     ) -> None:

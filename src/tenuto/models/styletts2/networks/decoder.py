@@ -36,14 +36,19 @@ class Decoder(nn.Module):
         self, text: Tensor, pitch: Tensor, energy: Tensor, style: Tensor, noise: float = 1.0
     ) -> Tensor:
         """[batch, hidden, frames] and two curves [batch, mel frames] to [batch, samples]."""
-        with in_fp32(text):
-            if self.training:
+        if self.training:
+            with in_fp32(text):
                 pitch = _randomly_smoothed(pitch, (1, 3, 7))
                 energy = _randomly_smoothed(energy, (1, 3, 7, 15))
+        waveform: Tensor = self.vocoder(self.shape(text, pitch, energy, style), pitch, style, noise)
+        return waveform
+
+    def shape(self, text: Tensor, pitch: Tensor, energy: Tensor, style: Tensor) -> Tensor:
+        """As `forward`, but only as far as the vocoder's input, [batch, channels, mel frames]."""
+        with in_fp32(text):
             curves = [self.pitch_input(pitch[:, None]), self.energy_input(energy[:, None])]
-        hidden = self.input(torch.cat([text, *curves], dim=1), style)
+        hidden: Tensor = self.input(torch.cat([text, *curves], dim=1), style)
         reminder = torch.cat([self.text_reminder(text), *curves], dim=1)
         for block in self.blocks:
             hidden = block(torch.cat([hidden, reminder], dim=1), style)
-        waveform: Tensor = self.vocoder(hidden, pitch, style, noise)
-        return waveform
+        return hidden

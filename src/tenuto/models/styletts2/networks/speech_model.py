@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tenuto.errors import InputError, install_command
 from tenuto.models.styletts2.architecture import SAMPLE_RATE
 from tenuto.models.styletts2.networks.features import LogMel
-from tenuto.nn.layers import same_conv
+from tenuto.nn.layers import fold_weight_norm, same_conv
 from tenuto.nn.resampling import resample
 
 # A fixed random network, for trying the recipe without a download. It knows nothing of speech.
@@ -49,11 +49,13 @@ class _BuiltIn(SpeechModel):
 
 
 class _FromHub(SpeechModel):
-    def __init__(self, network: Any, rate: int) -> None:
+    def __init__(self, network: Any, rate: int, most_layers: int | None) -> None:
         super().__init__()
+        network.encoder.layers = network.encoder.layers[:most_layers]
+        fold_weight_norm(network)
         self.network = network
         self._rate = rate
-        self.features = network.config.hidden_size * (network.config.num_hidden_layers + 1)
+        self.features = network.config.hidden_size * (len(network.encoder.layers) + 1)
 
     def forward(self, waveform: Tensor) -> Tensor:
         heard = self.network(resample(waveform, SAMPLE_RATE, self._rate), output_hidden_states=True)
@@ -65,9 +67,9 @@ class _FromHub(SpeechModel):
                 yield from module
 
 
-def load_speech_model(name: str, rate: int) -> SpeechModel:
+def load_speech_model(name: str, rate: int, most_layers: int | None = None) -> SpeechModel:
     with torch.random.fork_rng(devices=[]):
-        model = _BuiltIn() if name == BUILT_IN else _FromHub(_download(name), rate)
+        model = _BuiltIn() if name == BUILT_IN else _FromHub(_download(name), rate, most_layers)
     return model.eval().requires_grad_(False)
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -10,11 +9,9 @@ from tenuto.engine import Context, Loss, Phase, Watch
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
 from tenuto.models.styletts2.settings import StyleTts2Settings
-from tenuto.models.styletts2.training import losses
+from tenuto.models.styletts2.training import adversary, losses
 from tenuto.models.styletts2.training.batch import ClipBatch
 from tenuto.models.styletts2.training.shared import Styles, sampling_steps
-from tenuto.nn.discriminators import LayerOutputs
-from tenuto.nn.losses import scores_of_both
 
 _WATCHED = {
     "mel": Watch(rise=0.75),
@@ -47,19 +44,9 @@ class Objectives:
         self.model, self.settings, self.speech_model = model, settings, speech_model
         self.mel_loss = losses.MelLoss()
 
-    def discriminator_phase(self, aims: Aims) -> Phase:
-        def loss(context: Context) -> dict[str, Tensor]:
-            real, generated = self._real(context, aims), context[aims.generated]
-            scores = scores_of_both(self._discriminate, real, generated)
-            return {"discriminator": losses.discriminator_loss(*scores)}
-
-        return Phase(
-            "discriminator", loss, ["discriminator"], reads=[aims.generated, *_reads(aims)]
-        )
-
     def generator_phase(self, aims: Aims, optimizers: list[str]) -> Phase:
         uses = [aims.generated, "alignment", *["prosody"] * aims.prosody]
-        reads = [*_reads(aims), *["styles"] * aims.diffusion]
+        reads = [*adversary.reads_for(aims.against_recording), *["styles"] * aims.diffusion]
         watch = {name: each for name, each in _WATCHED.items() if aims.prosody or name == "mel"}
         return Phase(
             "generator", lambda c: self._generator(c, aims), optimizers, uses, reads, watch=watch
@@ -74,19 +61,12 @@ class Objectives:
 
         return Phase("pitch_extractor", loss, ["pitch_extractor"], reads=["target"])
 
-    def _real(self, context: Context, aims: Aims) -> Tensor:
-        real: Tensor = (
-            context["target"].waveform if aims.against_recording else context["reconstruction"]
-        )
-        return real
-
-    def _discriminate(self, waveform: Tensor) -> LayerOutputs:
-        both = (self.model.period_discriminator, self.model.spectrogram_discriminator)
-        return [layers for each in both for layers in each(waveform)]
-
     def _generator(self, context: Context, aims: Aims) -> dict[str, Loss]:
         batch: ClipBatch = context.batch
-        real, generated = self._real(context, aims), context[aims.generated]
+        real, generated = (
+            adversary.real_speech(context, aims.against_recording),
+            context[aims.generated],
+        )
         aligned = context["alignment"]
         values = {"mel": self.mel_loss(generated, real)}
         if aims.alignment or (aims.mel_alone and self.model.spec.guided_aligner):
@@ -97,9 +77,7 @@ class Objectives:
         if aims.alignment:
             values["monotonic"] = losses.monotonic_loss(aligned.attention, aligned.path)
         if aims.adversarial:
-            with torch.no_grad():
-                of_real = self._discriminate(real)
-            values["adversarial"] = losses.adversarial_loss(of_real, self._discriminate(generated))
+            values["adversarial"] = adversary.adversarial_loss(self.model, real, generated)
         if self.speech_model is not None and self.settings.losses.slm:
             values["slm"] = losses.slm_feature_loss(*map(self.speech_model, (real, generated)))
         if aims.prosody:
@@ -123,7 +101,3 @@ class Objectives:
             "style": F.l1_loss(diffusion.sample(guidance, sampling_steps()), styles.own),
             "diffusion": diffusion.loss(styles.own, guidance, *levels),
         }
-
-
-def _reads(aims: Aims) -> list[str]:
-    return ["target"] if aims.against_recording else ["target", "reconstruction"]

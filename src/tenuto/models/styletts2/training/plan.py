@@ -17,7 +17,6 @@ from tenuto.models.clips import by_speaker
 from tenuto.models.interface import Plan, TrainingRequest
 from tenuto.models.settings import BUDGET
 from tenuto.models.styletts2 import presets
-from tenuto.models.styletts2.kokoro_voice import KokoroVoice
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.speech_model import SpeechModel, load_speech_model
 from tenuto.models.styletts2.settings import StyleTts2Settings
@@ -76,11 +75,6 @@ def clip_rules(request: TrainingRequest) -> tuple[StyleTts2Rules, DataSettings]:
 
 
 def _base_of(request: TrainingRequest) -> StyleTts2 | None:
-    if isinstance(request.base, KokoroVoice):
-        raise InputError(
-            "Kokoro cannot be trained from: it was published without its style encoders, aligner "
-            "and discriminators. Fine-tune --from styletts2:yl4579/StyleTTS2-LibriTTS instead."
-        )
     return request.base.model if isinstance(request.base, StyleTts2Voice) else None
 
 

@@ -14,10 +14,11 @@ from tenuto.models.styletts2.networks.model import DISCRIMINATORS, StyleTts2
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
 from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training import schedule, slm
+from tenuto.models.styletts2.training.adversary import discriminator_phase
 from tenuto.models.styletts2.training.batch import collate
 from tenuto.models.styletts2.training.objectives import Aims, Objectives
 from tenuto.models.styletts2.training.optimizers import PARTS_OF, Optimizers
-from tenuto.models.styletts2.training.shared import shared_values
+from tenuto.models.styletts2.training.shared import by_diffusion, shared_values
 from tenuto.models.styletts2.training.texts import load_texts
 from tenuto.models.styletts2.training.validation import validation
 from tenuto.nn.recomputing import recompute_activations
@@ -47,7 +48,7 @@ def build_recipe(
     phases = {name: _main_phases(name, objectives) for name in settings.stages}
     if "joint" in phases and speech_model is not None:
         texts = load_texts(settings.slm, model.spec, corpus.training)
-        step = slm.SlmStep(model, settings, speech_model, texts)
+        step = slm.SlmStep(model, settings.slm, speech_model, texts, by_diffusion(model, settings))
         shared[slm.SPEECH] = step.shared_speech()
         phases["joint"] += step.phases()
 
@@ -103,8 +104,11 @@ def _main_phases(stage: str, objectives: Objectives) -> list[Phase]:
         learners = ["bert", "predictor", "prosody_encoder"]
         learners += ["diffusion"] * with_diffusion + ["acoustic"] * with_decoder
         learners += ["text_encoder", "aligner"] * fine_tunes
-    phases = [objectives.discriminator_phase(aims)] if aims.adversarial else []
-    phases.append(objectives.generator_phase(aims, learners))
+    phases = [objectives.generator_phase(aims, learners)]
+    if aims.adversarial:
+        phases.insert(
+            0, discriminator_phase(objectives.model, aims.generated, aims.against_recording)
+        )
     if stage in schedule.FIRST and spec.pitch_from == "yin":
         phases.append(objectives.pitch_extractor_phase())
     return phases

@@ -22,7 +22,7 @@ _FEWEST_FRAMES = (FEWEST_MEL_FRAMES + 1) // 2 + 1
 
 
 def transcribe_all(texts: Sequence[str], spec: VoiceSpec) -> list[str]:
-    rules = spec.model_dump(include={"language", "lexicon", "normalises"})
+    rules = spec.model_dump(include={"language", "lexicon", "spelling", "normalises"})
     return cached_lines(texts, partial(transcribe, **rules), "styletts2", rules)
 
 
@@ -37,17 +37,20 @@ class StyleTts2Rules(ClipRules):
     def tokenise(self, entries: Sequence[Entry]) -> Iterator[Tokens | str]:
         made = iter(transcribe_all([e.text for e in entries if not e.phonemes], self.spec))
         written = [unicodedata.normalize("NFC", e.phonemes or next(made)) for e in entries]
-        written = [_as_known(symbols, self.spec) for symbols in written]
+        written = [self._as_known(symbols) for symbols in written]
         self._extend({symbol for symbols in written for symbol in symbols})
-        table, new = self.spec.symbols, set(self.new_symbols)
         for entry, symbols in zip(entries, written, strict=True):
-            if entry.token_ids:
-                yield "its token ids are another model's. Give text or phonemes."
-            elif not any(map(is_sound, symbols)):
-                yield "its text has nothing to speak. Write what is said."
-            else:
-                kept = [symbol for symbol in symbols if symbol in table]
-                yield Tokens(self.spec.encode(kept), kept, sorted(new.intersection(kept)))
+            yield self._tokens_of(entry, symbols)
+
+    def _tokens_of(self, entry: Entry, symbols: str) -> Tokens | str:
+        if entry.token_ids:
+            return "its token ids are another model's. Give text or phonemes."
+        kept = [symbol for symbol in symbols if symbol in self.spec.symbols]
+        if not any(map(is_sound, kept)):
+            return "its text has nothing to speak. Write what is said."
+        return Tokens(
+            self.spec.encode(kept), kept, sorted(set(self.new_symbols).intersection(kept))
+        )
 
     def _extend(self, used: set[str]) -> None:
         spec = self.spec
@@ -76,11 +79,11 @@ class StyleTts2Rules(ClipRules):
         return None
 
     def spoken_form(self, text: str) -> str:
-        return transcribe(text, self.language, self.spec.lexicon)
+        return transcribe(text, self.language, self.spec.lexicon, self.spec.spelling)
 
-
-def _as_known(symbols: str, spec: VoiceSpec) -> str:
-    """A composed letter that the table lacks becomes its parts, as espeak-ng writes them."""
-    if spec.symbols.keys() >= set(symbols):
-        return symbols
-    return "".join(s if s in spec.symbols else unicodedata.normalize("NFD", s) for s in symbols)
+    def _as_known(self, symbols: str) -> str:
+        """A composed letter that the table lacks becomes its parts, as espeak-ng writes them."""
+        table = self.spec.symbols
+        if table.keys() >= set(symbols):
+            return symbols
+        return "".join(s if s in table else unicodedata.normalize("NFD", s) for s in symbols)

@@ -17,6 +17,7 @@ from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training import passes
 from tenuto.models.styletts2.training.batch import ClipBatch, stretch_of_any
+from tenuto.models.styletts2.training.slm import Styling
 
 _REFERENCE_FRAMES = 96
 _LEAST_SPREAD = 1e-4
@@ -36,6 +37,18 @@ class Styles:
 
 def sampling_steps() -> int:
     return random.randrange(3, 5)
+
+
+def by_diffusion(model: StyleTts2, settings: StyleTts2Settings) -> Styling:
+    """For the speech-model step. A batch's own texts keep their true styles half of the time."""
+
+    def choose(context: Context, read: Tensor, _counts: Tensor, are_own_texts: bool) -> Tensor:
+        styles: Styles = context["styles"]
+        if are_own_texts and random.random() < 0.5:
+            return styles.own
+        return model.diffusion.sample(styles.guidance(read, settings), sampling_steps())
+
+    return Styling(choose, ["diffusion"], ["styles"], ["bert", "predictor", "diffusion"])
 
 
 class _Work:

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,13 +11,12 @@ from torch import Tensor, nn
 
 from tenuto.engine import Context, Loss, Phase, Shared
 from tenuto.models.styletts2.architecture import MEL_HOP, SAMPLE_RATE
-from tenuto.models.styletts2.networks.model import StyleTts2
+from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
 from tenuto.models.styletts2.networks.predictor import durations_of
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
-from tenuto.models.styletts2.settings import StyleTts2Settings
+from tenuto.models.styletts2.settings import SlmSettings
 from tenuto.models.styletts2.training.batch import MARGIN, ClipBatch
 from tenuto.models.styletts2.training.passes import Window
-from tenuto.models.styletts2.training.shared import Styles, sampling_steps
 from tenuto.models.styletts2.training.soft_alignment import soft_alignment
 from tenuto.models.styletts2.training.texts import OtherTexts
 from tenuto.nn.sequences import length_mask
@@ -32,30 +32,46 @@ class _Speech:
     real: Tensor
 
 
+@dataclass(frozen=True)
+class Styling:
+    """Where the step's styles [batch, 2 x style channels] come from.
+
+    `choose` gets PL-BERT's reading of the texts, their token counts, and whether they are the
+    batch's own. It runs `parts` and `reads` shared values. `learners` are the step's optimizers.
+    """
+
+    choose: Callable[[Context, Tensor, Tensor, bool], Tensor]
+    parts: Sequence[str]
+    reads: Sequence[str]
+    learners: Sequence[str]
+
+
 class SlmStep:
     def __init__(
         self,
         model: StyleTts2,
-        settings: StyleTts2Settings,
+        settings: SlmSettings,
         speech_model: SpeechModel,
         texts: OtherTexts,
+        styling: Styling,
     ) -> None:
-        self._model, self._settings, self._slm = model, settings, settings.slm
+        self._model, self._slm, self._styling = model, settings, styling
         self._speech_model, self._texts = speech_model, texts
 
     def shared_speech(self) -> Shared:
-        parts = ["bert", "bert_projection", "predictor", "diffusion", "text_encoder", "decoder"]
-        return Shared(self._speak, parts, reads=["styles"])
+        parts = [*KOKORO_PARTS, *self._styling.parts]
+        return Shared(self._speak, parts, reads=self._styling.reads)
 
-    def phases(self) -> list[Phase]:
+    def phases(self, generator_every: int = 1) -> list[Phase]:
         """The generator is first, and the discriminator gets its speech detached."""
         seconds = (self._slm.shortest_crop * MEL_HOP - 2 * MARGIN) / SAMPLE_RATE
         needs = f"clips of over {max(seconds, 0):.1f} s, or a lower slm.shortest_crop (min_len)"
         generator = Phase(
             "slm_generator",
             self._generator_loss,
-            ["bert", "predictor", "diffusion"],
+            self._styling.learners,
             uses=[SPEECH],
+            every=generator_every,
             edit_gradients=self._scale_gradients,
             needs=needs,
         )
@@ -72,17 +88,14 @@ class SlmStep:
     def _speak(self, context: Context) -> _Speech | None:
         model, slm, predictor = self._model, self._slm, self._model.predictor
         batch: ClipBatch = context.batch
-        styles: Styles = context["styles"]
         if max(batch.frames) <= slm.shortest_crop // 2:
             return None
         device, own_texts = batch.tokens.device, random.random() < 0.5
         tokens, counts = batch.tokens, batch.token_counts
         if not own_texts:
             tokens, counts = self._texts.draw(len(tokens), device)
-        read, style = model.bert(tokens, counts), styles.own
-        if not (own_texts and random.random() < 0.5):
-            style = model.diffusion.sample(styles.guidance(read, self._settings), sampling_steps())
-        acoustic, prosodic = style.chunk(2, dim=1)
+        read = model.bert(tokens, counts)
+        acoustic, prosodic = self._styling.choose(context, read, counts, own_texts).chunk(2, dim=1)
         encoded = predictor.encode(model.bert_projection(read), prosodic, counts)
         logits = predictor.duration_logits(encoded, counts)
 
@@ -143,9 +156,10 @@ class SlmStep:
         model, predictor = self._model, self._model.predictor
         norm = nn.utils.get_total_norm(_gradients(predictor))
         factor = torch.where(norm > self._slm.norm_limit, norm.reciprocal(), 1.0)
-        everything = _gradients(model.bert, model.bert_projection, predictor, model.diffusion)
+        samplers = [model.diffusion] if "diffusion" in model.parts else []
+        everything = _gradients(model.bert, model.bert_projection, predictor, *samplers)
         torch._foreach_mul_(everything, factor)
-        volatile = _gradients(predictor.duration_lstm, predictor.duration_output, model.diffusion)
+        volatile = _gradients(predictor.duration_lstm, predictor.duration_output, *samplers)
         torch._foreach_mul_(volatile, self._slm.gradient_scale)
 
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from tenuto.engine.runtime.hardware import cpu_has_bf16
 from tenuto.errors import InputError, listed
 from tenuto.models import planning
 from tenuto.models.settings import dotted
@@ -61,12 +60,10 @@ def first_settings(base: Vits | None, given: Mapping[str, Any]) -> VitsSettings:
 def with_fastest_precision(
     settings: VitsSettings, given: Mapping[str, Any], stored: Mapping[str, Any] | None
 ) -> VitsSettings:
-    """A revoicer learns as well in bf16. A run that began in fp32 stays in it."""
-    is_chosen = given.get("precision", "auto") != "auto"
-    is_kept = stored and "precision" not in given and settings.precision != "bf16"
-    if settings.recipe != "revoice" or settings.device != "cpu" or is_chosen or is_kept:
+    """A revoicer learns as well in bf16."""
+    if settings.recipe != "revoice":
         return settings
-    return settings.model_copy(update={"precision": "bf16" if cpu_has_bf16() else "fp32"})
+    return planning.in_bf16_on_a_cpu(settings, given, stored)
 
 
 def with_effect(before: VitsSettings, after: VitsSettings) -> VitsSettings:

@@ -1,6 +1,5 @@
 """The studied clips, kept under `TENUTO_CACHE` so that a second run begins at once."""
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 from torch import Tensor
 
-from tenuto.caching import digest, is_stored, store_bytes
+from tenuto.caching import digest, is_stored
 from tenuto.data.corpus import Clip
 from tenuto.files import cache_folder
 from tenuto.models.clips import spread_over
@@ -24,6 +23,7 @@ from tenuto.models.vits.training.revoicing.aligning import SoundMap
 from tenuto.models.vits.training.revoicing.studying import Student, Study, hear_the_base
 from tenuto.terminal import progress_bar
 from tenuto.text.sentences import stock_sentences
+from tenuto.weights.stored import remembered_tensors, store_tensors
 
 logger = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class Lessons:
             for clips in speakers:
                 studies = Student(self._model, clips).studies(of_the_base)
                 for clip, study in zip(clips, studies, strict=True):
-                    _store(paths[clip], vars(study) | {"frames": study.frames.half()})
+                    store_tensors(paths[clip], vars(study) | {"frames": study.frames.half()})
                     advance(1)
 
     def _sound_map(self, clips: Sequence[Clip]) -> SoundMap:
@@ -109,19 +109,9 @@ class Lessons:
         texts = [front_end.encode(symbols) for symbols in stock if not front_end.unknown(symbols)]
         texts = texts or [clip.tokens.tolist() for clip in clips[:20]]
         path = cache_folder("bases") / f"{digest(_VERSION, self._base, texts)}.safetensors"
-        if not is_stored(path):
+
+        def hear() -> dict[str, Tensor]:
             logger.info("Hearing how the base speaks")
-            base = base_of(self._model).to(self._model.device)
-            _store(path, vars(hear_the_base(base, texts)))
-        return SoundMap(**load_file(path))
+            return vars(hear_the_base(base_of(self._model).to(self._model.device), texts))
 
-
-def digest_of(base: Vits) -> str:
-    hashed = hashlib.sha256()
-    for name, tensor in base.state_dict().items():
-        hashed.update(name.encode() + tensor.cpu().numpy().tobytes())
-    return hashed.hexdigest()[:32]
-
-
-def _store(path: Path, tensors: dict[str, Tensor]) -> None:
-    store_bytes(path, save({name: tensor.contiguous() for name, tensor in tensors.items()}))
+        return SoundMap(**remembered_tensors(path, hear))

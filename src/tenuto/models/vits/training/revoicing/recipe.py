@@ -2,18 +2,17 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from tenuto.audio.spectrogram import AudioFormat
-from tenuto.data.corpus import Clip, Corpus
+from tenuto.data.corpus import Corpus
 from tenuto.engine import Audio, Context, Evaluation, Image, Loss, Phase, Recipe, Stage, Watch
 from tenuto.engine.runtime.hardware import choose_device
-from tenuto.models.clips import SpeechRecipe, spread_over
+from tenuto.models.clips import SpeechRecipe, affordable
 from tenuto.models.planning import ramp
 from tenuto.models.vits.convert.assembly import speaking_copy
 from tenuto.models.vits.convert.piper_export import write_piper
@@ -23,9 +22,10 @@ from tenuto.models.vits.training.recipe import adam
 from tenuto.models.vits.training.revoicing import objectives
 from tenuto.models.vits.training.revoicing.batches import Collator, Crops
 from tenuto.models.vits.training.revoicing.following import Follower
-from tenuto.models.vits.training.revoicing.lessons import Lessons, digest_of
+from tenuto.models.vits.training.revoicing.lessons import Lessons
 from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.training.validation import SAMPLES, OneByOne, spoken_sample
+from tenuto.weights.stored import digest_of
 
 logger = logging.getLogger(__name__)
 
@@ -45,14 +45,15 @@ def notes(base: Vits, settings: VitsSettings) -> dict[str, Any]:
     """What a run keeps from its start: which base is cached, and how much speech it measures."""
     minutes = settings.minutes
     heard = minutes and max(_MINUTES_HEARD_A_MINUTE * minutes, _FEWEST_MINUTES_HEARD)
-    return {"base": digest_of(base), "minutes_heard": heard}
+    return {"base": digest_of(base.state_dict()), "minutes_heard": heard}
 
 
 def build_recipe(
     model: Vits, settings: VitsSettings, corpus: Corpus, metadata: Mapping[str, Any]
 ) -> Recipe:
     """`model` has its weights already, and `metadata` has the run's `notes`."""
-    training = _affordable(corpus.training, metadata["minutes_heard"], settings.audio)
+    frame_rate = settings.audio.sample_rate / settings.audio.hop_size
+    training = affordable(corpus.training, metadata["minutes_heard"], frame_rate)
     held_out = corpus.validation
     learner = copy.deepcopy(model.revoicer.predictors)
     model.requires_grad_(False).eval().to(choose_device(settings.device))
@@ -121,18 +122,3 @@ def _enough_steps(batches_an_epoch: int, settings: VitsSettings) -> int | None:
         steps,
     )
     return steps
-
-
-def _affordable(clips: Sequence[Clip], minutes: float | None, audio: AudioFormat) -> Sequence[Clip]:
-    """Measuring many hours would take all of a short run. Every speaker keeps a clip."""
-    if minutes is None:
-        return clips
-    frames = minutes * 60 * audio.sample_rate / audio.hop_size
-    chosen = {*spread_over(clips, frames), *{clip.speaker: clip for clip in clips}.values()}
-    if len(chosen) < len(clips):
-        logger.warning(
-            "This run has time for %d of the %d clips, %.0f minutes of speech. To learn from all, "
-            "start a new one with more minutes, or with a budget in steps.",
-            *(len(chosen), len(clips), minutes),
-        )
-    return [clip for clip in clips if clip in chosen]

@@ -1,0 +1,105 @@
+"""The forward passes, under the names of StyleTTS 2's shared values, from studies and packs."""
+
+import random
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tenuto.engine import Context, Shared
+from tenuto.models.styletts2.training.kokoro.lessons import StudiedBatch
+from tenuto.models.styletts2.training.kokoro.pupil import Pupil
+from tenuto.models.styletts2.training.passes import Window
+from tenuto.nn.sequences import take, token_of_each_frame
+
+# On each side of a crop. The decoder's instance norms would see other statistics in a crop alone.
+_CONTEXT_FRAMES = 30
+# A sound is heard this many frames before its token.
+_LEAD_FRAMES = 2
+
+
+@dataclass(frozen=True)
+class Target:
+    """The recordings' `waveform` [batch, samples] in `window`, which lies in `surroundings`.
+
+    `tokens` [batch, frames] has the one that is heard in each frame.
+    """
+
+    window: Window
+    surroundings: Window
+    waveform: Tensor
+    tokens: Tensor
+
+
+@dataclass(frozen=True)
+class Prosody:
+    """The curves [batch, mel frames] are those of `window`."""
+
+    window: Window
+    duration_logits: Tensor
+    pitch: Tensor
+    energy: Tensor
+
+
+def curve_in(window: Window, curve: Tensor) -> Tensor:
+    """[batch, mel frames] to [batch, 2 x the window's frames]."""
+    return window.of(curve[:, None], 2)[:, 0]
+
+
+def _owners(batch: StudiedBatch) -> Tensor:
+    """[batch, 1, frames]"""
+    return token_of_each_frame(batch.durations, max(batch.frames))[:, None]
+
+
+def _window(starts: list[int], frames: int, batch: StudiedBatch) -> Window:
+    on_the_host = torch.tensor(starts, device="cpu")
+    return Window(on_the_host.to(batch.tokens.device, non_blocking=True), frames)
+
+
+def target_in(batch: StudiedBatch, crop_frames: int) -> Target:
+    """A random crop of at most `crop_frames` mel frames from each clip."""
+    wide = min(*batch.frames, crop_frames // 2 + 2 * _CONTEXT_FRAMES)
+    frames, starts, outer = min(wide, crop_frames // 2), [], []
+    for length in batch.frames:
+        # A draw from past either end takes that end, which would otherwise seldom be heard.
+        drawn = random.randint(-frames // 3, length - frames + frames // 3)
+        starts.append(min(max(drawn, 0), length - frames))
+        outer.append(min(max(starts[-1] - _CONTEXT_FRAMES, 0), length - wide))
+    window, owners = _window(starts, frames, batch), _owners(batch)
+    later = torch.cat([owners[..., _LEAD_FRAMES:], owners[..., -_LEAD_FRAMES:]], dim=2)
+    tokens = batch.tokens.gather(1, window.of(later)[:, 0])
+    return Target(window, _window(outer, wide, batch), window.of_waveform(batch.waveform), tokens)
+
+
+def reconstruct(pupil: Pupil, batch: StudiedBatch, target: Target, noise: float) -> Tensor:
+    """[batch, samples], from the recording's own durations, pitch and energy."""
+    decoder, window, around = pupil.model.decoder, target.window, target.surroundings
+    style, _ = pupil.packs(batch.speakers, batch.token_counts)
+    text = take(batch.for_sound.float().mT, around.of(_owners(batch))[:, 0])
+    hidden = decoder.shape(
+        text, curve_in(around, batch.pitch), curve_in(around, batch.energy), style
+    )
+    inside = Window(window.starts - around.starts, window.frames).of(hidden, 2)
+    waveform: Tensor = decoder.vocoder(inside, curve_in(window, batch.pitch), style, noise)
+    return waveform
+
+
+def predict(pupil: Pupil, batch: StudiedBatch) -> Prosody:
+    """The curves are as long as the shortest clip, since padding would enter the norms."""
+    predictor, counts, frames = pupil.model.predictor, batch.token_counts, min(batch.frames)
+    _, style = pupil.packs(batch.speakers, counts)
+    window = _window([random.randint(0, each - frames) for each in batch.frames], frames, batch)
+    encoded = predictor.encode(batch.for_prosody.float(), style, counts)
+    curves = predictor.curves(take(encoded.mT, window.of(_owners(batch))[:, 0]), style)
+    return Prosody(window, predictor.duration_logits(encoded, counts), *curves)
+
+
+def shared_values(pupil: Pupil, crop_frames: int) -> dict[str, Shared]:
+    def reconstruction(context: Context) -> Tensor:
+        # Kokoro's published ONNX file has no noise in its source, and its other forms have.
+        return reconstruct(pupil, context.batch, context["target"], random.randrange(2))
+
+    return {
+        "target": Shared(lambda context: target_in(context.batch, crop_frames), []),
+        "reconstruction": Shared(reconstruction, ["decoder", "packs"], reads=["target"]),
+    }

@@ -1,0 +1,74 @@
+"""A recording in the form of Kokoro's own speech: its margins, its level and its curves."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tenuto.audio.contour import bridged, track_contour
+from tenuto.data.corpus import Clip
+from tenuto.models.styletts2.architecture import FRAME_SAMPLES, MEL_HOP, SAMPLE_RATE
+from tenuto.models.styletts2.networks.features import LogMel, energy_of
+
+# Kokoro begins and ends with about this much silence, which its instance norms count on.
+_LEAD, _TAIL = 12 * FRAME_SAMPLES, 18 * FRAME_SAMPLES
+_TRIM_BELOW = 1e-4
+# The stock voices' energy over the louder half of their frames, and that under which none speaks.
+_LEVEL, QUIET = 6.3, 1.0
+_WIDEST_HZ = (55.0, 700.0)
+# The pitch is sought from this part of the speaker's lower quartile to this multiple of the upper.
+_BELOW, _ABOVE = 0.68, 2.2
+# For a speaker who only whispers.
+_ANY_HZ = 150.0
+
+
+def framed(clip: Clip) -> Tensor:
+    """[frames x 600] samples, with at least one frame for each token."""
+    samples = torch.from_numpy(clip.audio.read())
+    power = samples[: len(samples) // MEL_HOP * MEL_HOP].view(-1, MEL_HOP).square().mean(1)
+    loud = (power >= power.max() * _TRIM_BELOW).nonzero()[:, 0]
+    speech = samples[max(int(loud[0]) - 2, 0) * MEL_HOP : (int(loud[-1]) + 5) * MEL_HOP]
+    along = torch.arange(len(speech))
+    speech = speech * (torch.minimum(along, along.flip(0)) / MEL_HOP).clamp(max=1)
+    frames = max(math.ceil((_LEAD + len(speech) + _TAIL) / FRAME_SAMPLES), len(clip.tokens))
+    return F.pad(speech, (_LEAD, frames * FRAME_SAMPLES - len(speech) - _LEAD))
+
+
+def gain_for(samples: Tensor, mel: LogMel) -> float:
+    """The factor that brings `framed` samples to the stock voices' level."""
+    energy = energy_of(mel(samples[None, _LEAD : -_TAIL + FRAME_SAMPLES * 2]))[0]
+    return math.exp((_LEVEL - float(energy[energy >= energy.quantile(0.4)].mean())) / 2)
+
+
+def smoothed(energy: Tensor) -> Tensor:
+    """[mel frames], about as smooth as the predictor's, which the decoder gets in speech."""
+    edged = torch.cat([energy[:1], energy, energy[-1:]])
+    return (edged[:-2] + 2 * energy + edged[2:]) / 4
+
+
+class PitchTracker:
+    """For one speaker, whose range it learns from some of their `clips`."""
+
+    def __init__(self, clips: Sequence[Clip]) -> None:
+        self._limits = _WIDEST_HZ
+        hertz = torch.cat([self.track(framed(clip)) for clip in clips])
+        voiced = hertz[hertz > 0] if hertz.any() else torch.tensor([_ANY_HZ])
+        low, self.usual_hz, high = np.percentile(voiced, [25, 50, 75]).tolist()
+        self._limits = max(_BELOW * low, 50), _ABOVE * high
+
+    def track(self, samples: Tensor) -> Tensor:
+        """[samples] to hertz, [mel frames]. 0 is unvoiced."""
+        return track_contour(samples, SAMPLE_RATE, MEL_HOP, *self._limits)
+
+    def as_kokoro_has_it(self, hertz: Tensor, predicted: Tensor, energy: Tensor) -> Tensor:
+        """Kokoro's pitch runs on through most consonants, and its decoder expects that.
+
+        So the measured `hertz` are bridged wherever it has `predicted` a pitch. All: [mel frames].
+        """
+        sounding = (predicted / (0.7 * self.usual_hz)).clamp(0, 1) * (energy > QUIET - 3)
+        voiced = F.max_pool1d((hertz > 0).float()[None], 3, 1, 1)[0]
+        unbroken: Tensor = self.usual_hz * 2 ** bridged(hertz, self.usual_hz)
+        return unbroken * torch.maximum(sounding, voiced)

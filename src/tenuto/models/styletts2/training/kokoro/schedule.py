@@ -1,0 +1,66 @@
+"""The stages of a Kokoro run: what each is for, how long it lasts, and how fast it learns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tenuto.errors import InputError
+from tenuto.models.planning import stages_in_order
+from tenuto.models.settings import BUDGET
+from tenuto.models.styletts2.training.kokoro.settings import KokoroSettings
+
+MINUTES_FOR_A_PACK, MINUTES_FOR_THE_WEIGHTS = 10, 30
+# A dataset of seconds still gets the steps that two minutes would.
+_FEWEST_SECONDS = 120
+
+
+def _fading(top: float) -> Callable[[float], float]:
+    """The batches are small and noisy, so a stage must end at rest."""
+    return lambda progress: top * min(1, 1.5 * (1 - progress))
+
+
+@dataclass(frozen=True)
+class StagePlan:
+    """Under a budget in minutes, it ends once it has heard all the speech `passes` times."""
+
+    purpose: str
+    share: float
+    passes: float
+    rate: Callable[[float], float]
+
+
+STAGES = {
+    "pack": StagePlan("fitting a voice file to the unchanged model", 0.26, 6, _fading(1)),
+    "prosody": StagePlan("learning the speaker's rhythm and melody", 0.06, 1, _fading(1)),
+    "sound": StagePlan("learning the speaker's sound", 0.48, 15, _fading(1)),
+    "warm_up": StagePlan("teaching the discriminators to hear this voice", 0.05, 2, lambda _: 0.5),
+    "joint": StagePlan("refining the voice against the discriminators", 0.15, 20, _fading(0.2)),
+}
+# The voice at the end of each may be the one that the run ends with.
+RANKED = ("pack", "sound")
+
+
+def scheduled(settings: KokoroSettings) -> KokoroSettings:
+    """With each stage named, and a budget."""
+    stages = stages_in_order(settings.stages or tuple(STAGES), tuple(STAGES))
+    if ("warm_up" in stages) != ("joint" in stages):
+        raise InputError(
+            "stages: joint needs the discriminators that warm_up trains, and nothing else does. "
+            "Give both or neither."
+        )
+    changes: dict[str, object] = {"stages": stages}
+    if all(getattr(settings, limit) is None for limit in BUDGET):
+        only_a_pack = stages == ("pack",)
+        changes["minutes"] = float(MINUTES_FOR_A_PACK if only_a_pack else MINUTES_FOR_THE_WEIGHTS)
+    return settings.model_copy(update=changes)
+
+
+def most_steps(stage: str, settings: KokoroSettings, seconds: float, ranks: int) -> int | None:
+    """For `seconds` of speech. A fast machine would go on to learn them by heart.
+
+    Minutes are a limit, but steps and epochs are an order.
+    """
+    if settings.steps is not None or settings.epochs is not None:
+        return None
+    crops = settings.batch_size * settings.grad_accum_steps * ranks
+    passes = STAGES[stage].passes * max(seconds, _FEWEST_SECONDS)
+    return max(round(passes / (crops * settings.crop_frames / 80)), 30)
