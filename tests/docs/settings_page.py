@@ -23,6 +23,8 @@ from tenuto.models.styletts2 import presets as styletts2_presets
 from tenuto.models.styletts2 import spec as styletts2_spec
 from tenuto.models.styletts2.convert import reference_keys
 from tenuto.models.styletts2.settings import StyleTts2Settings
+from tenuto.models.styletts2.training.kokoro import schedule as kokoro_schedule
+from tenuto.models.styletts2.training.kokoro import settings as kokoro
 from tenuto.models.vits import spec as vits_spec
 from tenuto.models.vits.training import presets as vits_presets
 from tenuto.models.vits.training.methods import first_settings
@@ -47,7 +49,7 @@ shows how to give one. A setting that is "fixed" cannot change when a run is
 [resumed](runs.md#resuming), and `null` means that a setting is not set.
 
 - `train` and `check` take the settings of [every run](#every-run), and those of
-  [VITS](#vits), [StyleTTS 2](#styletts-2) or [XTTS](#xtts).
+  [VITS](#vits), [StyleTTS 2](#styletts-2), [Kokoro](#kokoro) or [XTTS](#xtts).
 - `say` takes other settings for [VITS](#say-with-vits), [StyleTTS 2](#say-with-styletts-2) and
   [XTTS](#say-with-xtts).
 - [`prepare`](#prepare) and [`evaluate`](#evaluate) have their own."""
@@ -83,7 +85,8 @@ _KINDS = {
 
 
 def page():
-    sections = [_INTRODUCTION, *_every_run(), *_vits(), *_styletts2(), *_xtts(), *_commands()]
+    sections = [_INTRODUCTION, *_every_run(), *_vits(), *_styletts2()]
+    sections += [*_kokoro(), *_xtts(), *_commands()]
     return "\n\n".join(sections) + "\n"
 
 
@@ -265,6 +268,24 @@ def _styletts2():
     names = reference_keys.SETTINGS | reference_keys.RATES
     rows = [[f"`{theirs}`", f"`{ours}`"] for theirs, ours in names.items()]
     yield _table(["Key in the original's config", "Setting"], rows)
+
+
+def _kokoro():
+    yield "## Kokoro"
+    yield _paragraph(
+        "The [Kokoro reference](kokoro.md) explains the stages that are named here. A setting that "
+        "none of a run's stages uses is refused. `say` takes `speed`, `noise` and `lexicon`, as "
+        "[with StyleTTS 2](#say-with-styletts-2)."
+    )
+    yield from _run_settings(kokoro.KokoroSettings, RunSettings.model_fields)
+    yield "### Defaults of Kokoro"
+    yield _paragraph(
+        f"Without a budget, a run takes {kokoro_schedule.MINUTES_FOR_THE_WEIGHTS} minutes, or "
+        f"{kokoro_schedule.MINUTES_FOR_A_PACK} with `--stages pack`. It takes bf16 on a CPU that "
+        "has it."
+    )
+    layers = {"On a CPU": {}, "On a GPU": kokoro.ON_A_GPU, "`tiny`": kokoro.PRESETS["tiny"]}
+    yield _differences(kokoro.KokoroSettings, _resolved(kokoro.KokoroSettings, layers))
 
 
 def _xtts():

@@ -12,7 +12,7 @@ def train(data, out, *, settings=None, **given):
         given["preset"] = "tiny"
     if (settings or {}).get("recipe") == "full" or str(given.get("config")).endswith(".json"):
         small["architecture.discriminator_channels"] = 32
-    given |= {"steps": 3, "minutes": None}
+    given |= {"steps": 5 if given.get("base") == "kokoro" else 3, "minutes": None}
     return training.train(data, out, settings=small | (settings or {}), **given)
 
 

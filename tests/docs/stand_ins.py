@@ -10,6 +10,8 @@ from huggingface_hub.errors import EntryNotFoundError
 
 import tenuto
 from tenuto.listening.whisper import SAMPLE_RATE, Heard, Whisper
+from tenuto.models.styletts2 import sources
+from tenuto.models.styletts2.training.kokoro.start import tiny_base
 from tenuto.models.styletts2.voice import StyleTts2Voice
 from tenuto.text.sentences import stock_sentences
 from tenuto.weights import hub
@@ -72,6 +74,18 @@ def replace_the_hub(monkeypatch, root, fixture):
         StyleTts2Voice(styletts2.small_model()).write("styletts2", folder, "epochs_2nd_00020")
 
     makers = {"rhasspy/piper-voices": piper, "yl4579/StyleTTS2-LibriTTS": libritts}
+
+    def kokoro(*_):
+        voice = tiny_base()
+        voice.packs = {"af_heart": voice.packs["first"]}
+        return voice
+
+    from_hub = sources._from_hub
+    monkeypatch.setattr(
+        sources,
+        "_from_hub",
+        lambda kind, name: (kokoro if kind == "kokoro" else from_hub)(kind, name),
+    )
 
     def download(repository, file, revision=None):
         snapshot = root / repository

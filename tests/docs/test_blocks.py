@@ -32,6 +32,7 @@ GIVEN = {
     "docs/guides/devices.md": ["my-voice"],
     "docs/guides/export.md": ["my-voice", "runs/mine", "chapter.txt"],
     "docs/guides/judging.md": ["my-voice", "runs/mine"],
+    "docs/guides/kokoro.md": ["my-voice"],
     "docs/guides/piper.md": ["recording.m4a"],
     "docs/guides/prepare.md": ["recording.m4a", "more-takes"],
     "docs/guides/pronunciation.md": ["my-voice", "runs/mine"],
@@ -55,7 +56,6 @@ NOT_RUN = {
     "python examples/gan.py": "the engine's tests run it",
     "torchrun --nnodes=2": "it needs a second machine",
     "tenuto coqui -m TTS.": "it needs coqui-tts installed",
-    "tenuto say kokoro:": "it downloads Kokoro, which has no tiny size",
 }
 
 # An export is named for its size.

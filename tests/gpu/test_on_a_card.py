@@ -12,7 +12,7 @@ from tests.support import CARD, relative_error, run_python, summary
 
 pytestmark = pytest.mark.gpu
 
-FORMATS = {"vits": "piper", "styletts2": "styletts2", "xtts": "xtts"}
+FORMATS = {"vits": "piper", "styletts2": "styletts2", "kokoro": "kokoro-onnx", "xtts": "xtts"}
 SETTINGS = {"device": CARD, "batch_size": 2, "data.validation_clips": 1}
 
 

@@ -20,6 +20,7 @@ RUNS = {
     "vits-revoice": {"settings": {"architecture.revoicer_channels": 32}},
     "vits-light": {"settings": {"recipe": "light"}},
     "styletts2": {"model": "styletts2", "preset": "tiny"},
+    "kokoro": {"model": "kokoro", "preset": "tiny"},
     "xtts": {"model": "xtts", "preset": "tiny"},
 }
 

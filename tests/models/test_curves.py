@@ -6,7 +6,7 @@ from tests.models.curves import RUNS, STORED, curves_of
 
 # Between AVX-512 and AVX2 kernels the losses differ by 4e-6 of their size, and StyleTTS 2's by
 # 6e-3: its vocoder takes the phase of bins that are nearly zero.
-TOLERANCES = {"styletts2": 3e-2}
+TOLERANCES = {"styletts2": 3e-2, "kokoro": 3e-2}
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -74,7 +74,7 @@ def prepare(
 def check(
     data: DataArgument,
     model: Annotated[
-        str | None, Option(help="Whose limits apply: vits, styletts2 or xtts.")
+        str | None, Option(help="Whose limits apply: vits, styletts2, kokoro or xtts.")
     ] = None,
     preset: Annotated[str | None, Option(help="As for train.")] = None,
     base: Annotated[str | None, Option("--from", help="As for train.")] = None,
@@ -117,7 +117,7 @@ def check(
 def train(
     data: DataArgument,
     out: Annotated[Path, Option(help="The run folder.")],
-    model: Annotated[str | None, Option(help="vits, styletts2 or xtts.")] = None,
+    model: Annotated[str | None, Option(help="vits, styletts2, kokoro or xtts.")] = None,
     preset: Annotated[str | None, Option(help="The model's sizes, such as tiny.")] = None,
     base: Annotated[
         str | None,

@@ -1,21 +1,30 @@
 """Kokoro's published weights in our modules, against onnxruntime and the kokoro package."""
 
 import shutil
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import soundfile
 import torch
 from huggingface_hub import hf_hub_download
 
 import tenuto
+from tenuto.data.corpus import Clip
+from tenuto.engine.runtime.hardware import Hardware, cpu_has_bf16
 from tenuto.errors import InputError
 from tenuto.models.styletts2 import symbols
 from tenuto.models.styletts2.published_kokoro import PublishedKokoro
+from tenuto.models.styletts2.training.kokoro.recordings import PitchTracker
+from tenuto.models.styletts2.training.kokoro.sketching import Sketcher
+from tenuto.models.styletts2.training.kokoro.start import WAV2VEC2
+from tenuto.models.styletts2.training.kokoro.stock import hear_the_stock
+from tenuto.models.styletts2.training.kokoro.studying import Student
 from tests.peers.noise import half_turns_alike, noise_by_shape
-from tests.support import LJSPEECH, UNSEEN, judge, relative_error, run_peer
+from tests.support import LJSPEECH, READERS, UNSEEN, judge, metrics, relative_error, run_peer
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("ljspeech")]
 
@@ -96,8 +105,56 @@ def test_the_export_speaks_alike_in_the_package_whose_file_we_read_back(kokoro, 
     assert torch.equal(ours.waveform, again.waveform)
 
 
-def test_what_kokoro_cannot_do_is_refused(kokoro, dataset, tmp_path):
+def test_a_reference_clip_is_refused(kokoro, dataset):
     with pytest.raises(InputError, match="cannot take a style from audio"):
         kokoro.say("Hello.", reference=dataset / "wavs/c0.wav")
-    with pytest.raises(InputError, match=r"Kokoro cannot be trained from.*style encoders"):
-        tenuto.train(dataset, tmp_path, base=f"kokoro:{REPOSITORY}")
+
+
+def test_its_own_speech_in_another_voice_and_rhythm_is_aligned_to_a_frame(kokoro):
+    packs = kokoro.stock_packs("en-us", AF_HEART.parent)
+    sketcher = Sketcher(kokoro.model, Hardware.choose("cpu", "bf16" if cpu_has_bf16() else "fp32"))
+    generator, clips, truths = torch.Generator().manual_seed(0), [], []
+    with torch.no_grad():
+        for text in SENTENCES[:3]:
+            ids = inputs_for(kokoro.model, text)[1]
+            encoded, style = sketcher.encode(reading := sketcher.read(ids), packs["am_adam"])
+            # It drags at first and then hurries, so an even stretch cannot find the tokens.
+            stretch = torch.linspace(1.6, 0.7, len(ids)) + 0.3 * torch.rand(
+                len(ids), generator=generator
+            )
+            truths.append((sketcher.lengths(encoded) * stretch).round().clamp(min=1).long())
+            samples = sketcher.voice(sketcher.sketch(reading, encoded, style, truths[-1]), style)[0]
+            audio = SimpleNamespace(read=samples.numpy)
+            clips.append(Clip(text, text, None, np.array(ids), audio, len(samples) // 600))
+        few = {name: packs[name] for name in ("af_heart", "am_michael")}
+        student = Student(sketcher, packs["am_michael"], PitchTracker(clips))
+        studies = list(student.studies(clips, hear_the_stock(sketcher, few, "test").sound_map))
+    apart = [
+        (s.durations - truth).cumsum(0)[1:-3] for s, truth in zip(studies, truths, strict=True)
+    ]
+    # Trimming moves a whole clip.
+    errors = torch.cat([(each - each.median()).abs() for each in apart]).float()
+    print(f"tokens end {errors.mean():.2f} frames from the truth, on average")
+    assert errors.mean() < 0.7
+
+
+def test_a_short_run_comes_nearer_to_a_real_person_and_stays_intelligible(peers, tmp_path):
+    data = tmp_path / "data"
+    shutil.copytree(READERS / "ws/train", data)
+    (data / "metadata.csv").chmod(0o644)
+    rows = sorted((data / "metadata.csv").read_text().splitlines(), key=len)[:12]
+    (data / "metadata.csv").write_text("\n".join(rows))
+    settings = {"voices": str(AF_HEART.with_name("am_michael.bin")), "slm.model": WAV2VEC2}
+    settings |= {"rehearse": False, "quality.share": 0, "data.validation_clips": 2}
+    run, options = tmp_path / "run", {"stages": ["pack", "sound"], "settings": settings}
+    with patch("tenuto.models.styletts2.training.kokoro.validation.SAMPLES", 0):
+        tenuto.train(data, run, base="kokoro", steps=30, **options)
+    first, *_, last = metrics(run, "validation")
+    for name in ("mel", "slm", "f0"):
+        print(f"{name}: {first[f'validation/{name}']:.3f} to {last[f'validation/{name}']:.3f}")
+        assert last[f"validation/{name}"] < 0.97 * first[f"validation/{name}"]
+    voice = tenuto.load_voice(run)
+    shutil.rmtree(run)
+    for number, text in enumerate(SENTENCES[:3], 1):
+        soundfile.write(tmp_path / f"{number}.wav", voice.say(text).samples, 24000)
+    assert judge(tmp_path, SENTENCES[:3])["wer"] <= 0.1

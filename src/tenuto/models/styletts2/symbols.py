@@ -34,8 +34,8 @@ _SENTENCE_END = re.compile(r'(?<=[.!?…]) (?![.!?…"”»])')
 _FEWEST_SYMBOLS = 40
 _MOST_SYMBOLS = 300
 
-# Kokoro has one symbol for each affricate and each English diphthong.
-_KOKORO_ANY = {"dʒ": "ʤ", "tʃ": "ʧ"}
+# Kokoro has one symbol for each affricate and each English diphthong, and none for a lax y.
+_KOKORO_ANY = {"dʒ": "ʤ", "tʃ": "ʧ", "ʏ": "y"}
 _KOKORO_ENGLISH = {"aɪ": "I", "aʊ": "W", "eɪ": "A", "ɔɪ": "Y", "ʔn\u0329": "tᵊn", "n\u0329": "ᵊn"}
 _KOKORO_ENGLISH |= {"ɚ": "əɹ", "r": "ɹ", "x": "k", "ɬ": "l"}
 _KOKORO_BRITISH = {"əʊ": "Q", "eə": "ɛː", "iə": "ɪə"}

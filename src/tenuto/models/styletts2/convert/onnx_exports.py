@@ -53,7 +53,7 @@ def write_kokoro_onnx(
             first,
         )
         return voices
-    path = _write_graph(model, packs[first], folder / f"{stem}.onnx", {})
+    path = write_graph(model, packs[first], folder / f"{stem}.onnx", {})
     logger.info("Give the kokoro-onnx package %s with voices.npz, which has %s.", path.name, names)
     return path
 
@@ -91,7 +91,7 @@ def write_sherpa(
         "n_speakers": len(packs),
         "speaker_names": ",".join(packs),
     }
-    path = _write_graph(model, first, folder / f"{stem}{SHERPA_ENDING}.onnx", metadata)
+    path = write_graph(model, first, folder / f"{stem}{SHERPA_ENDING}.onnx", metadata)
     # It ends its process on a symbol of several code points too.
     symbols = {s: row for s, row in spec.symbols.items() if len(s) == 1 and s.isprintable()}
     write_text(folder / "tokens.txt", "".join(f"{s} {row}\n" for s, row in symbols.items()))
@@ -104,9 +104,8 @@ def write_sherpa(
     return path
 
 
-def _write_graph(
-    model: StyleTts2, pack: Tensor, path: Path, metadata: Mapping[str, object]
-) -> Path:
+def write_graph(model: StyleTts2, pack: Tensor, path: Path, metadata: Mapping[str, object]) -> Path:
+    """It is first run with `pack` [rows, 2 x style channels], and held against the model."""
     network = to_onnx(model)
     own = {CONFIG_KEY: json.dumps(config_of(model)), "language": model.spec.language}
     onnx.helper.set_model_props(network, own | {key: str(each) for key, each in metadata.items()})

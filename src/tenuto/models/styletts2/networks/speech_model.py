@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -22,7 +23,11 @@ BUILT_IN_FEATURES = 3 * 16
 class SpeechModel(nn.Module):
     """Maps 24 kHz [batch, samples] to [batch, hidden states, length, channels]."""
 
+    channels: int
     features: int
+
+    def keep_in_bf16(self) -> None:
+        """For short crops, where casting the weights at each use would take a third of its time."""
 
     def layers(self) -> Iterator[nn.Module]:
         """The layers whose activations are worth recomputing."""
@@ -32,7 +37,7 @@ class SpeechModel(nn.Module):
 class _BuiltIn(SpeechModel):
     def __init__(self) -> None:
         super().__init__()
-        self.features = BUILT_IN_FEATURES
+        self.channels, self.features = 16, BUILT_IN_FEATURES
         self.mel = LogMel((1024, 480, 960), 40, SAMPLE_RATE)
         widths = (40, 16, 16, 16)
         self.convs = nn.ModuleList(same_conv(a, b, 3, bias=False) for a, b in pairwise(widths))
@@ -55,10 +60,22 @@ class _FromHub(SpeechModel):
         fold_weight_norm(network)
         self.network = network
         self._rate = rate
-        self.features = network.config.hidden_size * (len(network.encoder.layers) + 1)
+        self._is_bf16 = False
+        self.channels = network.config.hidden_size
+        self.features = self.channels * (len(network.encoder.layers) + 1)
+
+    def keep_in_bf16(self) -> None:
+        self._is_bf16 = True
+        for layer in self.network.modules():
+            if isinstance(layer, nn.Linear | nn.Conv1d):
+                layer.bfloat16()
 
     def forward(self, waveform: Tensor) -> Tensor:
-        heard = self.network(resample(waveform, SAMPLE_RATE, self._rate), output_hidden_states=True)
+        resampled = resample(waveform, SAMPLE_RATE, self._rate)
+        with (
+            torch.autocast(waveform.device.type, torch.bfloat16) if self._is_bf16 else nullcontext()
+        ):
+            heard = self.network(resampled, output_hidden_states=True)
         return torch.stack(heard.hidden_states, dim=1)
 
     def layers(self) -> Iterator[nn.Module]:

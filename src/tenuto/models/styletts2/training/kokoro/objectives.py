@@ -9,6 +9,7 @@ from tenuto.models.styletts2.networks.predictor import durations_of
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
 from tenuto.models.styletts2.training.adversary import adversarial_loss
 from tenuto.models.styletts2.training.kokoro import passes
+from tenuto.models.styletts2.training.kokoro.comparing import Comparison
 from tenuto.models.styletts2.training.kokoro.lessons import StudiedBatch
 from tenuto.models.styletts2.training.kokoro.pupil import Pupil
 from tenuto.models.styletts2.training.kokoro.recordings import QUIET
@@ -17,13 +18,16 @@ from tenuto.nn.sequences import length_mask
 
 # The last sound, mark and boundary hold the closing silence, which is not the speaker's pace.
 _CLOSING_TOKENS = 3
+# Up to here the loss is a square, which finds the mean pace. The median has fewer pauses.
+_USUAL_PACE_ERROR = 0.2
 _LOWEST_HZ, _SURELY_VOICED_HZ = 40, 60
 _WEIGHT_OF_SILENCE = 0.1
 
 
 class Objectives:
     def __init__(self, pupil: Pupil, speech_model: SpeechModel, weights: KokoroLosses) -> None:
-        self._pupil, self._speech_model, self._weights = pupil, speech_model, weights
+        self._pupil, self._weights = pupil, weights
+        self._comparison = Comparison(speech_model, pupil.calibration, pupil.differences)
 
     def prosody_phase(self, name: str, optimizer: str, every: int = 1) -> Phase:
         def loss(context: Context) -> dict[str, Loss]:
@@ -50,9 +54,8 @@ class Objectives:
     def of_sound(
         self, batch: StudiedBatch, target: passes.Target, generated: Tensor
     ) -> dict[str, Tensor]:
-        comparison, real, speakers = self._pupil.comparison, target.waveform, batch.speakers
-        states = comparison.of_states(self._speech_model, generated, real, target.tokens, speakers)
-        return comparison.of_spectra(generated, real, speakers) | states
+        compared = generated, target.waveform, batch.speakers
+        return self._comparison.of_spectra(*compared) | self._comparison.of_states(*compared)
 
     def of_prosody(self, batch: StudiedBatch) -> dict[str, Tensor]:
         predicted = passes.predict(self._pupil, batch)
@@ -86,9 +89,10 @@ def rhythm_losses(logits: Tensor, durations: Tensor, token_counts: Tensor) -> di
     inner = length_mask(token_counts - _CLOSING_TOKENS, tokens)[:, 0, 1:]
     own, wanted = ((each[:, 1:] * inner).sum(dim=1) + 1 for each in (rounded, durations))
     missed = F.smooth_l1_loss(lengths, durations.float(), reduction="none")
+    pace = (own / wanted).log()
     return {
         "duration": _mean(missed, length_mask(token_counts, tokens)[:, 0]),
-        "pace": (own / wanted).log().abs().mean(),
+        "pace": F.smooth_l1_loss(pace, torch.zeros_like(pace), beta=_USUAL_PACE_ERROR),
     }
 
 

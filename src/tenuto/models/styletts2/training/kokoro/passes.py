@@ -14,21 +14,15 @@ from tenuto.nn.sequences import take, token_of_each_frame
 
 # On each side of a crop. The decoder's instance norms would see other statistics in a crop alone.
 _CONTEXT_FRAMES = 30
-# A sound is heard this many frames before its token.
-_LEAD_FRAMES = 2
 
 
 @dataclass(frozen=True)
 class Target:
-    """The recordings' `waveform` [batch, samples] in `window`, which lies in `surroundings`.
-
-    `tokens` [batch, frames] has the one that is heard in each frame.
-    """
+    """The recordings' `waveform` [batch, samples] in `window`, which lies in `surroundings`."""
 
     window: Window
     surroundings: Window
     waveform: Tensor
-    tokens: Tensor
 
 
 @dataclass(frozen=True)
@@ -65,10 +59,8 @@ def target_in(batch: StudiedBatch, crop_frames: int) -> Target:
         drawn = random.randint(-frames // 3, length - frames + frames // 3)
         starts.append(min(max(drawn, 0), length - frames))
         outer.append(min(max(starts[-1] - _CONTEXT_FRAMES, 0), length - wide))
-    window, owners = _window(starts, frames, batch), _owners(batch)
-    later = torch.cat([owners[..., _LEAD_FRAMES:], owners[..., -_LEAD_FRAMES:]], dim=2)
-    tokens = batch.tokens.gather(1, window.of(later)[:, 0])
-    return Target(window, _window(outer, wide, batch), window.of_waveform(batch.waveform), tokens)
+    window = _window(starts, frames, batch)
+    return Target(window, _window(outer, wide, batch), window.of_waveform(batch.waveform))
 
 
 def reconstruct(pupil: Pupil, batch: StudiedBatch, target: Target, noise: float) -> Tensor:

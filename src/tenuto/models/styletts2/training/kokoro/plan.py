@@ -67,7 +67,7 @@ def _base_and_settings(request: TrainingRequest) -> tuple[KokoroVoice, KokoroSet
         defaults = defaults | ON_A_GPU
     own = {"language": base.language}
     settings = planning.settings_from(KokoroSettings, defaults, own, given)
-    return base, schedule.scheduled(settings)
+    return base, schedule.scheduled(settings, given)
 
 
 def _first_spec(base: KokoroVoice, settings: KokoroSettings) -> VoiceSpec:
@@ -90,7 +90,7 @@ def _begin(request: TrainingRequest) -> Plan:
     folder = None if settings.voices is None else Path(settings.voices).expanduser()
     packs = base.stock_packs(settings.language, folder)
     hardware = Hardware.choose(settings.device, settings.precision)
-    speech_model = start.speech_model_of(slm, hardware.device)
+    speech_model = start.speech_model_of(slm, hardware)
     spec = _first_spec(base, settings)
     corpus = planning.corpus_of(request, settings, KokoroRules(spec))
 
@@ -105,7 +105,7 @@ def _begin(request: TrainingRequest) -> Plan:
         "speech_model": slm.model,
     }
     randomness.seed_everything(settings.seed)
-    pupil = _pupil(spec.model_copy(update=changes), settings, hardware)
+    pupil = _pupil(spec.model_copy(update=changes), settings, hardware, speech_model)
     for name in KOKORO_PARTS:
         load_strictly(pupil.parts[name], base.model.parts[name].state_dict(), settings.base)
 
@@ -127,7 +127,7 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint) -> Plan:
         if after.slm.model == AUTO:
             slm = after.slm.model_copy(update={"model": before.slm.model})
             after = after.model_copy(update={"slm": slm})
-        return _with_fastest_precision(schedule.scheduled(after), request)
+        return _with_fastest_precision(schedule.scheduled(after, request.given), request)
 
     spec, settings = spec_of(checkpoint), planning.resumed_settings(KokoroSettings, request, settle)
     warn_if_edited(settings.data.lexicon, spec.lexicon, settings.language)
@@ -135,19 +135,21 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint) -> Plan:
     notes = {key: checkpoint.metadata[key] for key in ("base", "stock", "minutes_heard")}
     training, held_out = _clips_of(corpus, notes["minutes_heard"])
     hardware = Hardware.choose(settings.device, settings.precision)
-    pupil = _pupil(spec, settings, hardware)
+    speech_model = start.speech_model_of(settings.slm, hardware)
+    pupil = _pupil(spec, settings, hardware, speech_model)
     pupil.load(checkpoint)
     # If the cache is gone, the voice as it is now aligns the clips again.
     digest = digest_of_model(pupil.weights())
     preparation = start.Preparation(pupil, hardware, [*training, *held_out], digest)
     lessons = preparation.lessons(pupil.voice().packs, notes["base"])
-    speech_model = start.speech_model_of(settings.slm, hardware.device)
     return _plan(pupil, settings, corpus, (training, held_out), lessons, speech_model, notes)
 
 
-def _pupil(spec: VoiceSpec, settings: KokoroSettings, hardware: Hardware) -> Pupil:
-    pupil = Pupil.of(spec, with_discriminators="joint" in settings.stages)
-    nn.ModuleList([pupil.model, pupil.packs, pupil.comparison]).to(hardware.device)
+def _pupil(
+    spec: VoiceSpec, settings: KokoroSettings, hardware: Hardware, speech_model: SpeechModel
+) -> Pupil:
+    pupil = Pupil.of(spec, speech_model, with_discriminators="joint" in settings.stages)
+    nn.ModuleList([pupil.model, *pupil.parts.values()]).to(hardware.device)
     return pupil
 
 

@@ -10,9 +10,11 @@ from tenuto.models.styletts2.convert.assembly import assemble
 from tenuto.models.styletts2.kokoro_voice import KokoroVoice
 from tenuto.models.styletts2.networks.model import DISCRIMINATORS, KOKORO_PARTS, StyleTts2
 from tenuto.models.styletts2.networks.packs import Packs
+from tenuto.models.styletts2.networks.speech_model import SpeechModel
 from tenuto.models.styletts2.sources import spec_of
 from tenuto.models.styletts2.spec import VoiceSpec
-from tenuto.models.styletts2.training.kokoro.comparing import Comparison
+from tenuto.models.styletts2.training.kokoro.calibration import Calibration
+from tenuto.models.styletts2.training.kokoro.comparing import Differences
 from tenuto.nn.layers import fold_weight_norm
 from tenuto.weights.loading import load_strictly
 from tenuto.weights.stored import digest_of
@@ -22,10 +24,13 @@ from tenuto.weights.stored import digest_of
 class Pupil:
     model: StyleTts2
     packs: Packs
-    comparison: Comparison
+    calibration: Calibration
+    differences: Differences
 
     @classmethod
-    def of(cls, spec: VoiceSpec, *, with_discriminators: bool) -> "Pupil":
+    def of(
+        cls, spec: VoiceSpec, speech_model: SpeechModel, *, with_discriminators: bool
+    ) -> "Pupil":
         """With random weights."""
         model = StyleTts2(spec, KOKORO_PARTS + DISCRIMINATORS * with_discriminators)
         # Working out each weight from its norm would take a tenth of a CPU's step.
@@ -35,13 +40,18 @@ class Pupil:
         for layer in model.predictor.modules():
             if isinstance(layer, nn.Dropout):
                 layer.p = 0
-        sizes, speakers = spec.architecture, len(spec.speakers)
-        comparison = Comparison(speakers, spec.symbols, sizes.symbol_rows, sizes.slm_features)
-        return cls(model.eval(), _packs_for(spec), comparison)
+        speakers, features, channels = (
+            len(spec.speakers),
+            speech_model.features,
+            speech_model.channels,
+        )
+        calibration = Calibration(speakers, features // channels, channels)
+        return cls(model.eval(), _packs_for(spec), calibration, Differences(speakers, features))
 
     @property
     def parts(self) -> dict[str, nn.Module]:
-        return {**self.model.parts, "packs": self.packs, "comparison": self.comparison}
+        own = {"calibration": self.calibration, "differences": self.differences}
+        return {**self.model.parts, "packs": self.packs, **own}
 
     def weights(self) -> dict[str, Tensor]:
         return nn.ModuleDict(self.parts).state_dict()

@@ -14,6 +14,7 @@ from tenuto.engine import Context, Optimizer, Phase, Recipe, Shared, Stage
 from tenuto.engine.runtime import distributed
 from tenuto.models.clips import SpeechRecipe
 from tenuto.models.styletts2.architecture import SAMPLE_RATE
+from tenuto.models.styletts2.convert.onnx_exports import write_graph
 from tenuto.models.styletts2.networks.decoder import Decoder
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
 from tenuto.models.styletts2.training import slm
@@ -72,8 +73,8 @@ def build_recipe(
     used = {name for stage in stages for phase in stage.phases for name in phase.optimizers}
 
     def export(folder: Path) -> Path:
-        voice = voice_in(model.spec, pupil.weights(), metadata["stock"], "The rehearsal")
-        return voice.write("kokoro-onnx", folder, "rehearsal")
+        voice = voice_in(model.spec, pupil.weights(), None, "The rehearsal")
+        return write_graph(voice.model, next(iter(voice.packs.values())), folder / "a.onnx", {})
 
     return SpeechRecipe(
         parts=pupil.parts,
@@ -89,7 +90,8 @@ def build_recipe(
         shared=shared,
         evaluation=validation(pupil, objectives, lessons, held_out),
         metadata=metadata,
-        export=export,
+        # A pack is exported as it is.
+        export=None if settings.stages == ("pack",) else export,
     )
 
 
@@ -138,7 +140,7 @@ def _stage(
         plan.share,
         schedule.most_steps(name, settings, seconds, distributed.join().size),
         frozen=frozen,
-        eval_mode=["bert", "text_encoder", "decoder"],
+        eval_mode=["bert", "text_encoder", "decoder", "packs", "calibration"],
         rate=plan.rate,
         rise_steps=_RISE_STEPS,
         purpose=plan.purpose,

@@ -18,6 +18,8 @@ _LEAD, _TAIL = 12 * FRAME_SAMPLES, 18 * FRAME_SAMPLES
 _TRIM_BELOW = 1e-4
 # The stock voices' energy over the louder half of their frames, and that under which none speaks.
 _LEVEL, QUIET = 6.3, 1.0
+# Of energy. A frame that far under the loudest is part of a pause.
+_SPEECH_RANGE = 12
 _WIDEST_HZ = (55.0, 700.0)
 # The pitch is sought from this part of the speaker's lower quartile to this multiple of the upper.
 _BELOW, _ABOVE = 0.68, 2.2
@@ -37,9 +39,15 @@ def framed(clip: Clip) -> Tensor:
     return F.pad(speech, (_LEAD, frames * FRAME_SAMPLES - len(speech) - _LEAD))
 
 
+def without_margins(samples: Tensor) -> Tensor:
+    """Of `framed` [..., samples]. A little silence stays, as a spectrum needs some length."""
+    return samples[..., _LEAD - FRAME_SAMPLES : FRAME_SAMPLES - _TAIL]
+
+
 def gain_for(samples: Tensor, mel: LogMel) -> float:
     """The factor that brings `framed` samples to the stock voices' level."""
-    energy = energy_of(mel(samples[None, _LEAD : -_TAIL + FRAME_SAMPLES * 2]))[0]
+    energy = energy_of(mel(without_margins(samples)[None]))[0]
+    energy = energy[energy >= energy.max() - _SPEECH_RANGE]
     return math.exp((_LEVEL - float(energy[energy >= energy.quantile(0.4)].mean())) / 2)
 
 

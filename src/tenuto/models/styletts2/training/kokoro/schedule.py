@@ -1,11 +1,12 @@
 """The stages of a Kokoro run: what each is for, how long it lasts, and how fast it learns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from tenuto.errors import InputError
 from tenuto.models.planning import stages_in_order
-from tenuto.models.settings import BUDGET
+from tenuto.models.settings import BUDGET, dotted
 from tenuto.models.styletts2.training.kokoro.settings import KokoroSettings
 
 MINUTES_FOR_A_PACK, MINUTES_FOR_THE_WEIGHTS = 10, 30
@@ -37,9 +38,20 @@ STAGES = {
 }
 # The voice at the end of each may be the one that the run ends with.
 RANKED = ("pack", "sound")
+_WITH_SOUND, _WITH_PROSODY = ("sound", "pack", "joint"), ("prosody", "pack", "joint")
+# By the start of a setting's name, the first that fits.
+_USED_BY = {
+    "pack_rate": ("pack",),
+    "predictor_rate": ("prosody", "joint"),
+    **dict.fromkeys(("train_vocoder", "losses.slm"), ("sound", "joint")),
+    **dict.fromkeys(("losses.mel", "losses.tilt", "losses.statistics", "crop_"), _WITH_SOUND),
+    **dict.fromkeys(("slm.model", "slm.layers", "slm.sample_rate"), tuple(STAGES)),
+    **dict.fromkeys(("discriminator_rate", "losses.adversarial", "slm."), ("joint",)),
+    "losses.": _WITH_PROSODY,
+}
 
 
-def scheduled(settings: KokoroSettings) -> KokoroSettings:
+def scheduled(settings: KokoroSettings, given: Mapping[str, Any]) -> KokoroSettings:
     """With each stage named, and a budget."""
     stages = stages_in_order(settings.stages or tuple(STAGES), tuple(STAGES))
     if ("warm_up" in stages) != ("joint" in stages):
@@ -47,6 +59,13 @@ def scheduled(settings: KokoroSettings) -> KokoroSettings:
             "stages: joint needs the discriminators that warm_up trains, and nothing else does. "
             "Give both or neither."
         )
+    usual = dotted(KokoroSettings().model_dump())
+    for key, value in dotted(given).items():
+        users = next((each for start, each in _USED_BY.items() if key.startswith(start)), stages)
+        if not set(users) & set(stages) and value != usual[key]:
+            raise InputError(
+                f"{key}: no stage of this run uses it. Leave it out, or add {users[0]} to --stages."
+            )
     changes: dict[str, object] = {"stages": stages}
     if all(getattr(settings, limit) is None for limit in BUDGET):
         only_a_pack = stages == ("pack",)

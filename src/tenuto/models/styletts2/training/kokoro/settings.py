@@ -15,7 +15,7 @@ AUTO = "auto"
 
 
 class KokoroLosses(Frozen):
-    mel: PositiveFloat = 0.6
+    mel: PositiveFloat = 0.5
     """Each frame's spectrum, apart from what all frames have in common."""
     tilt: NonNegativeFloat = 0.03
     """What all frames' spectra have in common, which is mostly the microphone's doing."""
@@ -27,7 +27,7 @@ class KokoroLosses(Frozen):
     """The discriminators' opinion, in the stage `joint`."""
     duration: PositiveFloat = 1.0
     """Each token's length."""
-    pace: NonNegativeFloat = 3.0
+    pace: NonNegativeFloat = 12.0
     """The whole clip's length."""
     f0: PositiveFloat = 0.3
     """Each frame's pitch, in semitones."""

@@ -13,14 +13,14 @@ from tenuto.engine.runtime.hardware import Hardware
 from tenuto.errors import listed
 from tenuto.models.clips import by_speaker, spread_over
 from tenuto.models.styletts2 import presets
-from tenuto.models.styletts2.architecture import FRAME_SAMPLES, Architecture
+from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.kokoro_voice import KokoroVoice
 from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
 from tenuto.models.styletts2.networks.speech_model import SpeechModel, load_speech_model
 from tenuto.models.styletts2.spec import WAVLM, VoiceSpec
 from tenuto.models.styletts2.training.kokoro.lessons import Lessons
 from tenuto.models.styletts2.training.kokoro.pupil import Pupil
-from tenuto.models.styletts2.training.kokoro.recordings import PitchTracker
+from tenuto.models.styletts2.training.kokoro.recordings import PitchTracker, without_margins
 from tenuto.models.styletts2.training.kokoro.settings import AUTO, KokoroSlmSettings
 from tenuto.models.styletts2.training.kokoro.sketching import Sketcher
 from tenuto.models.styletts2.training.kokoro.stock import hear_the_stock
@@ -31,8 +31,8 @@ logger = logging.getLogger(__name__)
 
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 
-# A minute, and a quarter of one.
-_FRAMES_FOR_PITCH, _FRAMES_TO_CALIBRATE = 2400, 600
+# A minute.
+_FRAMES_HEARD = 2400
 _TINY_VOICES = ("first", "second")
 
 
@@ -65,8 +65,11 @@ def speech_model_name(asked: str) -> str:
     return WAVLM
 
 
-def speech_model_of(settings: KokoroSlmSettings, device: torch.device) -> SpeechModel:
-    return load_speech_model(settings.model, settings.sample_rate, settings.layers).to(device)
+def speech_model_of(settings: KokoroSlmSettings, hardware: Hardware) -> SpeechModel:
+    model = load_speech_model(settings.model, settings.sample_rate, settings.layers)
+    if hardware.precision == "bf16":
+        model.keep_in_bf16()
+    return model.to(hardware.device)
 
 
 class Preparation:
@@ -110,14 +113,15 @@ class Preparation:
         return lessons
 
     def calibrate(self, lessons: Lessons, speech_model: SpeechModel) -> None:
-        def speech_of(speaker: str) -> Tensor:
-            clips = spread_over(self._clips_of[speaker], _FRAMES_TO_CALIBRATE)
-            whole = torch.cat([lessons.collate([clip]).waveform for clip in clips], dim=1)
-            return whole[:, : 2 * _FRAMES_TO_CALIBRATE * FRAME_SAMPLES].to(self._pupil.model.device)
+        def speech_in(clips: Sequence[Clip]) -> Iterator[Tensor]:
+            for clip in spread_over(clips, _FRAMES_HEARD):
+                yield lessons.collate([clip]).waveform.to(self._pupil.model.device)
 
-        self._pupil.comparison.calibrate(
-            speech_model, map(speech_of, self._pupil.model.spec.speakers)
+        for row, speaker in enumerate(self._pupil.model.spec.speakers):
+            self._pupil.calibration.measure_floor(row, speech_in(self._clips_of[speaker]))
+        self._pupil.calibration.measure_states(
+            speech_model, map(without_margins, speech_in(self._clips))
         )
 
     def _tracker(self, speaker: str) -> PitchTracker:
-        return PitchTracker(spread_over(self._clips_of[speaker], _FRAMES_FOR_PITCH))
+        return PitchTracker(spread_over(self._clips_of[speaker], _FRAMES_HEARD))
