@@ -2,6 +2,7 @@
 
 import itertools
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tenuto.models.styletts2.networks.speech_model import BUILT_IN, load_speech_model
-from tenuto.models.styletts2.training.kokoro import objectives, recordings, warping
+from tenuto.models.styletts2.training.kokoro import objectives, passes, recordings, warping
 from tenuto.models.styletts2.training.kokoro.calibration import Calibration
 from tenuto.models.styletts2.training.kokoro.comparing import (
     Comparison,
@@ -54,6 +55,18 @@ def test_an_even_stretch_stretches_each_token(lengths):
     frames = torch.arange(2 * sum(lengths))
     assert torch.equal(warping.carried_over(durations, frames), durations)
     assert torch.equal(warping.carried_over(durations, frames.repeat_interleave(2)), 2 * durations)
+
+
+@given(st.lists(st.integers(31, 300), min_size=1, max_size=4), st.integers(40, 500), st.randoms())
+def test_a_crop_lies_in_its_surroundings_and_those_in_the_clip(frames, crop_frames, generator):
+    waveform = torch.zeros(len(frames), 600 * max(frames))
+    batch = SimpleNamespace(frames=frames, waveform=waveform, tokens=waveform)
+    with patch.object(passes, "random", generator):
+        target = passes.target_in(batch, crop_frames)
+    crop, around = target.window, target.surroundings
+    edges = [0 * crop.starts, around.starts, crop.starts, crop.starts + crop.frames]
+    edges += [around.starts + around.frames, torch.tensor(frames)]
+    assert torch.stack(edges).diff(dim=0).min() >= 0
 
 
 @pytest.mark.parametrize("tokens", [5, 200])

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 import yaml
 
@@ -17,7 +18,7 @@ from tenuto.weights.hub import HubError
 from tests.gpu.watching import Watcher
 from tests.models.styletts2.models import FAST, changed_parts
 from tests.quality.scripted import JUDGED, script_the_judge
-from tests.support import LOOPBACK, run_python, summary, write_dataset
+from tests.support import LOOPBACK, hum, metrics, run_python, summary, write_dataset
 
 PHASES = {"pack_prosody", "pack_sound", "prosody", "generator", "discriminator"}
 PHASES |= {"slm_generator", "slm_discriminator"}
@@ -146,11 +147,11 @@ def test_stopped_in_joint_it_resumes_bit_identically_and_also_without_its_cache(
         train(two_speakers, tmp_path / name, 16, settings)
     assert outcome(tmp_path / "stopped") == outcome(tmp_path / "undisturbed")
 
-    studies = {path.name for path in tmp_path.glob("cache/studies/*")}
+    studies = set(tmp_path.glob("cache/studies/*/*"))
     shutil.rmtree(tmp_path / "cache")
     assert train(two_speakers, tmp_path / "moved", 16, settings).step == 16
     # The trained weights' alignments must not pass for the base's.
-    assert not studies & {path.name for path in tmp_path.glob("cache/studies/*")}
+    assert not studies & set(tmp_path.glob("cache/studies/*/*"))
 
 
 @pytest.mark.full
@@ -209,3 +210,26 @@ def test_wav2vec2_stands_in_only_for_auto(monkeypatch, caplog):
     assert start.speech_model_name(start.WAVLM) == start.WAVLM
     assert start.speech_model_name("auto") == start.WAV2VEC2
     assert "the hub forbids access" in caplog.text
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_every_stage_learns_through_the_first_layers_of_a_wavlm(dataset, tmp_path, precision):
+    from transformers import WavLMConfig, WavLMModel
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    WavLMModel(WavLMConfig(conv_dim=[16] * 7, **sizes)).save_pretrained(tmp_path / "wavlm")
+    settings = {"slm.model": str(tmp_path / "wavlm"), "slm.layers": 2, "precision": precision}
+    progress = train(dataset, tmp_path / "run", 5, settings | {"activation_checkpointing": True})
+    assert min(progress.updates.values()) > 0
+    assert weights_at(tmp_path / "run", 5)["calibration.whitening"].shape == (3, 32, 32)
+
+
+def test_a_one_word_clip_trains_beside_long_ones(tmp_path):
+    data = write_dataset(tmp_path / "data", ["OK.", "Good morning to you.", "See you soon."])
+    soundfile.write(data / "wavs/c0.wav", hum(0.35), 22050)
+    soundfile.write(data / "wavs/c1.wav", np.concatenate([hum(0.5), 0 * hum(2), hum(0.5)]), 22050)
+    settings = {"stages": ["pack"], "batch_size": 3, "data.validation_clips": 0}
+    progress = train(data, tmp_path / "run", 1, settings)
+    assert progress.updates == {"pack_prosody": 1, "pack_sound": 1}
+    assert metrics(tmp_path / "run", "train")[0]["audio_seconds"] == pytest.approx(4.35, abs=0.01)

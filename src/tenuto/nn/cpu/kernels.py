@@ -1,10 +1,14 @@
 """What Tenuto's own compiled loops have in common."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numba
 import torch
+
+# Where numba has no OpenMP, it ends the process if two threads start its loops at once.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @contextmanager
@@ -13,7 +17,8 @@ def on_torchs_threads() -> Iterator[None]:
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     try:
-        yield
+        with _ONE_AT_A_TIME:
+            yield
     finally:
         # numba can share torch's OpenMP runtime, and then overwrites its thread count.
         if torch.get_num_threads() != threads:

@@ -4,6 +4,7 @@ As torch's operators, they pass over the signal a dozen times, and take a third 
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -26,10 +27,13 @@ _PI, _ONE, _TWO = np.float32(math.pi), np.float32(1), np.float32(2)
 _SINE = tuple(np.float32((-1) ** n / math.factorial(2 * n + 1)) for n in range(5, -1, -1))
 _COSINE = tuple(np.float32((-1) ** n / math.factorial(2 * n)) for n in range(6, -1, -1))
 
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 # Fast arithmetic, but NaN and infinity must still come through for the guard to see.
 _FAST = {"contract", "arcp", "nsz"}
-_kernel = numba.njit(nogil=True, cache=True, parallel=True, fastmath=_FAST, error_model="numpy")
-_inline = numba.njit(inline="always", fastmath=_FAST, error_model="numpy")
+_kernel: _Decorator = numba.njit(
+    nogil=True, cache=True, parallel=True, fastmath=_FAST, error_model="numpy"
+)
+_inline: _Decorator = numba.njit(inline="always", fastmath=_FAST, error_model="numpy")
 
 
 def _widened(value: Any) -> Any:
@@ -40,18 +44,20 @@ def _narrowed(value: Any, like: Any) -> Any:
     """An element of the array `like`, from fp32."""
 
 
-@overload(_widened, strict=False)
 def _widening(value: Any) -> Any:
     if value == numba.float32:
         return lambda value: value
     return lambda value: np.uint32(np.uint32(value) << 16).view(np.float32)
 
 
-@overload(_narrowed, strict=False)
 def _narrowing(value: Any, like: Any) -> Any:
     if like.dtype == numba.float32:
         return lambda value, like: value
     return lambda value, like: np.uint16((np.float32(value).view(np.uint32) + 0x8000) >> 16)
+
+
+overload(_widened, strict=False)(_widening)
+overload(_narrowed, strict=False)(_narrowing)
 
 
 @_inline

@@ -17,9 +17,6 @@ from tenuto.text.front_end import describe_symbols
 
 logger = logging.getLogger(__name__)
 
-# A crop is at least one frame shorter than its clip.
-_FEWEST_FRAMES = (FEWEST_MEL_FRAMES + 1) // 2 + 1
-
 
 def transcribe_all(texts: Sequence[str], spec: VoiceSpec) -> list[str]:
     rules = spec.model_dump(include={"language", "lexicon", "spelling", "normalises"})
@@ -28,6 +25,9 @@ def transcribe_all(texts: Sequence[str], spec: VoiceSpec) -> list[str]:
 
 class StyleTts2Rules(ClipRules):
     """`tokenise` extends `spec` by the `new_symbols` that the texts need."""
+
+    # The style encoders hear a crop, which is at least one frame shorter than its clip.
+    _fewest_frames = (FEWEST_MEL_FRAMES + 1) // 2 + 1
 
     def __init__(self, spec: VoiceSpec) -> None:
         super().__init__(SAMPLE_RATE, FRAME_SAMPLES, spec.language)
@@ -68,7 +68,7 @@ class StyleTts2Rules(ClipRules):
         frames, most = frames_of(samples), self.spec.architecture.bert_positions
         if tokens > most:
             return f"{tokens} tokens, over PL-BERT's limit of {most}. Split it."
-        if frames < _FEWEST_FRAMES:
+        if frames < self._fewest_frames:
             seconds = samples / SAMPLE_RATE
             return f"{seconds:.2f} s is too short to have a style. Give at least half a second."
         if frames < tokens:

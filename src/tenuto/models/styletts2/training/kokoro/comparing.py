@@ -4,6 +4,7 @@ A loss on each frame rewards a blur of whatever the model cannot foresee. A voic
 lasts: the average, over many crops, of how each class of sound differs from the recordings'.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -40,7 +41,7 @@ class RunningDifference(nn.Module):
 
 def _along(difference: Tensor, average: Tensor) -> Tensor:
     """Its gradient is that of the average's root mean square, without one crop's accidents."""
-    return (difference * F.normalize(average)).sum(dim=1).mean() / difference.shape[1] ** 0.5
+    return (difference * F.normalize(average)).sum(dim=1).mean() / math.sqrt(difference.shape[1])
 
 
 class Differences(nn.Module):
@@ -84,4 +85,4 @@ class Comparison:
             by_class = by_class * CLASSES**0.5 / own.shape[1]
             statistics = _along(overall, recent.overall.including(overall, speakers))
             statistics += _along(by_class, recent.by_class.including(by_class, speakers))
-        return {"statistics": statistics, "slm": F.l1_loss(*states)}
+        return {"statistics": statistics, "slm": F.l1_loss(states[0], states[1])}

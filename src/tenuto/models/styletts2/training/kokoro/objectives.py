@@ -103,9 +103,9 @@ def melody_losses(predicted: Tensor, pitch: Tensor, voiced: Tensor) -> dict[str,
     # The frames that do not count are 0 on both sides, and so come first in both orders.
     in_order = own.sort(dim=1).values, wanted.sort(dim=1).values
     spread = F.smooth_l1_loss(*in_order, reduction="none", beta=0.5)
-    gates = (each.clamp(0, _SURELY_VOICED_HZ) / 100 for each in (predicted, pitch))
+    gates = [each.clamp(0, _SURELY_VOICED_HZ) / 100 for each in (predicted, pitch)]
     return {
         "f0": _mean(F.smooth_l1_loss(own, wanted, reduction="none"), both),
         "f0_spread": _mean(spread, in_order[1] > 0),
-        "voicing": F.l1_loss(*gates),
+        "voicing": F.l1_loss(gates[0], gates[1]),
     }

@@ -58,7 +58,7 @@ def target_in(batch: StudiedBatch, crop_frames: int) -> Target:
         # A draw from past either end takes that end, which would otherwise seldom be heard.
         drawn = random.randint(-frames // 3, length - frames + frames // 3)
         starts.append(min(max(drawn, 0), length - frames))
-        outer.append(min(max(starts[-1] - _CONTEXT_FRAMES, 0), length - wide))
+        outer.append(min(max(starts[-1] - (wide - frames) // 2, 0), length - wide))
     window = _window(starts, frames, batch)
     return Target(window, _window(outer, wide, batch), window.of_waveform(batch.waveform))
 

@@ -78,6 +78,7 @@ def _first_spec(base: KokoroVoice, settings: KokoroSettings) -> VoiceSpec:
 
 
 def _with_fastest_precision(settings: KokoroSettings, request: TrainingRequest) -> KokoroSettings:
+    # Only a tiny run has the built-in speech model, and it would gain nothing.
     if settings.slm.model == BUILT_IN:
         return settings
     return planning.in_bf16_on_a_cpu(settings, request.given, request.stored)

@@ -55,7 +55,7 @@ def build_recipe(
     model, (training, held_out) = pupil.model, clips
     if settings.activation_checkpointing:
         recompute_activations([*model.costly_layers(), *speech_model.layers()])
-    _choose_what_learns(model.decoder, settings.train_vocoder)
+    _choose_what_learns(model.decoder, settings.train_vocoder, len(model.spec.speakers))
     objectives = Objectives(pupil, speech_model, settings.losses)
     shared = passes.shared_values(pupil, settings.crop_frames)
     phases = {
@@ -151,16 +151,18 @@ def _is_style_bias(name: str) -> bool:
     return name.endswith("_norm.bias")
 
 
-def _choose_what_learns(decoder: Decoder, trains_vocoder: bool) -> None:
+def _choose_what_learns(decoder: Decoder, trains_vocoder: bool, speakers: int) -> None:
     """The vocoder keeps the sound clean, and a backward pass can skip its source's branch."""
     for name, weight in decoder.named_parameters():
-        in_the_vocoder = name.startswith("vocoder.") and not (
-            trains_vocoder or _is_style_bias(name)
-        )
         # A pitch in hertz is hundreds of times as large as any other input.
-        of_a_curve = name.startswith(("pitch_input", "energy_input"))
-        if in_the_vocoder or of_a_curve or "source" in name or name.endswith("_norm.weight"):
-            weight.requires_grad_(False)
+        if "source" in name or name.startswith(("pitch_input", "energy_input")):
+            learns = False
+        elif name.endswith("_norm.weight"):
+            # What a style does to each layer is all that tells speakers apart.
+            learns = speakers > 1
+        else:
+            learns = trains_vocoder or _is_style_bias(name) or not name.startswith("vocoder.")
+        weight.requires_grad_(learns)
 
 
 def _optimizer(name: str, pupil: Pupil, settings: KokoroSettings) -> Optimizer:

@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 class KokoroRules(StyleTts2Rules):
     """The table of symbols is fixed, since every Kokoro app has a copy of it."""
 
+    _fewest_frames = 0
+
     def tokenise(self, entries: Sequence[Entry]) -> Iterator[Tokens | str]:
         written = self._written(entries)
         if unknown := sorted(

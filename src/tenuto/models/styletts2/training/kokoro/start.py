@@ -49,8 +49,8 @@ def tiny_base() -> KokoroVoice:
             name: 0.1 * torch.randn(shape).cumsum(0) / shape[0] ** 0.5 for name in _TINY_VOICES
         }
     # So that it speaks at about a person's pitch and pace.
-    model.predictor.pitch.output.bias.data.fill_(150)
-    model.predictor.duration_output.bias.data.fill_(-3)
+    model.predictor.get_parameter("pitch.output.bias").data.fill_(150)
+    model.predictor.get_parameter("duration_output.bias").data.fill_(-3)
     return KokoroVoice(model, packs, is_stock_model=False)
 
 

@@ -43,6 +43,7 @@ class Stock:
 
 def hear_the_stock(sketcher: Sketcher, packs: Mapping[str, Tensor], base: str) -> Stock:
     """`base` is a digest of the weights."""
+    packs = {name: packs[name] for name in sorted(packs)}
     key = digest(_VERSION, base, digest_of(packs))
     path = cache_folder("bases") / f"{key}.safetensors"
     found = remembered_tensors(path, lambda: _hear(sketcher, list(packs.values())))
