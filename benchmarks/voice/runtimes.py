@@ -10,6 +10,11 @@ from benchmarks.voice.judges import tidied
 
 
 def speech_of(voice, texts):
+    return [tidied(samples, rate) for samples, rate in sounds_of(voice, texts)]
+
+
+def sounds_of(voice, texts):
+    """Samples and their rate for each text, each made when it is asked for."""
     kind, colon, files = voice.partition(":")
     if colon and kind in kokoro_runtimes.BY_NAME:
         sounds = kokoro_runtimes.BY_NAME[kind](texts, *files.split(","))
@@ -20,7 +25,7 @@ def speech_of(voice, texts):
         sounds = (soundfile.read(path, dtype="float32") for path in paths)
     else:
         sounds = _in_piper(voice, texts)
-    return [tidied(samples, rate) for samples, rate in sounds]
+    return iter(sounds)
 
 
 def _in_piper(path, texts):

@@ -59,12 +59,15 @@ def test_each_stage_teaches_its_own_parts(run):
     ]
 
 
-def test_each_speakers_pack_moves_as_a_whole_and_keeps_its_rows_apart(run):
+def test_each_speakers_pack_moves_as_a_whole_but_for_the_sound_of_single_words(run):
     packs, began = tenuto.load_voice(run).packs, weights_at(run, 0)["packs.start"]
     assert list(packs) == ["Ana", "Zoë B"]
     moves = torch.stack(list(packs.values())) - began
-    torch.testing.assert_close(moves, moves[:, :1].expand_as(moves))
-    assert moves[:, 0].abs().amax(1).gt(0).all()
+    (acoustic, prosodic), longest = moves.chunk(2, dim=2), moves[:, -1:]
+    torch.testing.assert_close(moves[:, 15:], longest.expand(-1, 495, -1))
+    torch.testing.assert_close(prosodic, prosodic[:, -1:].expand_as(prosodic))
+    assert not acoustic[:, :7].any()
+    assert acoustic[:, -1].any(1).all()
     assert not torch.allclose(moves[0], moves[1])
     assert len(packs["Ana"].unique(dim=0)) == 510
 

@@ -3,11 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+# The acoustic offset fades in between these numbers of symbols. A single word is mostly silence,
+# which the decoder's norms raise, and an offset from sentences turns that into an extra syllable.
+_A_WORD, _A_PHRASE = 7, 16
+
 
 class Packs(nn.Module):
     """For each speaker, the pack that it began from, and an offset for each half of its style.
 
-    All rows share the offsets. So they keep the differences that the stock voices have between a
+    The rows share the offsets. So they keep the differences that the stock voices have between a
     word and a paragraph, which no dataset of sentences could teach.
     """
 
@@ -21,12 +25,17 @@ class Packs(nn.Module):
 
     def forward(self, speakers: Tensor, token_counts: Tensor) -> tuple[Tensor, Tensor]:
         """Both [batch] to the acoustic and the prosodic styles, each [batch, style channels]."""
-        acoustic, prosodic = self.start[speakers, row_for(token_counts)].chunk(2, dim=1)
-        return acoustic + self.acoustic[speakers], prosodic + self.prosodic[speakers]
+        return self._styles(speakers, row_for(token_counts))
 
     def whole(self) -> Tensor:
         """[speakers, rows, 2 x style channels]"""
-        return (self.start + torch.cat([self.acoustic, self.prosodic], dim=1)[:, None]).detach()
+        speakers, rows = (torch.arange(n, device=self.start.device) for n in self.start.shape[:2])
+        return torch.cat(self._styles(speakers[:, None], rows), dim=2).detach()
+
+    def _styles(self, speakers: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        acoustic, prosodic = self.start[speakers, rows].chunk(2, dim=-1)
+        share = ((rows + 1 - _A_WORD) / (_A_PHRASE - _A_WORD)).clamp(0, 1)[..., None]
+        return acoustic + share * self.acoustic[speakers], prosodic + self.prosodic[speakers]
 
 
 def row_for(token_counts: Tensor) -> Tensor:
