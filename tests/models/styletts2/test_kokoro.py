@@ -148,8 +148,8 @@ def test_a_short_run_comes_nearer_to_a_real_person_and_stays_intelligible(peers,
     settings |= {"rehearse": False, "quality.share": 0, "data.validation_clips": 2}
     run, options = tmp_path / "run", {"stages": ["pack", "sound"], "settings": settings}
     with patch("tenuto.models.styletts2.training.kokoro.validation.SAMPLES", 0):
-        tenuto.train(data, run, base="kokoro", steps=30, **options)
-    first, *_, last = metrics(run, "validation")
+        tenuto.train(data, run, base="kokoro", steps=18, **options)
+    first, *_, last = metrics(run, "evaluation")
     for name in ("mel", "slm", "f0"):
         print(f"{name}: {first[f'validation/{name}']:.3f} to {last[f'validation/{name}']:.3f}")
         assert last[f"validation/{name}"] < 0.97 * first[f"validation/{name}"]
