@@ -186,6 +186,7 @@ def simulate(monkeypatch, total, cost, speaking=0.0, loading=20):
         recipe=SimpleNamespace(stages=[SimpleNamespace(name="train")]),
         voice=lambda: SimpleNamespace(say=say, speakers=()),
         base_speaks=True,
+        ranked_stages=(),
     )
     ranker = ranking.CheckpointRanker(plan, [Recording("Hi.", None, True, hum(1), 22050)])
     progress, kept_back = Progress(stage="train"), 0

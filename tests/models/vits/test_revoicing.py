@@ -9,9 +9,9 @@ import torch
 
 import tenuto
 from tenuto.audio.contour import track_contour
-from tenuto.audio.spectrogram import AudioFormat
 from tenuto.engine import Checkpoint
 from tenuto.errors import InputError
+from tenuto.models.clips import affordable
 from tenuto.models.vits.training import methods
 from tenuto.models.vits.training.methods import first_settings
 from tenuto.models.vits.training.revoicing import lessons, recipe
@@ -207,11 +207,11 @@ def test_only_a_short_text_is_read_in_company(run):
 def test_a_short_run_says_how_much_of_many_hours_it_takes(caplog):
     clip = type("Clip", (), {"frames": 861, "speaker": "many"})
     clips = [type("Clip", (clip,), {"speaker": "rare"})(), *(clip() for _ in range(3000))]
-    taken = recipe._affordable(clips, 60, AudioFormat())
+    taken = affordable(clips, 60, 22050 / 256)
     assert len(taken) == pytest.approx(360, abs=3)
     assert clips[0] in taken
     assert f"has time for {len(taken)} of the 3001 clips" in caplog.text
-    assert recipe._affordable(clips, None, AudioFormat()) == clips
+    assert affordable(clips, None, 22050 / 256) == clips
 
 
 def test_a_resume_with_other_minutes_keeps_the_clips_that_it_studied(
