@@ -108,3 +108,10 @@ def test_a_run_judged_by_retired_models_is_never_compared_with_new_scores(
     series = read_history(tmp_path).series
     assert series["validation/likeness"].points == [(2, 0.8)]
     assert [len(series[f"validation/{name}"].points) for name in ("shortfall", "cer")] == [1, 2]
+
+
+def test_a_pack_that_is_unlike_the_speaker_is_told_to_train_the_weights(tmp_path):
+    card = Scorecard(replace(GOOD, likeness=0.5), GOOD, {"likeness": "a", "naturalness": "b"})
+    config = {"model": "kokoro", "base": "kokoro", "stages": ["pack"], "minutes": 10}
+    found = verdict_on(tmp_path, {"status": "finished", "step": 9}, config, card)
+    assert shlex.split(found.command)[-4:] == ["--from", str(tmp_path), "--out", f"{tmp_path}-2"]

@@ -140,6 +140,9 @@ def _on_the_voice(
             advice = "It has hardly learned to speak yet. Train for longer."
         elif found.failing[0] == "cer":
             command = _command("check", data, "--transcripts", *_language(config))
+        elif config.get("stages") == ["pack"]:
+            advice = "A voice file alone comes only so near. Train Kokoro's weights from it."
+            command = _command("train", data, "--from", run, "--out", f"{run}-2")
         elif config.get("recipe") == "revoice" and summary["stop_reason"] == LAST_STAGE_COMPLETE:
             advice = "More minutes would not help. Add recordings, or try another base."
             command = _command("check", data, *_language(config))

@@ -40,6 +40,7 @@ def tiny_base() -> KokoroVoice:
     """Random weights and packs, the same each time, for trying every stage without a download."""
     sizes = Architecture(**presets.defaults_from_preset("tiny")["architecture"])
     spec = VoiceSpec(architecture=sizes, spelling="kokoro", learned=())
+    # Kokoro's spelling needs one symbol that StyleTTS 2 lacks, which takes the row of a click.
     spec = spec.model_copy(update={"symbols": spec.symbols | {"ᵊ": spec.symbols["ǃ"]}})
     del spec.symbols["ǃ"]
     with randomness.isolated(torch.device("cpu"), 0):
