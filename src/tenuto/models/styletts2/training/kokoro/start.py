@@ -37,8 +37,11 @@ _TINY_VOICES = ("first", "second")
 
 
 def tiny_base() -> KokoroVoice:
+    return untrained_base(Architecture(**presets.defaults_from_preset("tiny")["architecture"]))
+
+
+def untrained_base(sizes: Architecture) -> KokoroVoice:
     """Random weights and packs, the same each time, for trying every stage without a download."""
-    sizes = Architecture(**presets.defaults_from_preset("tiny")["architecture"])
     spec = VoiceSpec(architecture=sizes, spelling="kokoro", learned=())
     # Kokoro's spelling needs one symbol that StyleTTS 2 lacks, which takes the row of a click.
     spec = spec.model_copy(update={"symbols": spec.symbols | {"ᵊ": spec.symbols["ǃ"]}})
