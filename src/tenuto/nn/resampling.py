@@ -1,6 +1,7 @@
 """Resampling inside a network: on any device, with a gradient, and in fp32."""
 
 import math
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -19,16 +20,25 @@ def resample(waveform: Tensor, rate: int, new_rate: int) -> Tensor:
     """
     if rate == new_rate:
         return waveform
-    common, device = math.gcd(rate, new_rate), waveform.device
+    common = math.gcd(rate, new_rate)
     stride, phases = rate // common, new_rate // common
-    cutoff = _PASSBAND * min(new_rate / rate, 1)
+    taps = _taps(stride, phases, waveform.device)
+    reach = (len(taps) - stride) // 2
+    with in_fp32(waveform):
+        blocks = F.pad(waveform.float(), (reach, reach + stride)).unfold(1, len(taps), stride)
+        return (blocks @ taps).flatten(1)[:, : -(-waveform.shape[1] * phases // stride)]
+
+
+@cache
+# Made in inference mode, they could not serve a later backward pass.
+@torch.inference_mode(False)
+def _taps(stride: int, phases: int, device: torch.device) -> Tensor:
+    cutoff = _PASSBAND * min(phases / stride, 1)
     reach = math.ceil(_ZERO_CROSSINGS / cutoff)
     # Each block of `stride` samples gives `phases` new ones, at these distances from its inputs.
-    inputs = torch.arange(-reach, stride + reach, dtype=torch.float64, device=device)
-    outputs = torch.arange(phases, dtype=torch.float64, device=device) * stride / phases
+    inputs = torch.arange(-reach, stride + reach, dtype=torch.float64)
+    outputs = torch.arange(phases, dtype=torch.float64) * stride / phases
     distances = (inputs[:, None] - outputs) * cutoff
     hann = 0.5 + 0.5 * torch.cos(math.pi * distances / _ZERO_CROSSINGS)
     taps = torch.where(distances.abs() < _ZERO_CROSSINGS, cutoff * distances.sinc() * hann, 0)
-    with in_fp32(waveform):
-        blocks = F.pad(waveform.float(), (reach, reach + stride)).unfold(1, len(inputs), stride)
-        return (blocks @ taps.float()).flatten(1)[:, : -(-waveform.shape[1] * phases // stride)]
+    return taps.float().to(device)

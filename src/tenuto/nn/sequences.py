@@ -4,6 +4,12 @@ import torch
 from torch import Tensor
 
 
+def rounded_up(length: int, least_step: int) -> int:
+    """One of at most four sizes an octave. A GPU makes a new plan for each shape that it meets."""
+    step = least_step << max((max(length - 1, 0) // least_step).bit_length() - 3, 0)
+    return -(-length // step) * step
+
+
 def _positions(size: int | Tensor, like: Tensor) -> Tensor:
     # A size given as a tensor stays a variable in an exported graph.
     return torch.arange(size, device=like.device)  # type: ignore[arg-type]
