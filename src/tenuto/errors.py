@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tenuto.shell import command_line
+
 logger = logging.getLogger(__name__)
 
 
@@ -82,17 +84,30 @@ def surviving(warning: str) -> Iterator[None]:
         logger.warning("%s %s", warning, error, exc_info=not is_expected)
 
 
-def install_command(extra: str) -> str:
-    """For this very Python, whose pip takes the extra from the Tenuto that it has installed.
+def package_command(*arguments: str) -> str:
+    """Installs into this very Python. Its environment may have no pip, but Tenuto brings uv."""
+    return command_line(sys.executable, "-m", "uv", "pip", "install", *arguments)
 
-    Any other pip would look for that name in a registry, where it is not ours.
+
+def install_command(extra: str) -> str:
+    """The installer takes the extra from the Tenuto that is installed.
+
+    Without one, it would look for that name in a registry, where it is not ours.
     """
     from importlib.metadata import distributions
 
     if not any(distributions(name="tenuto")):
         return f'pip install ".[{extra}]" (in a clone of Tenuto)'
-    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-    return f'{python} -m pip install "tenuto[{extra}]"'
+    return package_command(f"tenuto[{extra}]")
+
+
+def reinstall_command(*packages: str) -> str:
+    return package_command(*(f"--reinstall-package={name}" for name in packages), *packages)
+
+
+def torch_command(build: str = "auto") -> str:
+    """Replaces torch. "auto" goes by the driver alone, so a card before Turing needs "cu126"."""
+    return package_command("--reinstall-package=torch", f"--torch-backend={build}", "torch")
 
 
 def harmless(text: str) -> str:
