@@ -3,6 +3,8 @@
 The public API is this module's `__all__`, that of `tenuto.engine`, and `tenuto.errors`.
 """
 
+import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +30,10 @@ if TYPE_CHECKING:
     from tenuto.workflows.speaking import say_to_file as say_to_file
     from tenuto.workflows.training import train as train
     from tenuto.workflows.voices import load_voice as load_voice
+
+if sys.platform == "darwin":
+    # torch reads this as it is imported, and then gives the CPU the operators that the GPU lacks.
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
 
 # Imported at first use, so that `tenuto --help` does not wait for torch.
 _HOMES = {

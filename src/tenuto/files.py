@@ -66,10 +66,14 @@ def refusing(path: Path, problem: str, fix: str) -> Iterator[None]:
         raise InputError(f"{path}: {problem} ({error.strerror or error}). {fix}") from error
 
 
+def cache_root() -> Path:
+    root = os.environ.get("TENUTO_CACHE") or platformdirs.user_cache_dir("tenuto")
+    return Path(root).expanduser()
+
+
 def cache_folder(name: str) -> Path:
     """A folder under `TENUTO_CACHE` (default: the user's cache folder), made if needed."""
-    root = os.environ.get("TENUTO_CACHE") or platformdirs.user_cache_dir("tenuto")
-    return make_folder(Path(root).expanduser() / name)
+    return make_folder(cache_root() / name)
 
 
 def make_folder(path: Path) -> Path:

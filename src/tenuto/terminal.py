@@ -45,6 +45,17 @@ def doing(what: str | Callable[[], str], *, has_bar: bool = False) -> Iterator[N
         _activities.remove(own)
 
 
+@contextmanager
+def unlogged() -> Iterator[None]:
+    """For a trial, whose remarks would be of no use or would come again."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
 def activity() -> str | None:
     """The innermost `doing`, or None while a terminal shows its bar. Any thread may ask."""
     for describe, has_bar in _activities[-1:]:

@@ -251,15 +251,20 @@ def report(run: Annotated[Path, Argument(help="A run folder.")]) -> None:
 
 @app.command()
 def doctor(
-    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    benchmark: Annotated[
+        bool, Option("--benchmark", help="Also time every model and a real fine-tune.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Try the device, audio, phonemes and a tiny run. Exits 1 if one of them fails."""
-    findings = tenuto.doctor(device=device)
+    findings = tenuto.doctor(device=device, benchmark=benchmark)
     lines = [
         f"{each.status:8}{each.check:10}{each.detail}" + f"\n{'':18}{each.fix}" * bool(each.fix)
         for each in findings
     ]
+    if benchmark:
+        lines = ["```text", *lines, "```"]
     _print_lines([json.dumps({"findings": list(map(asdict, findings))})] if as_json else lines)
     raise typer.Exit(any(each.status == "failed" for each in findings))
 

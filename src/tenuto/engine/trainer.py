@@ -23,7 +23,7 @@ from tenuto.engine.recipe.declarations import Recipe
 from tenuto.engine.recipe.settings import TrainerSettings
 from tenuto.engine.runtime import distributed, memory
 from tenuto.engine.runtime.clock import Clock
-from tenuto.engine.runtime.hardware import Hardware
+from tenuto.engine.runtime.hardware import Hardware, name_of, warn_of_an_unused_card
 from tenuto.engine.runtime.progress import Progress
 from tenuto.engine.runtime.signals import StopRequest
 from tenuto.engine.storage.folder import RunFolder
@@ -73,7 +73,10 @@ class Trainer:
         self._stop = StopRequest()
         self._clock = clock = Clock(started_at, ranks, self._stop)
         self._budget = budget = Budget(recipe, settings, ranks.size, clock)
+        warn_of_an_unused_card(settings.device)
         hardware = Hardware.choose(settings.device, settings.precision)
+        if ranks.size > 1 and hardware.device.type == "mps":
+            raise InputError("devices: a Mac has one GPU. Use one device, or device=cpu.")
         self._state = state = TrainingState(recipe, hardware, settings.seed)
         self._folder = out if isinstance(out, RunFolder) else RunFolder(out, ranks.is_first)
         self._metrics = metrics = MetricsLog(self._folder.path, ranks.is_first)
@@ -116,6 +119,7 @@ class Trainer:
             if (device := self._state.hardware.device).type == "cuda":
                 stack.enter_context(torch.cuda.device(device))
             resumed = self._resume_or_start()
+            stack.enter_context(memory.capped(device, memory.usable_bytes(device)))
             if self.settings.rehearse and not self._budget.is_used(self.progress):
                 self._rehearse()
             with self._ranks.together("begin"):
@@ -168,7 +172,7 @@ class Trainer:
         device, precision = state.hardware.device, state.hardware.precision
         # NCCL takes its memory at first use, which must come before batches are sized.
         ranks.add_up([torch.zeros(1, device=device)])
-        logger.info("Training on %d x %s in %s", ranks.size, device.type, precision)
+        logger.info("Training on %d x %s in %s", ranks.size, name_of(device), precision)
         return resumed
 
     def _rehearse(self) -> None:

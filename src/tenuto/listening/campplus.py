@@ -81,7 +81,7 @@ class _GatedGrowth(nn.Module):
         narrow = self.narrow(frames)
         segments = torch.stack([each.mean(2) for each in narrow.split(_SEGMENT_FRAMES, 2)], 2)
         gates = self.gate(segments + narrow.mean(2, keepdim=True)).sigmoid()
-        segment_of_frame = torch.arange(frames.shape[2]) // _SEGMENT_FRAMES
+        segment_of_frame = torch.arange(frames.shape[2], device=frames.device) // _SEGMENT_FRAMES
         return torch.cat([frames, self.local(narrow) * gates[..., segment_of_frame]], 1)
 
 
@@ -125,8 +125,10 @@ class CamPlusPlus(nn.Module):
     @torch.no_grad()
     def embed(self, clips: Sequence[Samples]) -> Tensor:
         """Clips [samples] at 16 kHz to unit vectors [clips, channels]."""
-        banks = (log_filter_banks(_trimmed(clip)) for clip in clips)
-        return F.normalize(torch.cat([self((b - b.mean(1, keepdim=True))[None]) for b in banks]))
+        device = next(self.parameters()).device
+        banks = (log_filter_banks(_trimmed(clip)).to(device) for clip in clips)
+        vectors = [self((each - each.mean(1, keepdim=True))[None]) for each in banks]
+        return F.normalize(torch.cat(vectors).cpu())
 
     def likeness(self, first: Tensor, second: Tensor) -> float:
         """The cosine between the means of two sets of vectors."""

@@ -80,7 +80,7 @@ class Rater(nn.Module):
         """[windows, `WINDOW`] at 16 kHz, at any level, to ratings [windows] from 1 to 5."""
         windows = windows / (windows.abs().amax(1, keepdim=True) + 1e-8)
         padded = F.pad(windows, [(_FFT - _HOP) // 2] * 2, "reflect")
-        bins = stft(padded, _FFT, _HOP, torch.hann_window(_FFT), centred=False)
+        bins = stft(padded, _FFT, _HOP, torch.hann_window(_FFT).to(windows.device), centred=False)
         bins = bins * bins.abs().clamp(min=1e-12) ** (_COMPRESSION - 1)
         planes = torch.stack([bins.real, bins.imag], 1)
         maps = self.convolutions(planes.contiguous(memory_format=torch.channels_last))
@@ -102,5 +102,5 @@ class Rater(nn.Module):
         joined = np.pad(joined, (0, max(WINDOW - len(joined), 0)))
         count = min(math.ceil(len(joined) / WINDOW), _MOST_WINDOWS)
         starts = np.linspace(0, len(joined) - WINDOW, count).astype(int)
-        windows = (torch.tensor(joined[at : at + WINDOW], dtype=torch.float32) for at in starts)
-        return float(np.mean([float(self(window[None])) for window in windows]))
+        whole = torch.tensor(joined, dtype=torch.float32, device=self.positions.device)
+        return float(np.mean([float(self(whole[None, at : at + WINDOW])) for at in starts]))

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tenuto.audio.files import Samples
-from tenuto.engine.runtime.hardware import choose_device
+from tenuto.engine.runtime.hardware import choose_device, choose_precision
 from tenuto.errors import InputError, install_command
 from tenuto.listening import SAMPLE_RATE
 from tenuto.text.languages import without_region
@@ -25,12 +26,14 @@ logger = logging.getLogger(__name__)
 _WINDOW = 30 * SAMPLE_RATE
 _SIZES = re.compile(r"(tiny|base|small|medium)(\.en)?|large(-v[23])?(-turbo)?")
 # The larger one needs 2 GB of a GPU. On a CPU it would take several times the audio's length.
-_DEFAULTS = {"cuda": "large-v3-turbo", "cpu": "small"}
-_BATCH_SIZES = {"cuda": 8, "cpu": 4}
+_DEFAULTS = {"cuda": "large-v3-turbo", "mps": "small", "cpu": "small"}
+_BATCH_SIZES = {"cuda": 8, "mps": 4, "cpu": 4}
 # espeak-ng's codes, where Whisper has others.
 _CODES = {"cmn": "zh", "hak": "zh", "jv": "jw", "nb": "no"}
 # Past this, Whisper is repeating itself. Scripts that it spells in bytes need the most.
 _MOST_TOKENS_A_SECOND = 25
+# cuDNN would build a graph for each length of the text so far.
+_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _LEXICAL = re.compile(r"[\w\ufffd]")
 
 
@@ -75,7 +78,8 @@ class Whisper:
         family = without_region(language)
         self.language = _CODES.get(family, family)
         self._spell_numbers = spell_numbers
-        self._dtype = torch.float16 if self.device.type == "cuda" else torch.float32
+        is_fp32 = choose_precision("auto", self.device) == "fp32"
+        self._dtype = torch.float32 if is_fp32 else torch.float16
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -107,6 +111,12 @@ class Whisper:
                 f"language: {self.name} does not know {self.language!r}. Give another model."
             )
         return processor, model.to(self.device).eval()
+
+    @property
+    def network(self) -> nn.Module:
+        """It listens wherever this has been moved to."""
+        network: nn.Module = self._loaded[1]
+        return network
 
     def load(self) -> None:
         """Load now, so that a wrong name or language is refused before other work."""
@@ -159,12 +169,14 @@ class Whisper:
         return logits.masked_fill(digits | (wants_digit[:, None] & ~words), -torch.inf), wants_digit
 
     @torch.inference_mode()
+    @sdpa_kernel(_WITHOUT_CUDNN)
     def _decode(self, clips: Sequence[Samples], spell_numbers: bool) -> list[Heard]:
         """Greedy decoding, which gives the same text every time."""
         processor, model = self._loaded
+        device = model.device
         config, end = model.generation_config, processor.tokenizer.eos_token_id
         features = processor(list(clips), sampling_rate=SAMPLE_RATE, return_tensors="pt")
-        encoded = model.get_encoder()(features.input_features.to(self.device, self._dtype))
+        encoded = model.get_encoder()(features.input_features.to(device, self._dtype))
         languages = getattr(config, "lang_to_id", None) or {}
         task = (
             [languages[f"<|{self.language}|>"], config.task_to_id["transcribe"]]
@@ -172,9 +184,9 @@ class Whisper:
             else []
         )
         prompt = [config.decoder_start_token_id, *task, config.no_timestamps_token_id]
-        tokens = torch.tensor([prompt] * len(clips), device=self.device)
-        banned = torch.tensor(self._banned, device=self.device)
-        ended = torch.zeros(len(clips), dtype=torch.bool, device=self.device)
+        tokens = torch.tensor([prompt] * len(clips), device=device)
+        banned = torch.tensor(self._banned, device=device)
+        ended = torch.zeros(len(clips), dtype=torch.bool, device=device)
         spelled = torch.zeros_like(ended)
         room = model.config.max_target_positions - len(prompt)
         steps = min(10 + _MOST_TOKENS_A_SECOND * max(map(len, clips)) // SAMPLE_RATE, room)

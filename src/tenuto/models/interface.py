@@ -68,7 +68,7 @@ class SpeechRequest:
 
 
 class Voice(ABC):
-    """`device` is where it speaks: auto, cpu, cuda or cuda:N.
+    """`device` is where it speaks: auto, cpu, cuda, cuda:N or mps.
 
     `stored_at` is its checkpoint's folder, if it was opened from one of Tenuto's own. `model_name`
     is set where one model opens the files of another, to that other's name.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
+import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from tenuto.data.settings import DataSettings
@@ -86,7 +87,9 @@ def choose_hardware(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict
     """The device and precision by name. A run keeps its precision on the same kind of device."""
     known = {key: value for key, value in given.items() if key in ("device", "precision")}
     asked = validated(TrainerSettings, known, "Settings")
-    device = choose_device(asked.device)
+    # Only a comparison with the CPU lets `auto` take Apple's GPU, and a run keeps that verdict.
+    has_won = stored.get("device") == "mps" and torch.backends.mps.is_available()
+    device = choose_device("mps" if has_won and asked.device == "auto" else asked.device)
     if "precision" not in given and str(stored.get("device")).startswith(device.type):
         asked = validated(TrainerSettings, {"precision": stored["precision"]}, "config.yaml")
     # Each rank has its own GPU, so "auto" resolves to a kind of device.

@@ -1,20 +1,25 @@
 """Measuring speech with whichever of the judging models are installed."""
 
 import hashlib
+import logging
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import soxr
 import torch
 from rapidfuzz.distance import Levenshtein
-from torch import Tensor
+from torch import Tensor, nn
 
 from tenuto.audio.files import Samples
 from tenuto.caching import digest, remembered
+from tenuto.engine.runtime import memory
+from tenuto.engine.runtime.hardware import choose_device
+from tenuto.engine.runtime.tensors import visiting
 from tenuto.errors import InputError, install_command
 from tenuto.files import cache_folder
 from tenuto.listening import SAMPLE_RATE, naturalness, prosody, speaker
@@ -22,6 +27,10 @@ from tenuto.listening.whisper import Whisper
 from tenuto.quality.scores import Scores
 from tenuto.quality.texts import SHORT_PHRASES
 from tenuto.text.languages import UNSPACED_LANGUAGES
+
+logger = logging.getLogger(__name__)
+
+Found = TypeVar("Found")
 
 # Raise this when a change makes old entries wrong.
 _CACHE_VERSION = 1
@@ -57,6 +66,8 @@ class Judge:
 
     A `quick` one has Whisper hear many sentences at once. `pace` is the seconds that it took for
     a second of the recordings.
+
+    The models wait on the CPU, and take a GPU's memory only while they listen.
     """
 
     def __init__(
@@ -69,13 +80,14 @@ class Judge:
         quick: bool = False,
     ) -> None:
         self._language, self._quick, self.pace = language, quick, 0.0
+        self._device = choose_device(device)
         self._encoder = speaker.open_speaker_model(speaker_model)
         self.names = {"likeness": self._encoder.name}
         self._target: Tensor | None = None
         self.missing: dict[str, str] = {}
         self.whisper: Whisper | None = None
         try:
-            listener = Whisper(language, whisper, device)
+            listener = Whisper(language, whisper, "cpu")
             listener.load()
             self.whisper = listener
         except InputError as error:
@@ -138,7 +150,7 @@ class Judge:
         """The slow part of scoring, as JSON."""
         clips = [each.samples for each in utterances]
 
-        def measure() -> dict[str, Any]:
+        def listen() -> dict[str, Any]:
             began, (scores, misheard) = time.monotonic(), self._words(utterances)
             if self._rater:
                 scores = replace(scores, naturalness=self._rater.rate(clips))
@@ -149,11 +161,29 @@ class Judge:
                 "seconds": time.monotonic() - began,
             }
 
+        measure = partial(self._on_the_device, listen)
         if not remember:
             return measure()
         sounds = [hashlib.sha256(clip.tobytes()).hexdigest() for clip in clips]
         key = digest(_CACHE_VERSION, self.identity, [each.text for each in utterances], sounds)
         return remembered(cache_folder("judged") / f"{key}.json", measure)
+
+    def _on_the_device(self, listen: Callable[[], Found]) -> Found:
+        """Or on the CPU, where they do not fit beside a model in training."""
+        models = self.whisper and self.whisper.network, self._rater, self._encoder
+        networks = nn.ModuleList(each for each in models if isinstance(each, nn.Module))
+
+        def visit() -> Found:
+            with visiting(networks, self._device):
+                return listen()
+
+        if self._device.type == "cpu":
+            return listen()
+        if (found := memory.if_it_fits(visit)) is not None:
+            return found
+        logger.warning("The GPU has no room for the judges, so they listen on the CPU from now on.")
+        self._device = torch.device("cpu")
+        return listen()
 
     def misheard_phrases(self, phrases: Sequence[Utterance]) -> list[Misheard]:
         """Of `SHORT_PHRASES`, each of which is right only as a whole."""
@@ -161,9 +191,10 @@ class Judge:
         def plain(text: str) -> str:
             return re.sub(r"\W", "", text.casefold())
 
+        hearings = self._on_the_device(partial(self._hear, phrases))
         return [
             Misheard(phrase.text, heard)
-            for phrase, heard in zip(phrases, self._hear(phrases), strict=False)
+            for phrase, heard in zip(phrases, hearings, strict=False)
             if plain(heard) not in map(plain, SHORT_PHRASES[phrase.text])
         ]
 

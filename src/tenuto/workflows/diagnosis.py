@@ -1,24 +1,30 @@
 """`doctor`: trying each thing that a run needs, and naming the fix for what fails."""
 
-import logging
 import platform
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
 import tenuto
-from tenuto.errors import InputError, TenutoError, install_command
+from tenuto.errors import (
+    InputError,
+    TenutoError,
+    install_command,
+    package_command,
+    reinstall_command,
+    torch_command,
+)
+from tenuto.terminal import doing, unlogged
 
 _RATE, _HUM_HZ = 22050, 150
 _TEXTS = ("Good morning.", "See you soon.", "Is it raining?", "One, two.")
 _LEAST_FREE_GB = 5
-_REINSTALL = "pip install --force-reinstall"
 _REPORT = "If the checks above passed, please report this as a bug."
 
 
@@ -38,26 +44,54 @@ class _Shortcoming(Exception):
         self.fix = fix
 
 
-def doctor(*, device: str = "auto") -> list[Finding]:
-    """Try the device, audio, phonemes and a tiny run, in a temporary folder and offline."""
-    with tempfile.TemporaryDirectory(prefix="tenuto-doctor-") as name, _quiet():
+def doctor(*, device: str = "auto", benchmark: bool = False) -> list[Finding]:
+    """Try the device, audio, phonemes and a tiny run, in a temporary folder and offline.
+
+    `benchmark` adds every model and a real fine-tune, which downloads. Its findings name no path.
+    """
+    # The runs' remarks on their made-up clips say nothing of this machine.
+    with tempfile.TemporaryDirectory(prefix="tenuto-doctor-") as name, unlogged():
         folder = Path(name)
         checks: dict[str, tuple[Callable[[], str], str]] = {
-            "device": (lambda: _device(device), "Install the torch build for your machine."),
-            "alignment": (lambda: _alignment(device), f"Run: {_REINSTALL} numba"),
-            "audio": (lambda: _audio(folder), f"Run: {_REINSTALL} soundfile soxr av"),
-            "phonemes": (_phonemes, f"Run: {_REINSTALL} piper-tts"),
+            "device": (lambda: _device(device), f"Run: {torch_command()}"),
+            "alignment": (lambda: _alignment(device), _reinstall("numba")),
+            "audio": (lambda: _audio(folder), _reinstall("soundfile", "soxr", "av")),
+            "phonemes": (_phonemes, _reinstall("piper-tts")),
             "cache": (_cache, "Set TENUTO_CACHE to a folder that you can write to."),
             "train": (lambda: _train(folder, device), _REPORT),
-            "export": (lambda: _export(folder), f"Run: {_REINSTALL} onnx onnxruntime"),
+            "export": (lambda: _export(folder), _reinstall("onnx", "onnxruntime")),
             "judges": (_judges, _REPORT),
         }
-        return [_tried(check, *work_and_fix) for check, work_and_fix in checks.items()]
+        if benchmark:
+            checks |= {name: (work, _REPORT) for name, work in _benchmarks(folder, device).items()}
+        findings = [_tried(check, *work_and_fix) for check, work_and_fix in checks.items()]
+    return list(map(_fit_to_publish, findings)) if benchmark else findings
+
+
+def _benchmarks(folder: Path, device: str) -> dict[str, Callable[[], str]]:
+    from tenuto.workflows.benchmarking import MODELS, fine_tune, steps_of
+
+    data = folder / "data"
+    steps = {name: partial(steps_of, name, data, folder / name, device) for name in MODELS}
+    # First, so that the peak of memory is its own.
+    return {"fine-tune": partial(fine_tune, folder, device), **steps}
+
+
+def _fit_to_publish(finding: Finding) -> Finding:
+    from tenuto.workflows.anonymity import without_paths
+
+    fix = finding.fix and without_paths(finding.fix)
+    return replace(finding, detail=without_paths(finding.detail), fix=fix)
+
+
+def _reinstall(*packages: str) -> str:
+    return f"Run: {reinstall_command(*packages)}"
 
 
 def _tried(check: str, work: Callable[[], str], fix: str) -> Finding:
     try:
-        return Finding(check, "ok", work())
+        with doing(f"Trying {check}"):
+            return Finding(check, "ok", work())
     except _Shortcoming as error:
         return Finding(check, "warning", str(error), error.fix)
     except TenutoError as error:
@@ -65,17 +99,6 @@ def _tried(check: str, work: Callable[[], str], fix: str) -> Finding:
         return Finding(check, "failed", str(error))
     except Exception as error:
         return Finding(check, "failed", f"{type(error).__name__}: {error}", fix)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The tiny run's remarks on its made-up clips say nothing of this machine."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(before)
 
 
 def _require(holds: object, otherwise: str) -> None:
@@ -86,7 +109,8 @@ def _require(holds: object, otherwise: str) -> None:
 def _device(name: str) -> str:
     import torch
 
-    from tenuto.engine.runtime.hardware import Hardware
+    from tenuto.engine.runtime import cards, memory
+    from tenuto.engine.runtime.hardware import Hardware, name_of
 
     hardware = Hardware.choose(name, "auto")
     ones = torch.ones(1, 8, 8, device=hardware.device)
@@ -94,20 +118,15 @@ def _device(name: str) -> str:
         _require(torch.conv1d(ones @ ones, ones).item() == 512, "its arithmetic is wrong")
     versions = (
         f"Tenuto {metadata.version('tenuto')}, torch {torch.__version__}, "
-        f"Python {platform.python_version()}, {platform.system()}"
+        f"Python {platform.python_version()}, {platform.system()} {platform.release()}"
     )
-    if hardware.device.type == "cuda":
-        card = torch.cuda.get_device_properties(hardware.device)
-        return f"{card.name}, {card.total_memory / 1e9:.0f} GB, {hardware.precision}; {versions}"
-    if name == "auto" and shutil.which("nvidia-smi"):
-        fix = (
-            "Check that nvidia-smi runs, that CUDA_VISIBLE_DEVICES hides no card, and that the "
-            f"driver supports CUDA {torch.version.cuda}."
-            if torch.version.cuda
-            else "This torch has no CUDA. Install a CUDA build, as pytorch.org shows."
-        )
-        raise _Shortcoming(f"An NVIDIA driver is here, but torch sees no GPU; {versions}", fix)
-    return f"CPU, {torch.get_num_threads()} threads; {versions}"
+    if hardware.device.type != "cpu":
+        free = memory.usable_bytes(hardware.device) / 1e9
+        return f"{name_of(hardware.device)}, {free:.1f} GB free, {hardware.precision}; {versions}"
+    cpu = f"CPU ({platform.machine()}), {torch.get_num_threads()} threads; {versions}"
+    if name == "auto" and (obstacle := cards.obstacle(0)):
+        raise _Shortcoming(f"A GPU is here, but goes unused. {cpu}", obstacle)
+    return cpu
 
 
 def _alignment(name: str) -> str:
@@ -120,12 +139,13 @@ def _alignment(name: str) -> str:
     scores = torch.tensor([[[1.0, 0], [1, 0], [0, 1]]], device=device)
     found = search_alignment(scores, torch.tensor([2]), torch.tensor([3])).durations()
     _require(found.tolist() == [[2, 1]], "the search gave a wrong path")
-    if device.type != "cuda":
+    # Triton has no build for Windows, or for Apple's GPU.
+    if device.type != "cuda" or platform.system() == "Windows":
         return "On the CPU"
     if obstacle := triton_obstacle(device):
         raise _Shortcoming(
             f"It falls back to the CPU, which is slower: {obstacle}",
-            "Install a C compiler, and run: pip install triton",
+            f"Install a C compiler, and run: {package_command('triton')}",
         )
     return "On the GPU"
 
@@ -193,8 +213,10 @@ def _train(folder: Path, device: str) -> str:
     rows = "".join(f"{index}|{text}\n" for index, text in enumerate(_TEXTS))
     (data / "metadata.csv").write_text(rows, encoding="utf-8")
     # The export is the next check's, and fp16 spends its first steps on finding a loss scale.
+    chosen = choose_device(device).type
+    device = chosen if device == "auto" else device
     settings = {"device": device, "batch_size": 2, "rehearse": False, "evaluate_first": False}
-    steps = 24 if choose_device(device).type == "cuda" else 4
+    steps = 24 if chosen == "cuda" else 4
     for until in (steps // 2, steps):
         progress = tenuto.train(data, run, preset="tiny", steps=until, settings=settings)
     _require(min(progress.updates.values()) and not progress.recovery.rollbacks, "it did not learn")

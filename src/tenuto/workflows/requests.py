@@ -6,7 +6,7 @@ from typing import Any
 
 from tenuto.errors import InputError
 from tenuto.models import DEFAULT_MODEL, families, family
-from tenuto.models.interface import Family, TrainingRequest
+from tenuto.models.interface import Family, Plan, TrainingRequest
 from tenuto.models.settings import layered
 from tenuto.workflows.base_choice import ChosenBase
 from tenuto.workflows.configuration import read_config
@@ -38,3 +38,8 @@ def first_request(
     if given.get("model", found.name) != found.name:
         raise InputError(f"model: the base is a {found.name} voice. Leave out --model.")
     return found, TrainingRequest(data, given, base=voice)
+
+
+def first_plan(data: Path, given: Mapping[str, Any], nearest: ChosenBase | None = None) -> Plan:
+    chosen, request = first_request(data, given, nearest)
+    return chosen.plan_training(request)

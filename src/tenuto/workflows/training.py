@@ -11,7 +11,7 @@ from typing import Any
 
 from tenuto.engine import Callback, Progress, Trainer
 from tenuto.engine.runtime import distributed, launching
-from tenuto.engine.runtime.hardware import choose_device
+from tenuto.engine.runtime.hardware import choose_device, warn_of_an_unused_card
 from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors
@@ -23,10 +23,11 @@ from tenuto.quality.verdict import announce_the_verdict
 from tenuto.terminal import doing
 from tenuto.workflows.base_choice import AUTO, ChosenBase, nearest_base
 from tenuto.workflows.configuration import read_config
+from tenuto.workflows.device_choice import with_apples_gpu_if_better
 from tenuto.workflows.licensing import with_licence
 from tenuto.workflows.ranking import CheckpointRanker, with_its_direction
 from tenuto.workflows.reporting import Reporter, recordings_of
-from tenuto.workflows.requests import first_request, given_settings
+from tenuto.workflows.requests import first_plan, first_request, given_settings
 from tenuto.workflows.resuming import StartNote, resumed_request
 
 logger = logging.getLogger(__name__)
@@ -82,7 +83,12 @@ def train(
         nearest = None
         if given.get("base") == AUTO:
             given["base"], nearest = _agree_on_a_base(Path(data), given, folder, ranks)
+        warn_of_an_unused_card(str(given.get("device", "auto")))
         with ranks.together("set-up"), doing("Setting up the model and the data"):
+            if ranks.size == 1 and not folder.checkpoint_to_resume():
+                given = with_apples_gpu_if_better(
+                    partial(first_plan, Path(data), nearest=nearest), given
+                )
             chosen, asked = _request(Path(data), given, folder, nearest)
             plan = chosen.plan_training(replace(asked, given=with_its_direction(asked.given)))
             _log_the_stages(plan.settings)

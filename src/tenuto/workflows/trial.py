@@ -97,9 +97,8 @@ class VoiceTrial:
         if self.is_ready and not (try_again and lacks_whisper):
             return False
         settings, quality = self._plan.settings, self._plan.settings.quality
-        # On the CPU, since a GPU's memory has been given to the batches.
         with doing("Loading the models that judge the voice"):
-            models = quality.whisper, "cpu", self._speaker_model
+            models = quality.whisper, settings.device, self._speaker_model
             judge = Judge(settings.language, *models, quick=True)
         with doing("Measuring the recordings, to compare the voice with"):
             self.target, self.judge = judge.meet(self.recordings), judge

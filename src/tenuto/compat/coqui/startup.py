@@ -20,7 +20,7 @@ from tenuto.compat.coqui.api.services import check_dashboard
 from tenuto.compat.coqui.api.utilities import get_experiment_folder_path, get_git_branch
 from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.distributed import Ranks
-from tenuto.engine.runtime.hardware import choose_device
+from tenuto.engine.runtime.hardware import choose_device, warn_of_an_unused_card
 from tenuto.errors import InputError, listed
 from tenuto.files import make_folder, read_json_object
 
@@ -148,6 +148,7 @@ def device_for(gpu: int | None, ranks: Ranks) -> torch.device:
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     is_chosen = gpu is not None and "CUDA_VISIBLE_DEVICES" not in os.environ and ranks.size == 1
     device = choose_device(f"cuda:{gpu}" if is_chosen else "auto")
+    warn_of_an_unused_card("auto")
     if device.type == "cuda":
         torch.cuda.set_device(device)
         if not is_chosen and ranks.size == 1 and torch.cuda.device_count() > 1:

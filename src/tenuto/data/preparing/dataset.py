@@ -22,6 +22,7 @@ from tenuto.data.preparing.metadata import Metadata, as_cell
 from tenuto.data.preparing.settings import PrepareSettings
 from tenuto.data.problems import printable
 from tenuto.data.reading.finding import is_hidden
+from tenuto.engine.runtime.hardware import warn_of_an_unused_card
 from tenuto.errors import InputError, listed
 from tenuto.files import make_folder
 from tenuto.listening import SAMPLE_RATE
@@ -52,6 +53,7 @@ def prepare_dataset(paths: Sequence[Path], out: Path, given: Mapping[str, Any]) 
     with _opened(out) as journal:
         settings = _settings(journal, given)
         language = settings.language or "en"
+        warn_of_an_unused_card(settings.device)
         whisper = Whisper(language, settings.whisper, settings.device, spell_numbers=True)
         metadata = Metadata(out / "metadata.csv", language, settings.speaker)
         if not metadata.path.exists():

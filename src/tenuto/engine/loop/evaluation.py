@@ -47,7 +47,7 @@ class Evaluator:
         self.begin_stage()
 
     def begin_stage(self) -> None:
-        self._reviewed_as_last = self._ends_stage = False
+        self._ends_stage = False
         self._glance_due_at = 0.0
         self._glanced_at: int | None = None
 
@@ -69,8 +69,7 @@ class Evaluator:
         progress, evaluation = self.state.progress, self.recipe.evaluation
         # The time can run out during an evaluation, whose review then expected more steps.
         is_timed_review = evaluation and evaluation.review and self.budget.seconds
-        is_settled = self._reviewed_as_last or progress.early_stop
-        if self.recipe.is_last(progress.stage) and is_timed_review and not is_settled:
+        if is_timed_review and not (self._ends_stage or progress.early_stop):
             progress.evaluated_step = None
         self._ends_stage = True
         self.finds_a_new_best()
@@ -82,7 +81,7 @@ class Evaluator:
         self.emit("on_evaluation_start")
         in_last_stage = self.recipe.is_last(progress.stage)
         if evaluation.review:
-            self._reviewed_as_last = in_last_stage and self.budget.stage_is_over(progress)
+            self._ends_stage |= self.budget.stage_is_over(progress)
         own = self._measure_and_review(evaluation) if self.ranks.is_first else (Review(), [])
         found, progress.spoiled = self.ranks.share("evaluation", own)[0]
         if progress.step == 0:
@@ -152,7 +151,8 @@ class Evaluator:
         """None if it ran out of memory."""
         progress = self.state.progress
         expected = self.budget.expected_seconds(progress)
-        occasion = Occasion(progress, values, expected, self._reviewed_as_last, self._ends_stage)
+        ends_run = self._ends_stage and self.recipe.is_last(progress.stage)
+        occasion = Occasion(progress, values, expected, ends_run, self._ends_stage)
         with undisturbed(self.recipe, self.state.hardware, self.settings.seed):
             return memory.if_it_fits(partial(question, occasion))
 

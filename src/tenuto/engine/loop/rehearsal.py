@@ -1,7 +1,6 @@
 """Trying everything that a run will do, before it spends any time on training."""
 
 import logging
-import math
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 
 from tenuto.engine.loop.measuring import measure
+from tenuto.engine.loop.sizing import Sizing
 from tenuto.engine.recipe.batches import Batches, Portion, largest_of, windows
 from tenuto.engine.recipe.declarations import Recipe, Stage
 from tenuto.engine.recipe.settings import TrainerSettings
@@ -31,9 +31,6 @@ logger = logging.getLogger(__name__)
 _WINDOWS_TRIED = 30
 # A first step pays for kernels and allocating, so a quick one is timed again.
 _QUICK_SECONDS = 3
-# Beside its weights a step holds their gradients and, for Adam, two moments.
-_COPIES_OF_WEIGHTS = 4
-_BACKWARD_OVERHEAD = 1.3
 
 
 @dataclass
@@ -123,11 +120,12 @@ class Rehearsal:
         state, settings, data = self._state, self._settings, self._recipe.data_of(stage)
         updater = Updater(self._recipe, stage, state.optimizers, state.hardware)
         largest = largest_of(data, settings.seed)
-        updater.most_items = settings.micro_batch_size or self._most_items(updater, largest)
         items = int(self._recipe.count(largest).get("items", 1))
         self._findings.largest_batch = max(self._findings.largest_batch, items)
         # Two batches take the path of any longer window.
         window = [largest] * min(settings.grad_accum_steps, 2, len(data))
+        sizing = Sizing(updater, state, window, settings.memory_gb)
+        updater.most_items = settings.micro_batch_size or sizing.most_items()
         ran: dict[str, set[str]] = {phase.name: set() for phase in stage.phases}
 
         def step(batches: Sequence[Any]) -> float:
@@ -162,23 +160,6 @@ class Rehearsal:
         for epoch in count():
             for window, _ in windows(data, Portion(epoch), self._settings.seed, ALONE, 1):
                 yield window
-
-    def _most_items(self, updater: Updater, largest: Any) -> int | None:
-        """Extrapolate from the activations of one item and of two, which is safe to try."""
-        recipe, device = self._recipe, self._state.hardware.device
-        if (items := recipe.items_in(largest)) <= 2:
-            return None
-        activations = []
-        for rows in ([0], [0, 0]):
-            with memory.counting_activations() as sizes:
-                updater.dry().step([recipe.select(largest, rows)], self._state.progress.step, 0)
-            activations.append(sum(sizes.values()))
-        each = max(activations[1] - activations[0], 1) * _BACKWARD_OVERHEAD
-        weights = sum(tensor.nbytes for tensor in self._state.weights().values())
-        fixed = _COPIES_OF_WEIGHTS * weights + max(activations[0] - each, 0)
-        limit = self._settings.memory_gb
-        room = (memory.usable_bytes(device) if limit is None else limit * 1e9) - fixed
-        return None if room >= items * each else max(math.floor(room / each), 1)
 
     def _rehearse_evaluation(self) -> None:
         if (evaluation := self._recipe.evaluation) is None:

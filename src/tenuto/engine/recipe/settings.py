@@ -21,15 +21,15 @@ class TrainerSettings(Frozen):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides the first weights, the order of the data and the noise."""
     device: str = "auto"
-    """Where to compute: `auto`, `cpu`, `cuda` or `cuda:N`."""
+    """Where to compute: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
     precision: PrecisionName = "auto"
-    """`auto` is bf16 on a GPU that has it, fp16 on an older one, and fp32 on a CPU."""
+    """`auto` is bf16 on a GPU that has it, fp16 on one with tensor cores, and otherwise fp32."""
     grad_accum_steps: PositiveInt = 1
     """How many batches add up their gradients to make one step."""
     micro_batch_size: PositiveInt | None = None
     """The most items in one forward pass. By default, as many as fit in memory."""
     memory_gb: PositiveFloat | None = None
-    """The memory that a forward pass must fit in. By default, most of the device's."""
+    """The memory that a forward pass must fit in. By default, most of what is free."""
 
     log_every: PositiveInt = 50
     """Steps between the lines that report the losses."""

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tenuto.errors import RankLostError, RecipeError, TenutoError
+from tenuto.errors import RankLostError, RecipeError, TenutoError, TrainingFailedError
 
 Value = TypeVar("Value")
 
@@ -102,9 +102,12 @@ class Ranks:
             torch._foreach_copy_(bucket, _pieces(flat, [tensor.shape for tensor in bucket]))
 
     def _group_for(self, tensor: Tensor) -> Any:
-        backend, patience = ("nccl", None) if tensor.is_cuda else ("gloo", _PATIENCE)
+        # Windows has no NCCL, and Gloo carries a GPU's tensors through the host.
+        backend = "nccl" if tensor.is_cuda and dist.is_nccl_available() else "gloo"
         if backend not in self._tensor_groups:
-            self._tensor_groups[backend] = dist.new_group(None, patience, backend)
+            self._tensor_groups[backend] = (
+                _nccl_group(tensor.device) if backend == "nccl" else _gloo_group()
+            )
         return self._tensor_groups[backend]
 
     @contextmanager
@@ -113,9 +116,31 @@ class Ranks:
             yield
         except RuntimeError as error:
             raise RankLostError(
-                f"Rank {self.rank} lost touch with another rank ({str(error)[:200]}). "
+                f"Rank {self.rank} lost touch with another rank ({_in_one_line(error)}). "
                 "Run the same command to resume."
             ) from error
+
+
+def _gloo_group() -> Any:
+    return dist.new_group(None, _PATIENCE, "gloo")
+
+
+def _nccl_group(device: torch.device) -> Any:
+    """NCCL connects at its first use. A failure there is the machine's, and would come again."""
+    try:
+        group = dist.new_group(None, None, "nccl")
+        dist.all_reduce(torch.zeros(1, device=device), group=group)
+    except RuntimeError as error:
+        raise TrainingFailedError(
+            f"NCCL could not connect the GPUs: {_in_one_line(error)} Run it with NCCL_DEBUG=INFO "
+            "for details. In Docker, it needs --shm-size=1g or more."
+        ) from error
+    return group
+
+
+def _in_one_line(error: Exception) -> str:
+    """NCCL names the cause last. Only torch's C++ stack is left out."""
+    return " ".join(str(error).partition("Exception raised from")[0].split())
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:
@@ -156,7 +181,7 @@ def join(store: dist.Store | None = None, rank: int = -1, size: int = -1) -> Ran
     world = dist.group.WORLD
     if world not in _joined:
         is_gloo = dist.get_backend() == "gloo"
-        _joined[world] = Ranks(world if is_gloo else dist.new_group(None, _PATIENCE, "gloo"))
+        _joined[world] = Ranks(world if is_gloo else _gloo_group())
     return _joined[world]
 
 

@@ -28,8 +28,8 @@ def capture(device: torch.device) -> RandomState:
         "numpy": np.random.get_state(),
         "torch": torch.get_rng_state(),
     }
-    if device.type == "cuda":
-        state["cuda"] = torch.cuda.get_rng_state(device)
+    if device.type != "cpu":
+        state[device.type] = torch.get_device_module(device).get_rng_state(device)
     return state
 
 
@@ -37,8 +37,8 @@ def restore(state: RandomState, device: torch.device) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"])
-    if device.type == "cuda" and "cuda" in state:
-        torch.cuda.set_rng_state(state["cuda"], device)
+    if device.type in state:
+        torch.get_device_module(device).set_rng_state(state[device.type], device)
 
 
 @contextmanager
@@ -54,6 +54,8 @@ def isolated(device: torch.device, seed: int | None = None) -> Iterator[None]:
             if device.type == "cuda":
                 with torch.cuda.device(device):
                     torch.cuda.manual_seed(seed)
+            elif device.type == "mps":
+                torch.mps.manual_seed(seed)
         yield
     finally:
         restore(outside, device)

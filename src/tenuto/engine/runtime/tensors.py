@@ -3,11 +3,12 @@
 import copy
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -51,6 +52,19 @@ def pinned_for(batch: Any, device: torch.device) -> Any:
 def to_device(batch: Any, device: torch.device) -> Any:
     # Only a copy to CUDA is ordered with the kernels that will read it.
     return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+
+
+@contextmanager
+def visiting(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """A module that does not change is on `device` inside the block. Nothing is copied back."""
+    homes = [(tensor, tensor.data) for tensor in (*module.parameters(), *module.buffers())]
+    try:
+        for tensor, home in homes:
+            tensor.data = home.to(device)
+        yield
+    finally:
+        for tensor, home in homes:
+            tensor.data = home
 
 
 def read_scalars(device: torch.device, *groups: Mapping[str, Tensor]) -> list[dict[str, float]]:

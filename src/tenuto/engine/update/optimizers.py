@@ -151,6 +151,8 @@ class RunningOptimizer:
             raise RecipeError("A scheduler was added or removed since the run began. Undo that.")
         if self.scheduler:
             self.scheduler.load_state_dict(state["scheduler"])
+        # Otherwise the device would hold the old moments and the new at once.
+        self.torch.state.clear()
         self.torch.load_state_dict(state["optimizer"])
         self.load_progress(state)
 

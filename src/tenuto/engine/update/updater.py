@@ -11,7 +11,7 @@ from tenuto.engine.runtime.replay import Moment, in_training, saved_buffers
 from tenuto.engine.update.accumulation import added
 from tenuto.engine.update.micro_batch import Window
 from tenuto.engine.update.optimizers import IdleOptimizer, RunningOptimizer
-from tenuto.engine.update.passes import PassesThatFit, StageSetup
+from tenuto.engine.update.passes import Passes, PassesThatFit, StageSetup
 from tenuto.engine.update.self_stepping import WatchedUpdate
 from tenuto.engine.update.step import PhaseResult, update
 
@@ -26,7 +26,10 @@ class StepResult:
 
 
 class Updater:
-    """Runs the steps of one stage, in micro-batches of at most `most_items`."""
+    """Runs the steps of one stage, in micro-batches of at most `most_items`.
+
+    If it `splits`, a step that runs out of memory begins again in smaller ones.
+    """
 
     def __init__(
         self,
@@ -35,18 +38,21 @@ class Updater:
         optimizers: Mapping[str, RunningOptimizer],
         hardware: Hardware,
         most_items: int | None = None,
+        *,
+        splits: bool = True,
     ) -> None:
         self.recipe, self.stage, self.most_items = recipe, stage, most_items
+        self._passes = PassesThatFit if splits else Passes
         self._setup = StageSetup(recipe, stage, optimizers)
         self._hardware = hardware
         self._saved_buffers = saved_buffers(recipe.parts.values())
 
-    def dry(self) -> "Updater":
+    def dry(self, *, splits: bool = True) -> "Updater":
         """One whose steps work out their results, with unscaled losses, and move no weight."""
         ordinary = [phase for phase in self.stage.phases if not phase.steps_itself]
         stage = replace(self.stage, phases=[replace(p, after_update=None) for p in ordinary])
         idle = {name: IdleOptimizer(real) for name, real in self._setup.optimizers.items()}
-        return Updater(self.recipe, stage, idle, self._hardware, self.most_items)
+        return Updater(self.recipe, stage, idle, self._hardware, self.most_items, splits=splits)
 
     def step(
         self,
@@ -69,7 +75,7 @@ class Updater:
         return result
 
     def _update(self, window: Window, due: Sequence[Phase], rate_factor: float) -> StepResult:
-        passes = PassesThatFit(self._setup, window, due, self.most_items)
+        passes = self._passes(self._setup, window, due, self.most_items)
         turns = [due] if self.stage.order == "simultaneous" else [[phase] for phase in due]
         results = [result for phases in turns for result in update(phases, passes, rate_factor)]
         return StepResult(results, window, passes.most_items)
