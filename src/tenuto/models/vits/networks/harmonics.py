@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tenuto.models.vits.networks.phase import turns_of
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.nn.layers import in_fp32, same_conv
 
@@ -88,9 +89,8 @@ class HarmonicSource(nn.Module):
         heard = (self.multiples(hertz) < self.highest_hz) & (self.usual_hz > 0)
         amplitudes = self.log_amplitudes(hertz, envelope).clamp(max=0).exp()
         amplitudes = amplitudes * heard.float() * voiced[:, None]
-        # Over a sentence, fp32 would lose the phase of the upper harmonics.
-        turns = (self._per_sample(hertz[:, None]).double() / self._audio.sample_rate).cumsum(2)
-        turns, numbers = (turns - turns.floor()).float(), self._numbers(hertz)
+        turns = turns_of(self._per_sample(hertz[:, None])[:, 0], self._audio.sample_rate)[:, None]
+        numbers = self._numbers(hertz)
         # Harmonics that all start together would add up to clicks.
         phases = 2 * math.pi * numbers * turns + math.pi * numbers.square() / self._count
         return (self._per_sample(amplitudes) * phases.sin()).sum(1)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from tenuto.audio.envelope import cosines
 from tenuto.audio.spectrogram import AudioFormat
+from tenuto.models.vits.networks.phase import turns_of
 from tenuto.nn.layers import is_being_traced
 
 CEPSTRA = 80
@@ -100,9 +101,7 @@ class SourceFilter(nn.Module):
 
     def _pulses(self, hertz: Tensor) -> Tensor:
         """Every harmonic under half the sample rate, with a variance of 1. [batch, samples]."""
-        # Over a sentence, fp32 would lose the phase of the upper harmonics.
-        turns = (hertz.double() / self._rate).cumsum(1)
-        half_angle = math.pi * (turns - turns.floor() - 0.5).float()
+        half_angle = math.pi * (turns_of(hertz, self._rate) - 0.5)
         half_angle = torch.where(half_angle.abs() < 1e-6, 1e-6, half_angle)
         room = self._rate / 2 / hertz - 1
         count = room.floor()
