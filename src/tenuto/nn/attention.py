@@ -1,7 +1,17 @@
 """Attention with several heads."""
 
+from contextlib import AbstractContextManager
+
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+
+def unplanned_attention() -> AbstractContextManager[object]:
+    """For lengths that seldom recur. It leaves out cuDNN, which builds a graph for each."""
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    )
 
 
 def split_heads(hidden: Tensor, heads: int) -> Tensor:

@@ -73,7 +73,7 @@ def write_coqui(model: Xtts, folder: Path) -> tuple[Path, float]:
     torch.save(speakers, folder / files.SPEAKERS)
 
     exported = files.read_checkpoint(path, read_torch_file(path))
-    allowed = _GPU_TOLERANCE if model.device.type == "cuda" else TOLERANCE
+    allowed = TOLERANCE if model.device.type == "cpu" else _GPU_TOLERANCE
     return path, export_difference(_probe(exported).numpy(), expected.numpy(), allowed)
 
 

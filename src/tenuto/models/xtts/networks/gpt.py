@@ -9,7 +9,15 @@ from tenuto.models.xtts.networks.prompt_encoder import PromptEncoder
 from tenuto.models.xtts.networks.transformer import INITIAL_DEVIATION, LayerCache, Transformer
 from tenuto.models.xtts.spec import Architecture
 from tenuto.models.xtts.text.vocabulary import Vocabulary
+from tenuto.nn.attention import unplanned_attention
 from tenuto.nn.cpu.products import Linear
+
+# A GPU plans attention anew for each length. Coarser steps would waste much of so large a pass.
+_GPU_LENGTH_STEP = 32
+
+
+def _padding_for(device: torch.device, length: int) -> int:
+    return 0 if device.type == "cpu" else -length % _GPU_LENGTH_STEP
 
 
 def _table(rows: int, width: int) -> nn.Embedding:
@@ -76,7 +84,9 @@ class Gpt(nn.Module):
         # Each row's codes move up to the end of its own text. All padding then comes last,
         # where causal attention needs no mask to ignore it.
         text_end = token_counts[:, None] + (2 if show_text_stop else 1)
-        places = torch.arange(text.shape[1] + audio.shape[1], device=tokens.device)
+        length = text.shape[1] + audio.shape[1]
+        length += _padding_for(tokens.device, prompt.shape[1] + length)
+        places = torch.arange(length, device=tokens.device)
         sources = torch.where(places < text_end, places, places - text_end + text.shape[1])
         packed = _take(torch.cat([text, audio], 1), sources)
         hidden = self.transformer(torch.cat([prompt, packed], 1))
@@ -88,11 +98,13 @@ class Gpt(nn.Module):
         start = self._embed_codes(tokens.new_full((1, 1), self.start_code))
         prefix = torch.cat([prompt, self._embed_text(tokens), start], 1)
         cache = self.transformer.new_cache(prefix.shape[1] + room)
-        return self.latent_norm(self.transformer(prefix, cache)[0, -1]), cache
+        with unplanned_attention():
+            return self.latent_norm(self.transformer(prefix, cache)[0, -1]), cache
 
     def advance(self, code: int, position: int, cache: list[LayerCache]) -> Tensor:
         """The latent [width] that follows `code`. The first code has position 1."""
         codes = torch.full((1, 1), code, device=self.code_head.weight.device)
-        hidden = self.transformer(self._embed_codes(codes, position), cache)
+        with unplanned_attention():
+            hidden = self.transformer(self._embed_codes(codes, position), cache)
         latent: Tensor = self.latent_norm(hidden[0, 0])
         return latent

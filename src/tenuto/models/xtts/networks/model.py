@@ -18,6 +18,7 @@ from tenuto.models.xtts.spec import (
     Sampling,
     VoiceSpec,
 )
+from tenuto.nn.attention import unplanned_attention
 from tenuto.nn.discriminators import Discriminators
 
 SHORTEST_REFERENCE_SECONDS = 0.33
@@ -85,11 +86,12 @@ class Xtts(nn.Module):
     def prompt_from(self, waveform: Tensor, sampling: Sampling) -> Tensor:
         """[samples] to [1, prompt vectors, width]: the mean over its chunks."""
         heard = waveform[: sampling.prompt_seconds * INPUT_RATE]
-        prompts = [
-            self.gpt.prompt_encoder(chunk[None])
-            for chunk in heard.split(sampling.prompt_chunk_seconds * INPUT_RATE)
-            if len(chunk) >= SHORTEST_REFERENCE_SECONDS * INPUT_RATE
-        ]
+        with unplanned_attention():
+            prompts = [
+                self.gpt.prompt_encoder(chunk[None])
+                for chunk in heard.split(sampling.prompt_chunk_seconds * INPUT_RATE)
+                if len(chunk) >= SHORTEST_REFERENCE_SECONDS * INPUT_RATE
+            ]
         return torch.stack(prompts).mean(0)
 
     @torch.no_grad()

@@ -19,6 +19,8 @@ from tenuto.data.cache import cached_audio
 from tenuto.data.corpus import Clip
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Portion
+from tenuto.engine.runtime.hardware import choose_device
+from tenuto.engine.runtime.tensors import pinned_for
 from tenuto.models.clips import Origin, by_speaker, speaker_of
 from tenuto.models.xtts.networks.decoder import FRAMES_PER_LATENT
 from tenuto.models.xtts.networks.dvae import code_count
@@ -92,6 +94,7 @@ class Feed(ABC):
     ) -> None:
         self._clips, self._settings, self._caches = clips, settings, caches
         self._numbers = {clip: number for number, clip in enumerate(clips)}
+        self._device = choose_device(settings.device)
 
     @abstractmethod
     def _load(
@@ -107,7 +110,7 @@ class Feed(ABC):
         def again(rows: Sequence[int]) -> Batch:
             return self.collate([clips[row] for row in rows], portion)
 
-        return Batch(tensors, Origin(clips, again, **counts))
+        return Batch(pinned_for(tensors, self._device), Origin(clips, again, **counts))
 
     def _collate_ahead(self, portion: Portion, clips: list[Clip]) -> Batch | Origin:
         try:
@@ -121,7 +124,6 @@ class Feed(ABC):
             self._settings.batch_size,
             partial(self._collate_ahead, portion),
             seed=self._settings.seed,
-            device=self._settings.device,
             length_noise=self._LENGTH_NOISE,
         )
 

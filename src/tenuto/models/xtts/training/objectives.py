@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils import parametrize
 
 from tenuto.audio.spectrogram import AudioFormat, Spectrogram
 from tenuto.engine import Context, Loss
@@ -93,9 +94,10 @@ class DecoderObjectives:
     def decoder(self, context: Context) -> dict[str, Loss]:
         real, generated = context.batch.tensors.waveform, context["generated"]
         weights, trust = self._settings.losses, self._trust(context.step)
-        with torch.no_grad():
-            of_real, real_mel = self._discriminator(real), self._spectrogram(real)
-        of_generated = self._discriminator(generated)
+        with parametrize.cached():
+            of_generated = self._discriminator(generated)
+            with torch.no_grad():
+                of_real, real_mel = self._discriminator(real), self._spectrogram(real)
         losses = {
             "mel": Loss(F.l1_loss(self._spectrogram(generated), real_mel), weights.mel),
             "adversarial": Loss(adversarial_loss(of_generated), trust * weights.adversarial),
