@@ -15,6 +15,8 @@ from tenuto.models.clips import affordable
 from tenuto.models.vits.training import methods
 from tenuto.models.vits.training.methods import first_settings
 from tenuto.models.vits.training.revoicing import lessons, recipe
+from tenuto.models.vits.training.revoicing.recipe import batch_size_for
+from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.voice import VitsVoice
 from tests.models.vits.models import quiet_speech, small_model
 from tests.models.vits.runtimes import in_piper, in_sherpa
@@ -253,3 +255,12 @@ def test_a_setting_without_effect_is_refused(run):
         first_settings(None, {"recipe": "revoice"})
     with pytest.raises(InputError, match=r"losses\.mel: recipe=revoice has no such setting"):
         tenuto.train(run.parent / "data", run, settings={"losses.mel": 1})
+
+
+@pytest.mark.parametrize(
+    ("default", "speech_minutes", "run_minutes", "size"),
+    [(48, 5, 15, 12), (48, 31, 15, 24), (48, 600, 15, 48), (48, 600, 5, 12), (12, 600, 15, 12)],
+)
+def test_only_much_speech_gets_a_gpus_large_batch(default, speech_minutes, run_minutes, size):
+    settings = VitsSettings(batch_size=default, minutes=run_minutes)
+    assert batch_size_for(settings, speech_minutes * 60 * 22050 / 256) == size

@@ -1,6 +1,6 @@
 """VITS as a whole, and how it speaks."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import torch
@@ -49,10 +49,13 @@ def _decoder(sizes: Architecture, speaker_channels: int) -> HifiGan:
     )
 
 
-def _frames_of(durations: Tensor, most_frames: int | None) -> tuple[Tensor, Tensor]:
+def _frames_of(
+    durations: Tensor, most_frames: int | None, padded_length: Callable[[int], int] | None = None
+) -> tuple[Tensor, Tensor]:
     """Each frame's token [batch, frames], and the mask [batch, 1, frames]."""
     frame_counts = durations.sum(1).clamp(1, most_frames)
-    frames = frame_counts.max()
+    longest = frame_counts.max()
+    frames = padded_length(int(longest)) if padded_length else longest
     return token_of_each_frame(durations, frames), length_mask(frame_counts, frames)
 
 
@@ -120,10 +123,12 @@ class Vits(nn.Module):
         scales: Tensor,
         speaker_ids: Tensor,
         most_frames: int | None = None,
+        padded_length: Callable[[int], int] | None = None,
     ) -> Synthesis:
         """Speak `tokens` [batch, tokens]. Counts and ids are [batch].
 
         `scales` [3] holds the noise, the length scale and the duration noise, in Piper's order.
+        `padded_length` says how many frames the decoder gets for so many of speech.
         """
         token_mask = length_mask(token_counts, tokens.shape[1])
         if self.is_revoiced:
@@ -132,7 +137,7 @@ class Vits(nn.Module):
         text = self.text_encoder(tokens, token_mask)
         lengths = self.token_lengths(text.hidden, token_mask, speaker, scales[2])
         durations = (lengths * token_mask[:, 0] * scales[1]).ceil().long()
-        owners, frame_mask = _frames_of(durations, most_frames)
+        owners, frame_mask = _frames_of(durations, most_frames, padded_length)
         mean, log_scale = take(text.mean, owners), take(text.log_scale, owners)
         prior_sample = mean + torch.randn_like(mean) * log_scale.exp() * scales[0]
         latent = self.flow.inverse(prior_sample, frame_mask, speaker) * frame_mask

@@ -10,12 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tenuto.data.corpus import Clip
+from tenuto.engine.runtime.tensors import pinned_for
 from tenuto.models.clips import Origin
 from tenuto.models.vits.spec import VoiceSpec
 from tenuto.models.vits.training.extension import speaker_id
+from tenuto.nn.sequences import rounded_up
 
-# cuDNN plans each convolution anew for each length, so frames and tokens are rounded up.
-GPU_LENGTH_STEPS = (32, 16)
+_LEAST_STEP = 32
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,19 @@ class ClipBatch:
     origin: Origin
 
 
-def padded(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Rows of [length] as one zero-padded [batch, length], and their lengths [batch]."""
-    lengths = torch.tensor([len(row) for row in rows])
-    return torch.nn.utils.rnn.pad_sequence(list(rows), batch_first=True), lengths
+def length_for(device: torch.device, length: int) -> int:
+    """What frames or tokens are padded to. A GPU plans each convolution anew for each length."""
+    return length if device.type == "cpu" else rounded_up(length, _LEAST_STEP)
+
+
+def padded(rows: Sequence[Tensor], device: torch.device) -> Tensor:
+    """Rows of [length] as one zero-padded [batch, a length for `device`]."""
+    batch = torch.nn.utils.rnn.pad_sequence(list(rows), batch_first=True)
+    return F.pad(batch, (0, length_for(device, batch.shape[1]) - batch.shape[1]))
 
 
 class Collator:
-    """Makes batches of its clips, of rounded lengths for a CUDA `device`.
+    """Makes batches of its clips, of rounded lengths if `device` is a GPU.
 
     Where only a crop of each clip is trained on, only its `most_frames` count.
     """
@@ -59,23 +65,20 @@ class Collator:
         self._spec = spec
         self._audio = spec.audio
         self._fewest_frames, self._most_frames = fewest_frames, most_frames
-        self.length_steps = GPU_LENGTH_STEPS if device.type == "cuda" else (1, 1)
+        self._device = device
 
     def __call__(self, clips: Sequence[Clip]) -> ClipBatch:
         hop, margin = self._audio.hop_size, self._audio.margin
         frame_counts = [clip.frames for clip in clips]
-        frame_step, token_step = self.length_steps
-        frames = max(*frame_counts, self._fewest_frames)
-        width = (frames + -frames % frame_step) * hop + 2 * margin
+        width = length_for(self._device, max(*frame_counts, self._fewest_frames)) * hop + 2 * margin
         # Filled through NumPy: torch would start a team of threads beside the step's own.
         waveform = np.zeros((len(clips), width), np.float32)
         for row, clip in zip(waveform, clips, strict=True):
             length = clip.frames * hop + 2 * margin
             row[:length] = np.pad(clip.audio.read(), margin, mode="reflect")[:length]
-        tokens, token_counts = padded([torch.from_numpy(clip.tokens).long() for clip in clips])
         return ClipBatch(
-            F.pad(tokens, (0, -tokens.shape[1] % token_step)),
-            token_counts,
+            padded([torch.from_numpy(clip.tokens).long() for clip in clips], self._device),
+            torch.tensor([len(clip.tokens) for clip in clips]),
             torch.from_numpy(waveform),
             torch.tensor(frame_counts),
             torch.tensor([speaker_id(self._spec, clip) for clip in clips]),
@@ -87,7 +90,7 @@ class Collator:
         frames = sum(min(clip.frames, self._most_frames) for clip in clips)
         return Origin(
             clips,
-            lambda rows: self([clips[row] for row in rows]),
+            lambda rows: pinned_for(self([clips[row] for row in rows]), self._device),
             tokens=sum(len(clip.tokens) for clip in clips),
             frames=frames,
             audio_seconds=frames * self._audio.hop_size / self._audio.sample_rate,

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tenuto.engine import Context, Loss
 from tenuto.engine.runtime import randomness
+from tenuto.engine.runtime.tensors import pinned_for, to_device
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.text_encoder import EncodedText
 from tenuto.models.vits.training import passes
@@ -38,6 +39,15 @@ class KeptAlignments:
     def __init__(self) -> None:
         self.durations: dict[int, Tensor] = {}
         self.uses: dict[int, int] = {}
+
+    def is_due(self, index: int) -> bool:
+        uses = self.uses.get(index, 0)
+        return uses in _FIRST_SEARCHES or uses % _USES_OF_AN_ALIGNMENT == 0
+
+    def use(self, index: int) -> Tensor:
+        """The clip's durations, [tokens]."""
+        self.uses[index] = self.uses.get(index, 0) + 1
+        return self.durations[index]
 
     def state_dict(self) -> dict[str, Any]:
         return {"durations": self.durations, "uses": self.uses}
@@ -65,8 +75,7 @@ class LightObjectives(Objectives):
         encoded, audio = reconstruction.encoded, self.model.spec.audio
         frames = crop_frames(self.settings)
         text = self.encode_text(batch)
-        rows = [self._durations(context, text, row) for row in range(len(batch.indices))]
-        durations = padded(rows)[0].to(batch.tokens.device)
+        durations = self._durations(context, text)
         owners = token_of_each_frame(durations, batch.waveform.shape[1] // audio.hop_size)
         owners = crop(owners[:, None], reconstruction.first_frames, frames)[:, 0]
         flowed = self.model.flow(encoded.latent, encoded.frame_mask, encoded.speaker)
@@ -99,28 +108,64 @@ class LightObjectives(Objectives):
         text: EncodedText = self.model.text_encoder(row, torch.ones_like(row)[:, None].float())
         return text
 
-    def _durations(self, context: Context, text: EncodedText, row: int) -> Tensor:
-        kept, index = self.alignments, context.batch.indices[row]
-        uses = kept.uses.get(index, 0)
-        if uses in _FIRST_SEARCHES or uses % _USES_OF_AN_ALIGNMENT == 0:
-            durations = self._search(context, text, row)
+    def _durations(self, context: Context, text: EncodedText) -> Tensor:
+        """[batch, tokens], all zero for a clip that cannot be aligned."""
+        rows = [self._durations_of(context, text, row) for row in range(len(context.batch.indices))]
+        return padded(rows, self.model.device)
+
+    def _durations_of(self, context: Context, text: EncodedText, row: int) -> Tensor:
+        batch: ClipBatch = context.batch
+        kept, index, clip = self.alignments, batch.indices[row], batch.origin.clips[row]
+        if kept.is_due(index):
+            alone = slice(row, row + 1)
+            durations = self._search(context, text, alone, clip.frames, len(clip.tokens))[0]
             if not durations.any():
                 return durations
             kept.durations[index] = durations
-        kept.uses[index] = uses + 1
-        return kept.durations[index]
+        return kept.use(index)
 
     @torch.no_grad()
-    def _search(self, context: Context, text: EncodedText, row: int) -> Tensor:
-        """One clip's durations [tokens], on the host; all zero if it cannot be aligned."""
+    def _search(
+        self, context: Context, text: EncodedText, rows: slice, frames: int, tokens: int
+    ) -> Tensor:
+        """Durations [rows, tokens], of clips that have at most so many frames and tokens."""
         batch: ClipBatch = context.batch
-        model, audio, one = self.model, self.model.spec.audio, slice(row, row + 1)
-        frame_count, token_count = batch.frame_counts[one], batch.token_counts[one]
-        waveform = batch.waveform[one, : int(frame_count) * audio.hop_size + 2 * audio.margin]
+        model, audio = self.model, self.model.spec.audio
+        frame_counts, token_counts = batch.frame_counts[rows], batch.token_counts[rows]
+        waveform = batch.waveform[rows, : frames * audio.hop_size + 2 * audio.margin]
         # With noise of its own, a step draws the same numbers whether or not it searches.
         with randomness.isolated(model.device, context.step):
-            encoded = passes.encode_audio(model, waveform, frame_count, batch.speaker_ids[one])
+            encoded = passes.encode_audio(model, waveform, frame_counts, batch.speaker_ids[rows])
         flowed = model.flow(encoded.latent, encoded.frame_mask, encoded.speaker)
-        own_text = EncodedText(*(values[one, :, : int(token_count)] for values in text))
-        alignment = passes.align(flowed, own_text, token_count, frame_count)
-        return flag_failures(context, alignment)[0].cpu()
+        own_text = EncodedText(*(values[rows, :, :tokens] for values in text))
+        return flag_failures(context, passes.align(flowed, own_text, token_counts, frame_counts))
+
+
+class LightObjectivesOnGpu(LightObjectives):
+    """A whole batch costs a GPU no more than one clip, and nothing is read back from it."""
+
+    def encode_text(self, batch: ClipBatch) -> EncodedText:
+        # Kept texts would take up to a gigabyte of its memory.
+        return Objectives.encode_text(self, batch)
+
+    def _durations(self, context: Context, text: EncodedText) -> Tensor:
+        batch: ClipBatch = context.batch
+        kept, device = self.alignments, self.model.device
+        for index in batch.indices:
+            # As a checkpoint gives them.
+            if index in kept.durations and kept.durations[index].is_cpu:
+                kept.durations[index] = to_device(pinned_for(kept.durations[index], device), device)
+        if any(map(kept.is_due, batch.indices)):
+            self._search_again(context, text)
+        durations = padded([kept.use(index) for index in batch.indices], device)
+        context.flag("no search has aligned a clip yet", ~durations.any(1))
+        return durations
+
+    def _search_again(self, context: Context, text: EncodedText) -> None:
+        batch: ClipBatch = context.batch
+        kept, frames = self.alignments, batch.waveform.shape[1] // self.model.spec.audio.hop_size
+        found = self._search(context, text, slice(None), frames, batch.tokens.shape[1])
+        for index, clip, row in zip(batch.indices, batch.origin.clips, found, strict=True):
+            # A search that fails gives zeros, and the clip then keeps what it had.
+            new = row[: len(clip.tokens)]
+            kept.durations[index] = torch.where(new > 0, new, kept.durations.get(index, new))

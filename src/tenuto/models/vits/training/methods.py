@@ -37,7 +37,7 @@ def first_settings(base: Vits | None, given: Mapping[str, Any]) -> VitsSettings:
     # Sizes are judged only once the defaults that go with them are in place.
     others = {key: value for key, value in given.items() if key not in ("architecture", "audio")}
     asked = validated(VitsSettings, others, "Settings")
-    on_gpu = asked.device.startswith("cuda")
+    on_gpu = asked.device not in ("cpu", "auto")
     defaults = fine_tuning_defaults(base, asked, on_gpu) if base else scratch_defaults(asked)
     settings = planning.settings_from(VitsSettings, defaults, given)
     if bool(settings.architecture.revoicer_channels) != (settings.recipe == "revoice"):

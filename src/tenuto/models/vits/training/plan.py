@@ -116,6 +116,9 @@ def _begin(request: TrainingRequest) -> _Start:
     spec = _spec(base.spec if base else None, settings, corpus, rules.front_end)
     if base and settings.recipe == "revoice":
         settings = _with_stages(settings, revoicing.STAGES)
+        if "batch_size" not in given:
+            size = revoicing.batch_size_for(settings, sum(clip.frames for clip in corpus.training))
+            settings = settings.model_copy(update={"batch_size": size})
         randomness.seed_everything(settings.seed)
         model = Vits(spec, [name for name, _ in base.named_children() if name == "decoder"])
         extension.inherit(model, base, ())

@@ -116,7 +116,7 @@ _MOST_NOISE_AFTER_LIGHT = 0.4
 _REVOICER_CHANNELS = 192
 # The base's noise on durations is its own speaker's, and slurs the rhythm learned on top of it.
 _MOST_DURATION_NOISE_OF_A_REVOICER = 0.3
-# Its steps are so small that a card would idle.
+# Its steps are so small that a card would idle. Little speech lowers it again.
 _REVOICING_BATCH_ON_A_GPU = 48
 
 

@@ -8,6 +8,7 @@ A new harmonic source learns to read pitch from the latents.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,11 +17,11 @@ from torch import Tensor
 
 from tenuto.engine import Context, Loss, Portion
 from tenuto.engine.runtime import randomness
+from tenuto.engine.runtime.tensors import pinned_for, to_device
 from tenuto.models.clips import Origin
 from tenuto.models.vits.networks.model import Vits
-from tenuto.models.vits.spec import Sampling
 from tenuto.models.vits.training import harmonics
-from tenuto.models.vits.training.batch import padded
+from tenuto.models.vits.training.batch import length_for, padded
 from tenuto.models.vits.training.settings import LossWeights
 from tenuto.nn.sequences import length_mask
 
@@ -32,8 +33,9 @@ _USES_OF_A_FRAME = 16
 _FIRST_FRAMES, _MOST_FRAMES = 500, 300_000
 _MOST_FRAMES_PER_SENTENCE = 2000
 _FRAMES_FOR_PITCH = 5000
-# The prior at its full width: the posterior must explain every latent that it can give.
-_SAMPLING = Sampling(noise=1.0, duration_noise=0.8)
+# Noise, length scale and duration noise. The prior has its full width, since the posterior must
+# explain every latent that it can give.
+_SCALES = (1.0, 1.0, 0.8)
 
 
 @dataclass(frozen=True)
@@ -106,17 +108,17 @@ class OwnSpeech:
         starts = [generator.integers(s.latent.shape[1] - frames + 1) for s in chosen]
         crops = [(s, slice(start, start + frames)) for s, start in zip(chosen, starts, strict=True)]
         whole = chosen[::_CROPS_PER_SENTENCE_OF_DURATIONS]
-        tokens, token_counts = padded([sentence.tokens for sentence in whole])
-        audio = self._model.spec.audio
-        return SpokenBatch(
+        token_counts = torch.tensor([len(sentence.tokens) for sentence in whole])
+        audio, device = self._model.spec.audio, self._model.device
+        batch = SpokenBatch(
             features=torch.stack([sentence.features[:, span] for sentence, span in crops]),
             latent=torch.stack([sentence.latent[:, span] for sentence, span in crops]),
             harmonics=torch.stack([sentence.harmonics[:, span] for sentence, span in crops]),
             usual_hz=self._usual_hz(wanted),
             crop_speakers=torch.tensor([sentence.speaker for sentence in chosen]),
-            tokens=tokens,
+            tokens=padded([sentence.tokens for sentence in whole], device),
             token_counts=token_counts,
-            durations=padded([sentence.durations for sentence in whole])[0],
+            durations=padded([sentence.durations for sentence in whole], device),
             sentence_speakers=torch.tensor([sentence.speaker for sentence in whole]),
             origin=Origin(
                 clips=[],
@@ -125,32 +127,37 @@ class OwnSpeech:
                 audio_seconds=len(crops) * frames * audio.hop_size / audio.sample_rate,
             ),
         )
+        pinned: SpokenBatch = pinned_for(batch, device)
+        return pinned
 
     def _usual_hz(self, frames: int) -> float:
         first = self._spoken[: np.searchsorted(self._frame_totals, min(frames, _FRAMES_FOR_PITCH))]
         hertz = torch.cat([sentence.harmonics[:1].flatten() for sentence in first])
         return float(hertz[hertz > 0].median()) if hertz.any() else 0.0
 
+    @torch.no_grad()
     def _speak(self, index: int) -> _Sentence:
-        model, tokens = self._model, self._texts[index % len(self._texts)]
+        model, tokens = self._model, torch.tensor(self._texts[index % len(self._texts)])
         generator = np.random.default_rng([self._seed, index, 1])
         speaker = int(generator.integers(max(len(model.spec.speakers), 1)))
-        with randomness.isolated(model.device, int(generator.integers(2**32))):
-            spoken = model.speak(tokens, speaker, _SAMPLING, _MOST_FRAMES_PER_SENTENCE)
+        device, others = model.device, ([len(tokens)], _SCALES, [speaker])
+        inputs = pinned_for([padded([tokens], device), *map(torch.tensor, others)], device)
+        with randomness.isolated(device, int(generator.integers(2**32))):
+            spoken = model(
+                *to_device(inputs, device), _MOST_FRAMES_PER_SENTENCE, partial(length_for, device)
+            )
         with_margins = model.spectrogram.add_margins(spoken.waveform)
         magnitudes = model.spectrogram.magnitudes(with_margins)
         measured = magnitudes[0, :0]
         if model.spec.architecture.harmonics:
             hertz, log_amplitudes = harmonics.measure(model, with_margins, magnitudes)
             measured = torch.cat([hertz, log_amplitudes[0]])
-        return _Sentence(
-            torch.tensor(tokens),
-            spoken.durations[0].cpu(),
-            model.posterior_features(magnitudes)[0].cpu(),
-            spoken.latent[0].cpu(),
-            measured.cpu(),
-            speaker,
-        )
+        durations = spoken.durations[0, : len(tokens)].cpu()
+        frames = int(durations.sum().clamp(1, _MOST_FRAMES_PER_SENTENCE))
+        tracks = [model.posterior_features(magnitudes)[0], spoken.latent[0], measured]
+        together = torch.cat(tracks)[:, :frames].cpu()
+        features, latent, measured = together.split([len(track) for track in tracks])
+        return _Sentence(tokens, durations, features, latent, measured, speaker)
 
 
 def rebuilding_losses(

@@ -21,7 +21,7 @@ from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.training import matching
 from tenuto.models.vits.training.batch import Collator
-from tenuto.models.vits.training.light import LightObjectives, crop_frames
+from tenuto.models.vits.training.light import LightObjectives, LightObjectivesOnGpu, crop_frames
 from tenuto.models.vits.training.objectives import Objectives
 from tenuto.models.vits.training.rebuilding import OwnSpeech, rebuilding_losses
 from tenuto.models.vits.training.settings import VitsSettings
@@ -68,15 +68,15 @@ def build_recipe(
     light = settings.recipe == "light"
     if settings.compile:
         compile_training_passes([model.decoder])
-    objectives = (LightObjectives if light else Objectives)(model, settings)
+    device = choose_device(settings.device)
+    of_light = LightObjectives if device.type == "cpu" else LightObjectivesOnGpu
+    objectives = (of_light if light else Objectives)(model, settings)
     parts = {name: part for name, part in model.named_children() if name != "spectrogram"}
-    collate = Collator(
-        [*training, *held_out],
-        model.spec,
-        fewest_frames=crop_frames(settings) if light else settings.segment_frames,
-        device=choose_device(settings.device),
-        most_frames=crop_frames(settings) if light else math.inf,
-    )
+    fewest_frames = crop_frames(settings) if light else settings.segment_frames
+    most_frames = fewest_frames if light else math.inf
+    collate = Collator(training, model.spec, fewest_frames, device, most_frames)
+    # Validation decodes a short clip to its batch's end, so that must not be rounded.
+    unrounded = Collator(held_out, model.spec, fewest_frames, torch.device("cpu"), most_frames)
     rebuilt = [part for part, stage in metadata["ready_after"].items() if stage == "rebuild"]
     stages = _stages(objectives, list(parts), rebuilt, training)
     reconstructing = [part for part in _RECONSTRUCTING if part in parts]
@@ -96,7 +96,7 @@ def build_recipe(
             "reconstruction": Shared(objectives.reconstruct, reconstructing),
             "outputs": Shared(objectives.discriminate, ["discriminator"], uses=["reconstruction"]),
         },
-        evaluation=validation(Objectives(model, settings), held_out, collate),
+        evaluation=validation(Objectives(model, settings), held_out, unrounded),
         state={"alignments": objectives.alignments}
         if isinstance(objectives, LightObjectives)
         else {},

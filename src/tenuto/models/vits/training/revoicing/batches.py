@@ -4,25 +4,32 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from tenuto.data.corpus import Clip
+from tenuto.data.threads import mapped_ahead
 from tenuto.engine import Portion
+from tenuto.engine.runtime.tensors import pinned_for
 from tenuto.models.clips import Origin
 from tenuto.models.vits.networks.revoicer import ROUNDING, describe_tokens, evened, smoothed
 from tenuto.models.vits.spec import VoiceSpec
+from tenuto.models.vits.training.batch import length_for
 from tenuto.models.vits.training.extension import speaker_id
 from tenuto.models.vits.training.revoicing.lessons import Lessons
 
-_CROP_FRAMES, _CROP_TOKENS = 64, 64
+CROP_FRAMES, _CROP_TOKENS = 64, 64
 _CLIPS_IN_MEMORY = 1500
 _MELODY_FRAMES = 15
 # The silence around a clip is where it was cut, and no habit of the speaker's.
 _ENDS, _MOST_FRAMES_AT_AN_END = (slice(2), slice(-2, None)), 4
+
+_Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -62,16 +69,17 @@ class Batch:
 
 
 class Collator:
-    def __init__(self, lessons: Lessons, spec: VoiceSpec) -> None:
-        self._lessons, self._spec = lessons, spec
+    def __init__(self, lessons: Lessons, spec: VoiceSpec, device: torch.device) -> None:
+        self._lessons, self._spec, self._device = lessons, spec, device
         self._examples = lru_cache(_CLIPS_IN_MEMORY)(self._whole_example)
 
     def __call__(self, excerpts: Sequence[Excerpt]) -> Batch:
         rows = [self._row(excerpt) for excerpt in excerpts]
         clips = [excerpt.clip for excerpt in excerpts]
         audio, frames = self._spec.audio, sum(len(excerpt.frames) for excerpt in excerpts)
-        return Batch(
-            **{name: pad_sequence([row[name] for row in rows], True) for name in rows[0]},
+        columns = {name: self._stacked([row[name] for row in rows]) for name in rows[0]}
+        batch = Batch(
+            **columns | {"frames": columns["frames"].float()},
             speaker_ids=torch.tensor([speaker_id(self._spec, clip) for clip in clips]),
             envelope_spread=self._lessons.habits.envelope_spread,
             origin=Origin(
@@ -82,23 +90,43 @@ class Collator:
                 audio_seconds=frames * audio.hop_size / audio.sample_rate,
             ),
         )
+        pinned: Batch = pinned_for(batch, self._device)
+        return pinned
+
+    def each(self, groups: Iterator[list[Excerpt]]) -> Iterator[Batch]:
+        """On a GPU, where making a batch takes much of a step's time, they are made ahead."""
+        # The first may have to study the clips, which only this thread may do.
+        yield from map(self, islice(groups, 1))
+        is_ahead = self._device.type != "cpu"
+        yield from mapped_ahead(self, groups, threads=1, ahead=2) if is_ahead else map(self, groups)
+
+    def texts(self, clips: Sequence[Clip]) -> Batch:
+        """All their tokens, and only a first frame."""
+        return self([Excerpt(clip, range(1), range(len(clip.tokens))) for clip in clips])
 
     def whole(self, clips: Sequence[Clip]) -> Batch:
         return self([Excerpt(c, range(c.frames), range(len(c.tokens))) for c in clips])
 
     def crop(self, clip: Clip, place: float) -> Excerpt:
         """Around `place`, from 0 to 1."""
-        frames = _around(place, clip.frames, _CROP_FRAMES)
+        frames = _around(place, clip.frames, CROP_FRAMES)
         return Excerpt(clip, frames, _around(place, len(clip.tokens), _CROP_TOKENS))
 
-    def _row(self, excerpt: Excerpt) -> dict[str, Tensor]:
+    def _stacked(self, rows: Sequence[NDArray[Any]]) -> Tensor:
+        # Through NumPy, whose slices and small copies cost a fraction of torch's.
+        length = length_for(self._device, max(map(len, rows)))
+        batch = np.zeros((len(rows), length, *rows[0].shape[1:]), rows[0].dtype)
+        for target, row in zip(batch, rows, strict=True):
+            target[: len(row)] = row
+        return torch.from_numpy(batch)
+
+    def _row(self, excerpt: Excerpt) -> _Arrays:
         of_frames, of_tokens = self._examples(excerpt.clip)
         frames, tokens = (slice(span.start, span.stop) for span in (excerpt.frames, excerpt.tokens))
         row = {name: values[frames] for name, values in of_frames.items()}
-        row |= {name: values[tokens] for name, values in of_tokens.items()}
-        return row | {"frames": row["frames"].float()}
+        return row | {name: values[tokens] for name, values in of_tokens.items()}
 
-    def _whole_example(self, clip: Clip) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def _whole_example(self, clip: Clip) -> tuple[_Arrays, _Arrays]:
         study, habits = self._lessons[clip], self._lessons.habits
         speaker, tokens = speaker_id(self._spec, clip), torch.from_numpy(clip.tokens).long()
         pitch = (study.hertz / habits.usual_hz[speaker]).log2() / habits.pitch_spread[speaker]
@@ -119,7 +147,7 @@ class Collator:
             "frame_mask": torch.ones(clip.frames, 1),
         }
         lengths = evened(study.base_lengths[None], token_mask.T, habits.usual_length)[0]
-        return of_frames, {
+        of_tokens = {
             "text": describe_tokens(study.text[None], lengths[None], token_mask[None])[0],
             "tokens": tokens,
             "base_lengths": lengths,
@@ -128,6 +156,7 @@ class Collator:
             "voiced_share": means[:, 1],
             "token_mask": token_mask,
         }
+        return _as_arrays(of_frames), _as_arrays(of_tokens)
 
 
 class Crops:
@@ -135,7 +164,7 @@ class Crops:
 
     def __init__(self, clips: Sequence[Clip], size: int, collate: Collator, seed: int) -> None:
         self._clips, self._size, self._collate, self._seed = clips, size, collate, seed
-        counts = [math.ceil(clip.frames / _CROP_FRAMES) for clip in clips]
+        counts = [math.ceil(clip.frames / CROP_FRAMES) for clip in clips]
         self._owners = np.repeat(np.arange(len(clips)), counts)
 
     def __len__(self) -> int:
@@ -148,10 +177,17 @@ class Crops:
     def batches(self, portion: Portion) -> Iterator[Batch]:
         generator = np.random.default_rng([self._seed, portion.epoch, portion.order])
         owners, places = generator.permutation(self._owners), generator.random(len(self._owners))
-        for index in range(portion.start, len(self), portion.stride):
+
+        def excerpts(index: int) -> list[Excerpt]:
             span = slice(index * self._size, (index + 1) * self._size)
             chosen = zip(owners[span], places[span], strict=True)
-            yield self._collate([self._collate.crop(self._clips[at], to) for at, to in chosen])
+            return [self._collate.crop(self._clips[at], to) for at, to in chosen]
+
+        return self._collate.each(map(excerpts, range(portion.start, len(self), portion.stride)))
+
+
+def _as_arrays(tensors: dict[str, Tensor]) -> _Arrays:
+    return {name: tensor.contiguous().numpy() for name, tensor in tensors.items()}
 
 
 def _around(place: float, length: int, size: int) -> range:

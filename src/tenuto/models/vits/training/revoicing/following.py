@@ -57,19 +57,18 @@ class Follower:
     def follow(self) -> None:
         self._updates += 1
         share = max(5 / (self._updates + 5), _SLOWEST_AVERAGE)
-        pairs = zip(self._revoicer.predictors.parameters(), self._learner.parameters(), strict=True)
-        for average, weight in pairs:
-            average.lerp_(weight, share)
+        averages: list[Tensor] = list(self._revoicer.predictors.parameters())
+        torch._foreach_lerp_(averages, list(self._learner.parameters()), share)
         if self._updates % _UPDATES_BETWEEN_FITS == 0:
             self._fit()
 
     @cached_property
     def _batches(self) -> tuple[Batch, Batch]:
         training, held_out = self._clips
-        chosen = spread_over(training, _SEEN_FRAMES), spread_over(held_out, _UNSEEN_FRAMES)
+        seen = self._collate.texts(spread_over(training, _SEEN_FRAMES))
+        unseen = self._collate.whole(spread_over(held_out, _UNSEEN_FRAMES))
         device = self._revoicer.pace.device
-        seen, unseen = (to_device(self._collate.whole(clips), device) for clips in chosen)
-        return seen, unseen
+        return to_device(seen, device), to_device(unseen, device)
 
     def _fit(self) -> None:
         seen, unseen = self._batches

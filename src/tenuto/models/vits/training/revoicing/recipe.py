@@ -20,7 +20,7 @@ from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.revoicer import LEARNER
 from tenuto.models.vits.training.recipe import adam
 from tenuto.models.vits.training.revoicing import objectives
-from tenuto.models.vits.training.revoicing.batches import Collator, Crops
+from tenuto.models.vits.training.revoicing.batches import CROP_FRAMES, Collator, Crops
 from tenuto.models.vits.training.revoicing.following import Follower
 from tenuto.models.vits.training.revoicing.lessons import Lessons
 from tenuto.models.vits.training.settings import VitsSettings
@@ -39,13 +39,29 @@ _FALL = ramp(rise=0, last=0.05)
 _MOST_EPOCHS, _FEWEST_STEPS = 150, 4000
 # Measuring this many minutes of speech takes about a fifth of a minute on two slow cores.
 _MINUTES_HEARD_A_MINUTE, _FEWEST_MINUTES_HEARD = 4, 10
+_FEWEST_BATCHES_AN_EPOCH, _BATCH_STEP = 100, 12
 
 
 def notes(base: Vits, settings: VitsSettings) -> dict[str, Any]:
     """What a run keeps from its start: which base is cached, and how much speech it measures."""
+    return {"base": digest_of(base.state_dict()), "minutes_heard": _minutes_heard(settings)}
+
+
+def _minutes_heard(settings: VitsSettings) -> float | None:
     minutes = settings.minutes
-    heard = minutes and max(_MINUTES_HEARD_A_MINUTE * minutes, _FEWEST_MINUTES_HEARD)
-    return {"base": digest_of(base.state_dict()), "minutes_heard": heard}
+    return minutes and max(_MINUTES_HEARD_A_MINUTE * minutes, _FEWEST_MINUTES_HEARD)
+
+
+def batch_size_for(settings: VitsSettings, frames: float) -> int:
+    """The default `batch_size`, lowered as far as the CPU's for few `frames` of speech.
+
+    A GPU's would leave them few updates in `_MOST_EPOCHS`, or go over them far more often in
+    `_FEWEST_STEPS`.
+    """
+    if minutes := _minutes_heard(settings):
+        frames = min(frames, minutes * 60 * settings.audio.sample_rate / settings.audio.hop_size)
+    crops = int(frames / (CROP_FRAMES * _FEWEST_BATCHES_AN_EPOCH * settings.grad_accum_steps))
+    return min(max(crops - crops % _BATCH_STEP, _BATCH_STEP), settings.batch_size)
 
 
 def build_recipe(
@@ -58,7 +74,7 @@ def build_recipe(
     learner = copy.deepcopy(model.revoicer.predictors)
     model.requires_grad_(False).eval().to(choose_device(settings.device))
     lessons = Lessons(model, [*training, *held_out], metadata["base"])
-    collate = Collator(lessons, model.spec)
+    collate = Collator(lessons, model.spec, model.device)
     follower = Follower(model.revoicer, learner, lessons, collate, (training, held_out))
 
     def losses(context: Context) -> dict[str, Loss]:
