@@ -41,7 +41,7 @@ bench: .venv/.installed .venv-peers/.installed-bench
 gpu-check: .venv/.installed-dev
 	$(BIN)/tenuto doctor --device cuda
 	$(BIN)/pytest -m gpu tests/gpu tests/nn
-	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/python -m benchmarks.cards.real
 
 install-check: .venv/.installed
 	$(BIN)/python -m tests.installing

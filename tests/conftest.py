@@ -23,7 +23,18 @@ settings.load_profile("seeded")
 # The full tests of these files need gigabytes. One worker takes them all, so that no two meet.
 _LARGE = ("_parity.py", "test_kokoro.py", "test_kokoro_runtimes.py", "vits/test_training.py")
 # Long groups come first and short ones last, so that both workers end together.
-_FIRST = ("large", "learning", "docs", "graphs", "peers", "vits", "styletts2", "quality", "xtts")
+_FIRST = (
+    "large",
+    "simulated",
+    "learning",
+    "docs",
+    "graphs",
+    "peers",
+    "vits",
+    "styletts2",
+    "quality",
+    "xtts",
+)
 _FIRST += ("listening", "cli", "engine", "workflows", "data", "compat", "models", "stored", "gpu")
 
 

@@ -54,7 +54,5 @@ _WRITERS = {"piper": _piper, "kokoro": _kokoro, "styletts2": _styletts2, "xtts":
 
 
 def make_base(name, data, scratch):
-    """In `scratch / name`, unless it is there."""
-    if not (scratch / name).exists():
-        torch.manual_seed(0)
-        _WRITERS[name](data, scratch / name)
+    torch.manual_seed(0)
+    _WRITERS[name](data, scratch / name)

@@ -40,6 +40,21 @@ def test_the_last_weights_get_one_review_that_knows_it_is_the_last(monkeypatch, 
     assert [step for step, ends_run in occasions if ends_run] == [progress.step]
 
 
+@pytest.mark.parametrize("seconds", range(50, 70, 4))
+def test_so_do_those_of_an_earlier_stage(monkeypatch, tmp_path, seconds):
+    monkeypatch.setattr("tenuto.engine.runtime.clock.time", reviewer := Reviewer(0))
+    recipe, ended = gan(sequences([2] * 4)), []
+
+    def review(occasion):
+        ended.extend([occasion.progress.stage] * occasion.ends_stage)
+        return reviewer.review(occasion)
+
+    stages = [replace(recipe.stages[0], name=name) for name in ("first", "last")]
+    recipe = replace(recipe, stages=stages, evaluation=replace(recipe.evaluation, review=review))
+    fit(recipe, tmp_path, [reviewer], minutes=seconds / 60, evaluate_every=3)
+    assert ended == ["first", "last"]
+
+
 def test_a_resumed_run_keeps_time_for_its_last_review(monkeypatch, tmp_path):
     run(monkeypatch, tmp_path, 10, minutes=1)
     progress, occasions = run(monkeypatch, tmp_path, 10, minutes=2)

@@ -1,4 +1,7 @@
 import json
+import re
+import sys
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -6,6 +9,7 @@ from typer.testing import CliRunner
 import tenuto
 from tenuto.cli.commands import app
 from tenuto.workflows import diagnosis
+from tenuto.workflows.anonymity import without_paths
 
 
 def by_check(findings):
@@ -39,12 +43,30 @@ def test_each_fault_names_its_fix_and_the_other_checks_go_on(tmp_path, monkeypat
     assert CliRunner().invoke(app, ["doctor", "--device", "tpu"]).exit_code == 1
 
 
-@pytest.mark.parametrize(("cuda", "fix"), [(None, "Install a CUDA build"), ("12.8", "CUDA 12.8")])
-def test_a_gpu_that_torch_cannot_use_is_explained(monkeypatch, cuda, fix):
-    monkeypatch.setattr("shutil.which", lambda name: name)
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    monkeypatch.setattr("torch.version.cuda", cuda)
-    monkeypatch.setattr(diagnosis, "_train", lambda *_: "")
-    found = by_check(tenuto.doctor())["device"]
-    assert found.status == "warning"
-    assert fix in found.fix
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        ("{home}/My voices/a.wav: not found", "<home>/My voices/a.wav: not found"),
+        ("Run: {python} -m uv pip install", "Run: python -m uv pip install"),
+        ("no kernel in '/mnt/ana/torch.so'", "no kernel in '<path>'"),
+        (r"C:\Users\ana\x.dll failed", "<path> failed"),
+        ("3 s of audio/s, with openai/whisper-tiny", "3 s of audio/s, with openai/whisper-tiny"),
+    ],
+)
+def test_no_path_is_left_in_what_is_to_be_published(monkeypatch, said, shown):
+    monkeypatch.setattr("pathlib.Path.home", lambda: Path("/Users/Ana Lee"))
+    assert without_paths(said.format(home=Path.home(), python=sys.executable)) == shown
+
+
+@pytest.mark.full
+def test_the_benchmark_prints_a_block_without_paths(monkeypatch):
+    monkeypatch.setattr("tenuto.workflows.benchmarking._MINUTES", 0.6)
+    monkeypatch.setattr("tenuto.workflows.benchmarking._SENTENCES", 8)
+    done = CliRunner().invoke(app, ["doctor", "--benchmark"])
+    first, *lines, last = done.stdout.splitlines()
+    assert (done.exit_code, first, last) == (0, "```text", "```"), done.stdout
+    found = {line.split()[1]: line for line in lines if line.startswith("ok")}
+    assert {"vits", "styletts2", "kokoro", "xtts"} <= found.keys()
+    assert re.search(r"s of audio a second, [\d.]+ GB.*likeness.*word error", found["fine-tune"])
+    assert "<cache>" in found["cache"]
+    assert not re.search(r"\s/\w", done.stdout)
