@@ -76,8 +76,7 @@ def _life(card, folder, name, run, **options):
 
 def whole_life(folder, name, precisions):
     with on_a_card() as card:
-        lives = {each: _life(card, folder, name, each, precision=each) for each in precisions}
-    return lives
+        return {each: _life(card, folder, name, each, precision=each) for each in precisions}
 
 
 def _speed(times_the_cpus):
