@@ -1,9 +1,10 @@
 """The update: backward, reduce, unscale, edit, check, clip, step, schedule."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from itertools import accumulate, groupby, islice
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -35,36 +36,80 @@ class PhaseResult:
         return self.outcome == "skipped" and not self.overflow
 
 
+@dataclass(frozen=True)
+class _PhaseInTurn(Phase):
+    turn: int = 0
+
+
+def in_turns(phases: Sequence[Phase], sharing: Collection[str]) -> list[Phase]:
+    """For a `simultaneous` stage whose phases still alternate, all but those named in `sharing`.
+
+    Each of those takes its gradient with the phase before it, and so shares its read of the device.
+    """
+    turns = accumulate(int(phase.name not in sharing) for phase in phases)
+    return [_PhaseInTurn(**vars(p), turn=turn) for p, turn in zip(phases, turns, strict=True)]
+
+
 def update(phases: Sequence[Phase], passes: Passes, rate_factor: float) -> list[PhaseResult]:
-    """Update by phases whose gradients all come from the same weights."""
+    """Update by phases whose gradients all come from the same weights, unless `in_turns`."""
+    turns = groupby(phases, lambda phase: phase.turn if isinstance(phase, _PhaseInTurn) else 0)
+    return [result for _, turn in turns for result in _take_turn([*turn], passes, rate_factor)]
+
+
+def _take_turn(phases: Sequence[Phase], passes: Passes, rate_factor: float) -> list[PhaseResult]:
     gradients = passes.backward(phases)
     for gradient in gradients:
         gradient.reduce()
-    return [_apply(gradient, rate_factor) for gradient in gradients]
+    measured = [_measure(gradient) for gradient in gradients]
+    groups = [group for each in measured if each.raw_norms for group in each]
+    # The turn's one read of the device.
+    read = iter(read_scalars(gradients[0].device, *groups) if groups else ())
+    results = []
+    for gradient, each in zip(gradients, measured, strict=True):
+        result = PhaseResult(gradient.phase.name, "idle")
+        if each.raw_norms:
+            result = _check(gradient, *islice(read, len(each)))
+        if result.outcome == "updated":
+            metrics = _apply(gradient, each.norms, rate_factor)
+            result = replace(result, metrics={**result.metrics, **metrics})
+        results.append(result)
+    return results
 
 
-def _apply(gradient: PhaseGradient, rate_factor: float) -> PhaseResult:
-    phase, optimizers = gradient.phase, gradient.optimizers
+class _Measured(NamedTuple):
+    """The norms are from before and after the edit."""
+
+    losses: Mapping[str, Tensor]
+    flags: Mapping[str, Tensor]
+    raw_norms: Mapping[str, Tensor]
+    norms: Mapping[str, Tensor]
+
+
+def _measure(gradient: PhaseGradient) -> _Measured:
     gradient.unscale()
     with gradient.on_the_weights(), torch.no_grad():
-        if not (raw_norms := _norms(optimizers)):
-            return PhaseResult(phase.name, "idle")
-        if phase.edit_gradients:
-            phase.edit_gradients()
-        norms = _norms(optimizers) if phase.edit_gradients else raw_norms
-        result = _check(gradient, raw_norms, norms)
-        if result.outcome == "skipped":
-            return result
-        metrics = dict(result.metrics)
+        norms = raw_norms = _norms(gradient.optimizers)
+        if raw_norms and gradient.phase.edit_gradients:
+            gradient.phase.edit_gradients()
+            norms = _norms(gradient.optimizers)
+    return _Measured(gradient.means, gradient.flags, raw_norms, norms)
+
+
+def _apply(
+    gradient: PhaseGradient, norms: Mapping[str, Tensor], rate_factor: float
+) -> dict[str, float]:
+    """Returns each optimizer's learning rate and loss scale."""
+    optimizers, metrics = gradient.optimizers, {}
+    with gradient.on_the_weights(), torch.no_grad():
         for name, norm in norms.items():
             optimizers[name].clip(norm)
             metrics[f"learning_rate/{name}"] = optimizers[name].step(rate_factor)
             optimizers[name].schedule()
             if gradient.is_scaled:
                 metrics[f"loss_scale/{name}"] = optimizers[name].scale.record_update()
-        if phase.after_update:
-            phase.after_update()
-    return replace(result, metrics=metrics)
+        if gradient.phase.after_update:
+            gradient.phase.after_update()
+    return metrics
 
 
 def _norms(optimizers: Mapping[str, RunningOptimizer]) -> dict[str, Tensor]:
@@ -72,14 +117,10 @@ def _norms(optimizers: Mapping[str, RunningOptimizer]) -> dict[str, Tensor]:
     return {name: norm for name, norm in norms.items() if norm is not None}
 
 
-def _check(
-    gradient: PhaseGradient, raw_norms: Mapping[str, Tensor], norms: Mapping[str, Tensor]
-) -> PhaseResult:
-    """The norms are from before and after the edit. This is the phase's one read of the device."""
+def _check(gradient: PhaseGradient, *read: dict[str, float]) -> PhaseResult:
+    """`read` is what was `_Measured`, on the host."""
     phase, scale = gradient.phase, gradient.scale
-    losses, flags, raw_sizes, sizes = read_scalars(
-        gradient.device, gradient.means, gradient.flags, raw_norms, norms
-    )
+    losses, flags, raw_sizes, sizes = read
     metrics = losses | {f"grad_norm/{name}": size for name, size in raw_sizes.items()}
 
     problems = [reason for reason, raised in flags.items() if raised]
