@@ -52,6 +52,10 @@ class VoiceSpec(Frozen):
     def encode(self, symbols: Iterable[str]) -> list[int]:
         return [BOUNDARY, *(self.symbols[symbol] for symbol in symbols), BOUNDARY]
 
+    def encode_known(self, symbols: str) -> list[int]:
+        """For stock sentences, whose meaning does not matter: what does not fit is left out."""
+        return self.encode(s for s in symbols[: self.most_symbols] if s in self.symbols)
+
 
 class SpeechSettings(Frozen):
     """What `say` takes with `--set`."""

@@ -54,7 +54,7 @@ def _reading(model: StyleTts2, length: int, number: int) -> Tensor:
     starts = accumulate(words, lambda text, word: f"{text} {word}")
     *_, text = words[0][: length - 2], *takewhile(lambda each: len(each) <= length - 2, starts)
     text = text.rstrip(" .,;:!?") + (" ." if spec.spelling == "espeak" else ".")
-    ids = spec.encode(symbol for symbol in text if symbol in spec.symbols)
+    ids = spec.encode_known(text)
     tokens = torch.tensor([ids], device=model.device)
     read: Tensor = model.bert(tokens, tokens.new_tensor([len(ids)]))
     return read

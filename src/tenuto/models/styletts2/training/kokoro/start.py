@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -107,10 +107,11 @@ class Preparation:
         if earlier_base and not (kept := Lessons(self._clips, earlier_base, starts)).missing:
             return kept
 
+        stock = cache(partial(hear_the_stock, self._sketcher, packs, self._base))
+
         def study(speaker: str, clips: Sequence[Clip]) -> Iterator[Study]:
-            sound_map = hear_the_stock(self._sketcher, packs, self._base).sound_map
             student = Student(self._sketcher, starts[speaker], self._tracker_of(speaker))
-            return student.studies(clips, sound_map)
+            return student.studies(clips, stock().sound_map)
 
         lessons = Lessons(self._clips, self._base, starts)
         lessons.complete(study)

@@ -69,8 +69,7 @@ def _hear(sketcher: Sketcher, packs: list[Tensor]) -> dict[str, Tensor]:
 
 def _read(sketcher: Sketcher, sentence: str) -> Reading:
     spec = sketcher.model.spec
-    written = transcribe(sentence, "en-us", {}, spec.spelling)[: spec.most_symbols]
-    return sketcher.read(spec.encode(symbol for symbol in written if symbol in spec.symbols))
+    return sketcher.read(spec.encode_known(transcribe(sentence, "en-us", {}, spec.spelling)))
 
 
 def _durations(sketcher: Sketcher, encoded: Tensor) -> Tensor:
