@@ -115,6 +115,8 @@ class StyleTts2Settings(RunSettings):
 
     crop_frames: Annotated[int, Field(gt=FEWEST_MEL_FRAMES, le=_MOST_MEL_FRAMES)] = 400
     """The most mel frames of a clip that are turned into audio. A second has 80."""
+    round_crops: bool = False
+    """Shorten the crops of short clips to a few lengths. It is on by default on a GPU."""
     activation_checkpointing: bool = False
     """Save memory by computing activations again for backward. Results do not change."""
     losses: LossWeights = LossWeights()
@@ -125,6 +127,7 @@ class StyleTts2Settings(RunSettings):
 
     CHANGEABLE: ClassVar[frozenset[str]] = RunSettings.CHANGEABLE | {
         *("activation_checkpointing", "checkpoint_epochs", "crop_frames", "epochs_2nd", "losses"),
+        "round_crops",
         *(f"slm.{key}" for key in SlmSettings.model_fields if key not in ("model", "sample_rate")),
     }
 

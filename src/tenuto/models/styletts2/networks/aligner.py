@@ -7,6 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import MEL_BINS, Architecture
+from tenuto.models.styletts2.networks.attending import Ingredients, attend_in_turn
+from tenuto.models.styletts2.networks.preparing import weights_ready
+from tenuto.models.styletts2.networks.shapes import convolved
 from tenuto.nn.layers import in_fp32, same_conv
 from tenuto.nn.sequences import length_mask
 
@@ -29,8 +32,8 @@ class _Unit(nn.Module):
         self.dropout = nn.Dropout(0.2)
 
     def forward(self, signal: Tensor) -> Tensor:
-        hidden = self.dropout(self.norm(F.relu(self.dilated(signal))))
-        change: Tensor = self.dropout(F.relu(self.plain(hidden)))
+        hidden = self.dropout(self.norm(F.relu(convolved(self.dilated, signal))))
+        change: Tensor = self.dropout(F.relu(convolved(self.plain, hidden)))
         return signal + change
 
 
@@ -64,21 +67,26 @@ class _Speller(nn.Module):
 
     def forward(self, heard: Tensor, tokens: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """`heard`: [batch, frames, channels]. `bias` [batch, tokens, frames] joins the scores."""
-        keys = self.key(heard)
-        state = memory = context = heard.new_zeros(len(heard), heard.shape[2])
-        attention = covered = heard.new_zeros(heard.shape[:2])
-        attentions, summaries = [], []
-        for symbol, own_bias in zip(self.symbols(tokens).unbind(1), bias.unbind(1), strict=True):
-            state, memory = self.cell(torch.cat([symbol, context], dim=1), (state, memory))
-            places = self.location_filters(torch.stack([attention, covered], dim=1))
-            match = keys + self.query(state)[:, None] + self.location(places.transpose(1, 2))
-            attention = (self.score(match.tanh())[..., 0] + own_bias).softmax(dim=1)
-            covered = covered + attention
-            context = torch.bmm(attention[:, None], heard)[:, 0]
-            attentions.append(attention)
-            summaries.append(torch.cat([state, context], dim=1))
-        merged = self.merge(torch.stack(summaries, dim=1)).tanh()
-        return torch.stack(attentions, dim=1), self.output(self.dropout(merged))
+        cell, channels = self.cell, heard.shape[2]
+        offsets = (cell.bias_ih + cell.bias_hh)[:, None]
+        together = torch.cat([cell.weight_ih, cell.weight_hh, offsets], dim=1)
+        of_input, of_forget, of_cell, of_output = together.chunk(4)
+        reordered = torch.cat([of_cell, of_output, of_forget, of_input])
+        widths = [self.symbols.embedding_dim, channels, channels, 1]
+        of_symbols, of_context, of_state, offsets = reordered.split(widths, dim=1)
+        given = Ingredients(
+            from_symbols=F.linear(self.symbols(tokens.T), of_symbols, offsets[:, 0]),
+            from_frames=F.linear(heard, of_context),
+            from_state=torch.cat([of_state, self.query.weight]).T,
+            keys=self.key(heard.transpose(0, 1)),
+            location=self.location(self.location_filters.weight.permute(1, 2, 0)),
+            score=self.score.weight[0],
+            bias=bias.permute(1, 2, 0),
+        )
+        attention, states = attend_in_turn(given)
+        attention = attention.permute(2, 0, 1).contiguous()
+        merged = self.merge(torch.cat([states.transpose(0, 1), attention @ heard], dim=2)).tanh()
+        return attention, self.output(self.dropout(merged))
 
 
 class Aligner(nn.Module):
@@ -109,7 +117,9 @@ class Aligner(nn.Module):
 
         It leans towards the durations `guide` [batch, tokens], and so can start untrained.
         """
-        heard = self.narrow(self.blocks(self.input(self.cosines.T @ mel))).transpose(1, 2)
+        with weights_ready(mel, self.input, self.blocks, self.narrow):
+            heard = self.blocks(convolved(self.input, self.cosines.T @ mel))
+            heard = convolved(self.narrow, heard).transpose(1, 2)
         if self.training:
             hidden = torch.rand(tokens.shape, device=tokens.device) < _HIDDEN_SHARE
             tokens = tokens.masked_fill(hidden, _HIDDEN_TOKEN)

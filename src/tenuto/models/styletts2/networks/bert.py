@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
+from tenuto.models.styletts2.networks.preparing import weights_ready
+from tenuto.models.styletts2.networks.shapes import padded
 from tenuto.nn.attention import attend
 from tenuto.nn.cpu.products import Linear
 
@@ -50,10 +52,12 @@ class Bert(nn.Module):
 
     def forward(self, tokens: Tensor, token_counts: Tensor) -> Tensor:
         """[batch, tokens] to [batch, tokens, bert channels]."""
+        length, tokens = tokens.shape[1], padded(tokens, most=self.positions.num_embeddings)
         size = tokens.shape[1]
         visible = torch.arange(size, device=tokens.device) < token_counts[:, None]
         embedded = self.symbols(tokens) + self.segments.weight[0] + self.positions.weight[:size]
-        hidden: Tensor = self.input(self.embedding_norm(embedded))
-        for _ in range(self.depth):
-            hidden = self.layer(hidden, visible)
-        return hidden
+        with weights_ready(embedded, self.input, self.layer):
+            hidden: Tensor = self.input(self.embedding_norm(embedded))
+            for _ in range(self.depth):
+                hidden = self.layer(hidden, visible)
+        return hidden[:, :length]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from tenuto.models.styletts2.architecture import Architecture
-from tenuto.models.styletts2.networks.layers import StyledBlock
+from tenuto.models.styletts2.networks.layers import StyledBlock, ready_for
 from tenuto.models.styletts2.networks.vocoders import HifiGan, IstftNet
 from tenuto.nn.layers import in_fp32, normed_conv
 
@@ -47,8 +47,9 @@ class Decoder(nn.Module):
         """As `forward`, but only as far as the vocoder's input, [batch, channels, mel frames]."""
         with in_fp32(text):
             curves = [self.pitch_input(pitch[:, None]), self.energy_input(energy[:, None])]
-        hidden: Tensor = self.input(torch.cat([text, *curves], dim=1), style)
-        reminder = torch.cat([self.text_reminder(text), *curves], dim=1)
-        for block in self.blocks:
-            hidden = block(torch.cat([hidden, reminder], dim=1), style)
+        with ready_for(style, self.input, self.text_reminder, self.blocks):
+            hidden: Tensor = self.input(torch.cat([text, *curves], dim=1), style)
+            reminder = torch.cat([self.text_reminder(text), *curves], dim=1)
+            for block in self.blocks:
+                hidden = block(torch.cat([hidden, reminder], dim=1), style)
         return hidden

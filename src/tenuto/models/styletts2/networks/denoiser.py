@@ -1,13 +1,16 @@
 """The transformer that finds the clean style in a noisy one."""
 
 import math
+from contextlib import AbstractContextManager
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
-from tenuto.models.styletts2.networks.layers import StyledLayerNorm
+from tenuto.models.styletts2.networks.layers import StyledLayerNorm, ready_for
+from tenuto.models.styletts2.networks.preparing import weights_ready
+from tenuto.models.styletts2.networks.shapes import planned_length
 from tenuto.nn.attention import attend
 from tenuto.nn.cpu.products import Linear
 from tenuto.nn.layers import in_fp32
@@ -30,14 +33,16 @@ class DenoiserLayer(nn.Module):
         self.widen = Linear(channels, channels * sizes.diffusion_widening)
         self.narrow = Linear(channels * sizes.diffusion_widening, channels)
 
-    def forward(self, hidden: Tensor, reference: Tensor) -> Tensor:
-        asking, asked = (
-            norm.normalise(hidden, reference) if isinstance(norm, StyledLayerNorm) else norm(hidden)
-            for norm in (self.query_norm, self.memory_norm)
-        )
+    def forward(self, hidden: Tensor, reference: Tensor, visible: Tensor | None) -> Tensor:
+        if isinstance(self.query_norm, StyledLayerNorm):
+            assert isinstance(self.memory_norm, StyledLayerNorm)
+            normed = F.layer_norm(hidden, hidden.shape[2:])
+            asking = self.query_norm.steer(normed, reference)
+            asked = self.memory_norm.steer(normed, reference)
+        else:
+            asking, asked = self.query_norm(hidden), self.memory_norm(hidden)
         keys, values = self.memory(asked).chunk(2, dim=2)
-        # The published models learned without a padding mask.
-        hidden = hidden + self.merge(attend(self.query(asking), keys, values, self.heads))
+        hidden = hidden + self.merge(attend(self.query(asking), keys, values, self.heads, visible))
         output: Tensor = hidden + self.narrow(F.gelu(self.widen(hidden)))
         return output
 
@@ -57,19 +62,35 @@ class Denoiser(nn.Module):
         )
         self.output = nn.Conv1d(channels, style, 1)
 
-    def forward(
-        self, style: Tensor, level: Tensor, text: Tensor, reference: Tensor | None
-    ) -> Tensor:
-        """Styles are [batch, 2 x style], `level` [batch, 1], `text` [batch, tokens, bert]."""
-        angles = 2 * math.pi * level * self.level_frequencies
-        condition = F.gelu(self.from_level(torch.cat([level, angles.sin(), angles.cos()], dim=1)))
+    def ready(self, like: Tensor, reference: Tensor | None) -> AbstractContextManager[None]:
+        """For several passes with one `reference`. `like` is on the denoiser's device."""
+        if reference is None or self.from_reference is None:
+            return weights_ready(like, self.layers)
+        return ready_for(reference, self.layers)
+
+    def conditions(self, levels: Tensor, reference: Tensor | None) -> Tensor:
+        """Noise `levels` [passes, batch, 1] to [passes, batch, channels]."""
+        angles = 2 * math.pi * levels * self.level_frequencies
+        condition = F.gelu(self.from_level(torch.cat([levels, angles.sin(), angles.cos()], dim=2)))
         if self.from_reference is not None:
             condition = condition + F.gelu(self.from_reference(reference))
         for layer in self.condition:
             condition = F.gelu(layer(condition))
-        hidden = torch.cat([style[:, None].expand(-1, text.shape[1], -1), text], dim=2)
+        return condition
+
+    def forward(
+        self, style: Tensor, condition: Tensor, text: Tensor, reference: Tensor | None
+    ) -> Tensor:
+        """Styles are [batch, 2 x style], `text` [batch, tokens, bert], `condition` [batch, all]."""
+        tokens, visible = text.shape[1], None
+        hidden = torch.cat([style[:, None].expand(-1, tokens, -1), text], dim=2)
+        # The published models learned with the batch's own padding, so only ours is hidden.
+        if not hidden.is_cpu:
+            hidden = F.pad(hidden, (0, 0, 0, planned_length(tokens) - tokens))
+            visible = torch.arange(hidden.shape[1], device=text.device)[None] < tokens
+        condition = condition[:, None].to(hidden.dtype)
         for layer in self.layers:
-            hidden = layer(hidden + condition[:, None], reference)
+            hidden = layer(hidden + condition, reference, visible)
         with in_fp32(hidden):
-            estimate: Tensor = self.output(hidden.float().mean(dim=1)[..., None])[..., 0]
-        return estimate
+            mean = hidden[:, :tokens].float().mean(dim=1)
+            return F.linear(mean, self.output.weight.flatten(1), self.output.bias)

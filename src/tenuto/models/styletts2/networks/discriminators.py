@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from tenuto.audio.spectrogram import Stft
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.features import RESOLUTIONS
+from tenuto.models.styletts2.networks.preparing import weights_ready
 from tenuto.nn.cpu.convolutions import as_plane
 from tenuto.nn.discriminators import Discriminator, Discriminators, PeriodDiscriminator
 from tenuto.nn.layers import normed_conv
@@ -50,8 +51,9 @@ class SlmDiscriminator(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         """[batch, hidden states, length, channels] to fp32 scores, [batch, length]."""
-        hidden = self.input(states.transpose(2, 3).flatten(1, 2))
-        for layer in self.layers:
-            hidden = F.leaky_relu(layer(hidden), 0.1)
-        scores: Tensor = self.score(hidden)[:, 0].float()
+        with weights_ready(states, self):
+            hidden = self.input(states.transpose(2, 3).flatten(1, 2))
+            for layer in self.layers:
+                hidden = F.leaky_relu(layer(hidden), 0.1)
+            scores: Tensor = self.score(hidden)[:, 0].float()
         return scores

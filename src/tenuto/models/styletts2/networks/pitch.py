@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.layers import BiLstm
+from tenuto.models.styletts2.networks.preparing import weights_ready
 from tenuto.nn.layers import in_fp32
 
 
@@ -59,7 +60,8 @@ class PitchExtractor(nn.Module):
 
     def forward(self, mel: Tensor) -> Tensor:
         """[batch, mel bins, mel frames] to hertz, [batch, mel frames]. Unvoiced is near 0."""
-        image = self.blocks(self.input(mel.transpose(1, 2)[:, None]))
+        with weights_ready(mel, self.input, self.blocks):
+            image = self.blocks(self.input(mel.transpose(1, 2)[:, None]))
         pooled = F.max_pool2d(F.leaky_relu(self.norm(image)), (1, 4))
         hidden = self.lstm.read(pooled.transpose(1, 2).flatten(2))
         with in_fp32(hidden):

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
-from tenuto.models.styletts2.networks.layers import BiLstm, StyledBlock, StyledLayerNorm
+from tenuto.models.styletts2.networks.layers import BiLstm, StyledBlock, StyledLayerNorm, ready_for
+from tenuto.models.styletts2.networks.shapes import convolved
 from tenuto.nn.layers import in_fp32
 from tenuto.nn.sequences import length_mask
 
@@ -19,13 +20,13 @@ class _CurveHead(nn.Module):
         )
         self.output = nn.Conv1d(half, 1, 1)
 
-    def forward(self, hidden: Tensor, style: Tensor) -> Tensor:
+    def forward(self, hidden: Tensor, style: Tensor, any_length: bool) -> Tensor:
         for block in self.blocks:
-            hidden = block(hidden, style)
+            hidden = block(hidden, style, any_length)
         # bf16 would round a pitch to the nearest hertz or two.
         with in_fp32(hidden):
-            curve: Tensor = self.output(hidden.float())[:, 0]
-        return curve
+            hidden = hidden.float()
+            return (convolved(self.output, hidden) if any_length else self.output(hidden))[:, 0]
 
 
 class Predictor(nn.Module):
@@ -50,11 +51,12 @@ class Predictor(nn.Module):
         token_mask = length_mask(token_counts, text.shape[1]).transpose(1, 2)
         at_each_token = style[:, None].expand(-1, text.shape[1], -1)
         hidden = torch.cat([text, at_each_token], dim=2)
-        for lstm, norm in zip(self.lstms, self.norms, strict=True):
-            assert isinstance(lstm, BiLstm)
-            assert isinstance(norm, StyledLayerNorm)
-            read = norm.normalise(self.dropout(lstm.read(hidden, token_counts)), style)
-            hidden = torch.cat([read, at_each_token], dim=2)
+        with ready_for(style, self.norms):
+            for lstm, norm in zip(self.lstms, self.norms, strict=True):
+                assert isinstance(lstm, BiLstm)
+                assert isinstance(norm, StyledLayerNorm)
+                read = norm.normalise(self.dropout(lstm.read(hidden, token_counts)), style)
+                hidden = torch.cat([read, at_each_token], dim=2)
         return hidden * token_mask
 
     def duration_logits(self, encoded: Tensor, token_counts: Tensor) -> Tensor:
@@ -64,10 +66,16 @@ class Predictor(nn.Module):
             logits: Tensor = self.duration_output(hidden)
         return logits
 
-    def curves(self, encoded_frames: Tensor, style: Tensor) -> tuple[Tensor, Tensor]:
-        """[batch, hidden + style, frames] to pitch in hertz and energy, [batch, mel frames]."""
+    def curves(
+        self, encoded_frames: Tensor, style: Tensor, *, any_length: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """[batch, hidden + style, frames] to pitch in hertz and energy, [batch, mel frames].
+
+        `any_length` is for frames that are no crop of one of a few lengths.
+        """
         hidden = self.curve_lstm.read(encoded_frames.transpose(1, 2)).transpose(1, 2)
-        return self.pitch(hidden, style), self.energy(hidden, style)
+        with ready_for(style, self.pitch.blocks, self.energy.blocks):
+            return self.pitch(hidden, style, any_length), self.energy(hidden, style, any_length)
 
 
 def durations_of(logits: Tensor) -> Tensor:

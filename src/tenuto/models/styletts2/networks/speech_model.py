@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from tenuto.errors import InputError, install_command
 from tenuto.models.styletts2.architecture import SAMPLE_RATE
 from tenuto.models.styletts2.networks.features import LogMel
+from tenuto.models.styletts2.networks.preparing import weights_ready
 from tenuto.nn.layers import fold_weight_norm, same_conv
 from tenuto.nn.resampling import resample
 
@@ -48,8 +48,9 @@ class _BuiltIn(SpeechModel):
 
     def forward(self, waveform: Tensor) -> Tensor:
         states = [self.mel(waveform)]
-        for conv in self.convs:
-            states.append(conv(states[-1]).tanh())
+        with weights_ready(waveform, self.convs):
+            for conv in self.convs:
+                states.append(conv(states[-1]).tanh())
         return torch.stack(states[1:], dim=1).transpose(2, 3)
 
 
@@ -72,9 +73,8 @@ class _FromHub(SpeechModel):
 
     def forward(self, waveform: Tensor) -> Tensor:
         resampled = resample(waveform, SAMPLE_RATE, self._rate)
-        with (
-            torch.autocast(waveform.device.type, torch.bfloat16) if self._is_bf16 else nullcontext()
-        ):
+        in_bf16 = torch.autocast(waveform.device.type, torch.bfloat16) if self._is_bf16 else None
+        with in_bf16 or weights_ready(waveform, self.network):
             heard = self.network(resampled, output_hidden_states=True)
         return torch.stack(heard.hidden_states, dim=1)
 

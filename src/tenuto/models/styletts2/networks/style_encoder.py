@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,12 +10,35 @@ from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.layers import SLOPE
+from tenuto.models.styletts2.networks.preparing import cast_together, product_type, standing_in
+from tenuto.models.styletts2.networks.shapes import padded
 from tenuto.nn.layers import in_fp32
 from tenuto.nn.sequences import length_mask
 
 # Four halvings must leave five columns for the last convolution.
 FEWEST_MEL_FRAMES = 65
 _SETTLING_ROUNDS = 15
+
+
+class _Divided(torch.autograd.Function):
+    """A weight over left · weight · right, as `dtype`, in half of autograd's operators."""
+
+    @staticmethod
+    def forward(
+        context: Any, weight: Tensor, left: Tensor, right: Tensor, dtype: torch.dtype
+    ) -> Tensor:
+        value = left @ (weight.flatten(1) @ right)
+        context.save_for_backward(weight, left, right, value)
+        return torch.div(weight, value, out=torch.empty_like(weight, dtype=dtype))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        weight, left, right, value = context.saved_tensors
+        # As a vector, the value makes the quotient fp32.
+        direct = (gradient / value[None]).contiguous()
+        along = (direct.flatten() @ weight.flatten()) / value
+        direct.flatten(1).addcmul_((left * along)[:, None], right, value=-1)
+        return direct, None, None, None
 
 
 class SpectralConv(nn.Conv2d):
@@ -26,6 +50,7 @@ class SpectralConv(nn.Conv2d):
 
     left: Tensor
     right: Tensor
+    ready: tuple[torch.dtype, Tensor | None] | None = None
 
     def start_tracking(self) -> "SpectralConv":
         self.register_buffer("left", torch.randn(self.out_channels))
@@ -41,10 +66,11 @@ class SpectralConv(nn.Conv2d):
             self.left = F.normalize(matrix @ self.right, dim=0)
 
     def forward(self, input: Tensor) -> Tensor:
+        dtype, bias = self.ready or (self.weight.dtype, self.bias)
         with in_fp32(input):
             self.track(int(self.training))
-            weight = self.weight / (self.left @ (self.weight.flatten(1) @ self.right))
-        return F.conv2d(input, weight, self.bias, self.stride, self.padding, 1, self.groups)
+            weight = _Divided.apply(self.weight, self.left, self.right, dtype)  # type: ignore[no-untyped-call]
+        return F.conv2d(input, weight, bias, self.stride, self.padding, 1, self.groups)
 
 
 def _conv(
@@ -55,10 +81,12 @@ def _conv(
     return conv.start_tracking()
 
 
-def _masked(image: Tensor, widths: Tensor | None) -> Tensor:
-    if widths is None:
-        return image
-    return image * length_mask(widths, image.shape[3])[:, None].to(image.dtype)
+def _masked(image: Tensor, mask: Tensor | None) -> Tensor:
+    return image if mask is None else image * mask
+
+
+def _halved(mask: Tensor | None) -> Tensor | None:
+    return None if mask is None else mask[..., ::2]
 
 
 class _HalvingBlock(nn.Module):
@@ -69,17 +97,15 @@ class _HalvingBlock(nn.Module):
         self.second = _conv(inputs, outputs, 3)
         self.bypass = nn.Identity() if inputs == outputs else _conv(inputs, outputs, 1, bias=False)
 
-    def forward(self, image: Tensor, widths: Tensor | None) -> Tensor:
-        """`image` is zero past `widths`, and so is the result past their halves."""
-        halves = None if widths is None else (widths + 1) // 2
-        hidden = self.halve(_masked(self.first(F.leaky_relu(image, SLOPE)), widths))
-        hidden = self.second(_masked(F.leaky_relu(hidden, SLOPE), halves))
+    def forward(self, image: Tensor, mask: Tensor | None) -> Tensor:
+        """`image` is zero where `mask` [batch, 1, 1, width] is, and so is the result."""
+        hidden = self.halve(_masked(self.first(F.leaky_relu(image, SLOPE)), mask))
+        hidden = self.second(_masked(F.leaky_relu(hidden, SLOPE), _halved(mask)))
         pooled = F.avg_pool2d(image, 2, ceil_mode=True)
-        if widths is not None:
+        if mask is not None:
             # A last column without a partner stands for itself, not for half of itself.
-            filled = F.avg_pool1d(length_mask(widths, image.shape[3]), 2, ceil_mode=True)
-            pooled = pooled / filled.clamp(min=0.5)[:, None].to(pooled.dtype)
-        return _masked((hidden + self.bypass(pooled)) / math.sqrt(2), halves)
+            pooled = pooled / F.avg_pool2d(mask, (1, 2), ceil_mode=True).clamp(min=0.5)
+        return _masked((hidden + self.bypass(pooled)) / math.sqrt(2), _halved(mask))
 
 
 class StyleEncoder(nn.Module):
@@ -97,19 +123,33 @@ class StyleEncoder(nn.Module):
 
         Given their lengths, padded clips get the style that each would get alone.
         """
-        widths = mel_frame_counts
-        image = _masked(self.input(_masked(mel[:, None], widths)), widths)
-        for block in self.blocks:
-            image = block(image, widths)
-            widths = None if widths is None else (widths + 1) // 2
-        columns = self.summary(F.leaky_relu(image, SLOPE)).float()
-        if widths is None:
-            mean = columns.mean(dim=(2, 3))
-        else:
-            mean = _masked(columns, widths - 4).sum(dim=(2, 3)) / (widths - 4)[:, None]
+        with standing_in([] if mel.is_cpu else self._made_ready(product_type(mel))):
+            mean = self._mean(mel, mel_frame_counts)
         with in_fp32(mean):
             style: Tensor = self.output(F.leaky_relu(mean, SLOPE))
         return style
+
+    def _mean(self, mel: Tensor, counts: Tensor | None) -> Tensor:
+        mask = None
+        if counts is not None:
+            mel = padded(mel, 2) if mel.shape[2] % 2 == 0 else mel
+            mask = length_mask(counts, mel.shape[2])[:, None]
+        image = self.input(_masked(mel[:, None], mask))
+        mask = None if mask is None else mask.to(image.dtype)
+        image = _masked(image, mask)
+        for block in self.blocks:
+            image, mask = block(image, mask), _halved(mask)
+        columns: Tensor = self.summary(F.leaky_relu(image, SLOPE)).float()
+        if mask is None:
+            return columns.mean(dim=(2, 3))
+        # A column counts if the last of its five inputs does.
+        whole = mask[..., 4:].float()
+        return (columns * whole).sum(dim=(2, 3)) / whole.sum(dim=(2, 3))
+
+    def _made_ready(self, dtype: torch.dtype) -> list[tuple[nn.Module, str, Any]]:
+        convs = self._convs()
+        biases = iter(cast_together([c.bias for c in convs if c.bias is not None], dtype))
+        return [(c, "ready", (dtype, None if c.bias is None else next(biases))) for c in convs]
 
     def _convs(self) -> list[SpectralConv]:
         return [layer for layer in self.modules() if isinstance(layer, SpectralConv)]

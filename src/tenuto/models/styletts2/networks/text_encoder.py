@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.layers import SLOPE, BiLstm
+from tenuto.models.styletts2.networks.preparing import weights_ready
+from tenuto.models.styletts2.networks.shapes import convolved
 from tenuto.nn.layers import ChannelNorm, normed_conv
 from tenuto.nn.sequences import length_mask
 
@@ -23,6 +25,8 @@ class TextEncoder(nn.Module):
         """[batch, tokens] to [batch, hidden channels, tokens], zero in the padding."""
         token_mask = length_mask(token_counts, tokens.shape[1])
         hidden = self.symbols(tokens).transpose(1, 2)
-        for conv, norm in zip(self.convs, self.norms, strict=True):
-            hidden = self.dropout(F.leaky_relu(norm(conv(hidden * token_mask)), SLOPE))
+        with weights_ready(hidden, self.convs):
+            for conv, norm in zip(self.convs, self.norms, strict=True):
+                hidden = norm(convolved(conv, hidden * token_mask))
+                hidden = self.dropout(F.leaky_relu(hidden, SLOPE))
         return self.lstm.read(hidden.transpose(1, 2), token_counts).transpose(1, 2)

@@ -11,7 +11,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from tenuto.audio.spectrogram import Stft
 from tenuto.models.styletts2.architecture import Architecture
-from tenuto.models.styletts2.networks.layers import StyledInstanceNorm
+from tenuto.models.styletts2.networks.layers import StyledInstanceNorm, ready_for
 from tenuto.models.styletts2.networks.source import HarmonicSource
 from tenuto.nn.cpu.convolutions import Conv, laid_out
 from tenuto.nn.cpu.snake import is_fused_for, normed_snake
@@ -19,23 +19,25 @@ from tenuto.nn.layers import in_fp32, normed_conv
 
 
 class _Snake(torch.autograd.Function):
-    """x + sin²(ax) / a. Autograd's own backward would keep three tensors of that size, not one."""
+    """x + sin²(ax) / a, in the type of x. It keeps only what the layers around it keep anyway."""
 
     @staticmethod
     def forward(context: Any, signal: Tensor, frequency: Tensor) -> Tensor:
-        context.save_for_backward(signal, frequency)
         ripple = (frequency * signal).sin_().square_()
-        return torch.addcmul(signal, ripple, frequency.reciprocal(), out=ripple)
+        output = torch.addcdiv(signal, ripple, frequency, out=torch.empty_like(signal))
+        context.save_for_backward(signal, frequency, output)
+        return output
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
-        signal, frequency = context.saved_tensors
-        angle, of_frequency = frequency * signal, None
-        through_ripple = (2 * angle).sin_().mul_(gradient)
-        if context.needs_input_grad[1]:
-            each = angle.sin_().square_().mul_(gradient).div_(-frequency)
-            of_frequency = each.addcmul_(through_ripple, signal).sum((0, 2), True) / frequency
-        return through_ripple.add_(gradient), of_frequency
+        signal, frequency, output = context.saved_tensors
+        slope = (signal * (2 * frequency)).sin_()
+        of_signal = torch.addcmul(gradient, gradient, slope, out=torch.empty_like(signal))
+        if not context.needs_input_grad[1]:
+            return of_signal, None
+        # x sin(2ax) - sin²(ax) / a, whose second term is the output less x.
+        each = torch.addcmul(signal, signal, slope, out=slope).sub_(output).mul_(gradient)
+        return of_signal, each.sum((0, 2), True).div_(frequency)
 
 
 class Snake(nn.Module):
@@ -135,8 +137,9 @@ class HifiGan(_Vocoder):
 
     def forward(self, signal: Tensor, pitch: Tensor, style: Tensor, noise: float) -> Tensor:
         source = self.source(pitch, noise)[:, None]
-        for snake, level in zip(self.snakes, self.levels, strict=False):
-            signal = level(snake(signal), source, style)
+        with ready_for(style, self.levels):
+            for snake, level in zip(self.snakes, self.levels, strict=False):
+                signal = level(snake(signal), source, style)
         with in_fp32(signal):
             return torch.tanh(self.output(self.snakes[-1](signal.float())))[:, 0]
 
@@ -151,8 +154,9 @@ class IstftNet(_Vocoder):
     def forward(self, signal: Tensor, pitch: Tensor, style: Tensor, noise: float) -> Tensor:
         spectrum = self.stft(self.source(pitch, noise))
         source = torch.cat([spectrum.abs(), spectrum.angle()], dim=1)
-        for level in self.levels:
-            signal = level(F.leaky_relu(signal, 0.1), source, style)
+        with ready_for(style, self.levels):
+            for level in self.levels:
+                signal = level(F.leaky_relu(signal, 0.1), source, style)
         with in_fp32(signal):
             log_magnitude, phase = self.output(F.leaky_relu(signal.float())).chunk(2, dim=1)
             return self._overlap_add(log_magnitude.exp(), phase.sin())

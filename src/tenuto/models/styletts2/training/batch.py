@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,11 +11,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from tenuto.data.corpus import Clip
+from tenuto.engine.runtime.tensors import pinned_for, to_device
 from tenuto.models.clips import Origin
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES, MEL_HOP, SAMPLE_RATE
 
 # The silence at each end of a clip, which the boundary tokens stand for.
 MARGIN = 5000
+CPU = torch.device("cpu")
 
 
 def frames_of(samples: int) -> int:
@@ -43,17 +46,32 @@ class ClipBatch:
     origin: Origin
 
 
-def collate(clips: Sequence[Clip]) -> ClipBatch:
-    frames = tuple(frames_of(clip.audio.samples) for clip in clips)
+def collate(clips: Sequence[Clip], device: torch.device = CPU) -> ClipBatch:
+    """Its micro-batches are made ready for `device`, and read no file again."""
+    return _batch_of(clips, [with_margins(clip) for clip in clips], device)
+
+
+def _batch_of(clips: Sequence[Clip], waveforms: list[Tensor], device: torch.device) -> ClipBatch:
+    def again(rows: Sequence[int]) -> Any:
+        chosen = _batch_of([clips[n] for n in rows], [waveforms[n] for n in rows], device)
+        return pinned_for(chosen, device)
+
+    frames = tuple(len(waveform) // FRAME_SAMPLES for waveform in waveforms)
     seconds = sum(clip.audio.samples / SAMPLE_RATE for clip in clips)
     return ClipBatch(
         frames,
-        pad_sequence([with_margins(clip) for clip in clips], batch_first=True),
+        pad_sequence(waveforms, batch_first=True),
         torch.tensor(frames),
         pad_sequence([torch.from_numpy(clip.tokens).long() for clip in clips], batch_first=True),
         torch.tensor([len(clip.tokens) for clip in clips]),
-        Origin(clips, lambda rows: collate([clips[row] for row in rows]), audio_seconds=seconds),
+        Origin(clips, again, audio_seconds=seconds),
     )
+
+
+def uploaded(values: Tensor | Sequence[int], device: torch.device) -> Tensor:
+    """From the host to `device`, without waiting for it."""
+    there: Tensor = to_device(pinned_for(torch.as_tensor(values, device="cpu"), device), device)
+    return there
 
 
 def stretch_of_any(clips: Sequence[Clip], samples: int) -> Tensor:

@@ -35,12 +35,17 @@ class MelLoss(nn.Module):
 
 def _relativistic(favoured: LayerOutputs, others: LayerOutputs) -> Tensor:
     """Penalises the scores whose lead over the other side's is less than the median lead."""
-    terms = []
-    for ours, theirs in zip(favoured, others, strict=True):
-        lead = (ours[-1].float() - theirs[-1].float()).flatten()
-        shortfall = (lead.median() - lead).clamp(min=0)
-        terms.append(shortfall.square().sum() / (shortfall > 0).sum().clamp(min=1))
-    return torch.stack(terms).clamp(max=_RELATIVISTIC_CAP).sum()
+    ours, theirs = (
+        torch.cat([layers[-1].flatten() for layers in side]).float() for side in (favoured, others)
+    )
+    # All discriminators' scores lie in one row, so that most operators run once.
+    lead, sizes = ours - theirs, [layers[-1].numel() for layers in favoured]
+    medians = torch.cat([each.median().expand_as(each) for each in lead.split(sizes)])
+    shortfall = (medians - lead).relu()
+    both = torch.stack([shortfall.square(), shortfall.detach().sign()])
+    squares, counts = torch.stack([each.sum(dim=1) for each in both.split(sizes, dim=1)], dim=1)
+    terms: Tensor = squares / counts.detach().clamp(min=1)
+    return terms.clamp(max=_RELATIVISTIC_CAP).sum()
 
 
 def discriminator_loss(real: LayerOutputs, generated: LayerOutputs) -> Tensor:

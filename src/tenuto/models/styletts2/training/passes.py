@@ -13,7 +13,8 @@ from tenuto.engine import Context
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES, MEL_HOP, SAMPLE_RATE
 from tenuto.models.styletts2.networks.features import energy_of
 from tenuto.models.styletts2.networks.model import StyleTts2
-from tenuto.models.styletts2.training.batch import ClipBatch
+from tenuto.models.styletts2.networks.shapes import padded
+from tenuto.models.styletts2.training.batch import ClipBatch, uploaded
 from tenuto.models.styletts2.training.rough_alignment import class_levels, rough_durations
 from tenuto.nn.alignment import search_alignment
 from tenuto.nn.sequences import crop, length_mask
@@ -28,10 +29,8 @@ class Window:
 
     @classmethod
     def at_random(cls, lengths: Sequence[int], frames: int, device: torch.device) -> "Window":
-        starts = torch.tensor(
-            [random.randrange(length - frames) for length in lengths], device="cpu"
-        )
-        return cls(starts.to(device, non_blocking=True), frames)
+        starts = [random.randrange(length - frames) for length in lengths]
+        return cls(uploaded(starts, device), frames)
 
     def of(self, sequences: Tensor, per_frame: int = 1) -> Tensor:
         """[batch, channels, length] to [batch, channels, frames x per_frame]."""
@@ -58,7 +57,8 @@ class Alignment:
 class Target:
     """What the recordings hold in `window`. `pitch` and `energy`: [batch, mel frames].
 
-    `style_mel` is the stretch to take styles from, which may be another one.
+    `style_mel` is the stretch to take styles from. If it is another one, of any length, a GPU
+    also gets its `style_frames` [batch], so that it may be padded.
     """
 
     window: Window
@@ -67,6 +67,7 @@ class Target:
     pitch: Tensor
     energy: Tensor
     style_mel: Tensor
+    style_frames: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ class Prosody:
 
 def mel_of(model: StyleTts2, waveform: Tensor, frame_counts: Tensor) -> Tensor:
     """[batch, frames x 600] to [batch, mel bins, frames x 2], zero in the padding."""
-    mel: Tensor = model.mel(waveform)[..., :-1]
+    # A clip ends in silence, so more of it is the same as the STFT's reflection.
+    mel: Tensor = model.mel(padded(waveform, FRAME_SAMPLES))[..., : waveform.shape[1] // MEL_HOP]
     return mel * length_mask(2 * frame_counts, mel.shape[2])
 
 
@@ -98,7 +100,7 @@ def align(model: StyleTts2, context: Context, mel: Tensor) -> Alignment:
     guide = None
     if model.spec.guided_aligner:
         levels = class_levels(model.spec.symbols, model.spec.architecture.symbol_rows)
-        levels = levels.to(mel.device, non_blocking=True)[batch.tokens]
+        levels = uploaded(levels, mel.device)[batch.tokens]
         guide = rough_durations(mel, batch.frame_counts, levels, batch.token_counts)
     attention, token_logits = model.aligner(
         mel, batch.frame_counts, batch.tokens, batch.token_counts, guide
@@ -122,19 +124,24 @@ def target_in(
         pitch = model.pitch_extractor(cropped)
     else:
         # One more frame on each side, so that the window's edges hear their surroundings.
-        padded = F.pad(batch.waveform, (FRAME_SAMPLES, FRAME_SAMPLES))
-        wider = Window(window.starts, window.frames + 2).of_waveform(padded)
+        edged = F.pad(batch.waveform, (FRAME_SAMPLES, FRAME_SAMPLES))
+        wider = Window(window.starts, window.frames + 2).of_waveform(edged)
         pitch = track_pitch(wider, SAMPLE_RATE, MEL_HOP)[:, 2:-2]
     waveform = window.of_waveform(batch.waveform)
-    return Target(window, waveform, cropped, pitch, energy_of(cropped), style_window.of(mel, 2))
+    style_mel, style_frames = cropped, None
+    if style_window is not window:
+        style_mel = style_window.of(mel, 2)
+        if not mel.is_cpu:
+            style_frames = torch.full_like(batch.frame_counts, style_mel.shape[2])
+    return Target(window, waveform, cropped, pitch, energy_of(cropped), style_mel, style_frames)
 
 
 def decoder_inputs(
-    model: StyleTts2, batch: ClipBatch, alignment: Tensor, window: Window, style_mel: Tensor
+    model: StyleTts2, batch: ClipBatch, alignment: Tensor, target: Target
 ) -> DecoderInputs:
     """`alignment`: [batch, tokens, frames], soft or hard."""
-    text = model.text_encoder(batch.tokens, batch.token_counts) @ window.of(alignment)
-    return DecoderInputs(text, model.style_encoder(style_mel))
+    text = model.text_encoder(batch.tokens, batch.token_counts) @ target.window.of(alignment)
+    return DecoderInputs(text, model.style_encoder(target.style_mel, target.style_frames))
 
 
 def predict_prosody(
@@ -145,7 +152,8 @@ def predict_prosody(
     read = model.bert(batch.tokens, counts)
     encoded = predictor.encode(model.bert_projection(read), clip_style, counts)
     in_window = encoded.transpose(1, 2) @ target.window.of(path)
-    pitch, energy = predictor.curves(in_window, model.prosody_encoder(target.style_mel))
+    style = model.prosody_encoder(target.style_mel, target.style_frames)
+    pitch, energy = predictor.curves(in_window, style)
     return Prosody(read, predictor.duration_logits(encoded, counts), pitch, energy)
 
 

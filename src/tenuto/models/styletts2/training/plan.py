@@ -87,7 +87,8 @@ def _first_settings(
         defaults = presets.defaults_from_base(base, preset)
     else:
         defaults = presets.defaults_from_preset(preset or presets.DEFAULT_PRESET)
-    layers = [defaults, {"architecture": inherited_sizes}, given]
+    own = {"architecture": inherited_sizes, "round_crops": given["device"] != "cpu"}
+    layers = [defaults, own, given]
     if isinstance(request.base, UtilityModels):
         layers.append(
             {"pretrained": {part: str(path) for part, path in request.base.paths.items()}}

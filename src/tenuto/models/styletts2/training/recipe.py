@@ -1,6 +1,7 @@
 """The stages of StyleTTS 2, as a recipe for the engine."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from tenuto.data.corpus import Corpus
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Phase, Recipe, Stage
 from tenuto.engine.runtime.hardware import choose_device
+from tenuto.engine.update.step import in_turns
 from tenuto.models.clips import SpeechRecipe
 from tenuto.models.styletts2.convert.reference_export import write_reference
 from tenuto.models.styletts2.networks.model import DISCRIMINATORS, StyleTts2
@@ -26,6 +28,8 @@ from tenuto.nn.recomputing import recompute_activations
 # These learn in eval mode after the first stage, as in the reference: the decoder no longer
 # smooths its curves, and the encoders keep their singular vectors.
 _IN_EVAL_MODE_LATER = ("decoder", "style_encoder", "prosody_encoder")
+# These run nothing that the phase before them changes.
+_SHARING_A_TURN = ("pitch_extractor", "slm_discriminator")
 
 
 def build_recipe(
@@ -36,10 +40,11 @@ def build_recipe(
     metadata: Mapping[str, Any],
 ) -> Recipe:
     objectives, optimizers = Objectives(model, settings, speech_model), Optimizers(settings)
+    device = choose_device(settings.device)
     # These have nothing to learn or to save, so they are no parts, and the engine leaves them be.
     for fixed in (model.mel, objectives.mel_loss, speech_model):
         if fixed is not None:
-            fixed.to(choose_device(settings.device))
+            fixed.to(device)
     if settings.activation_checkpointing:
         recompute_activations(
             [*model.costly_layers(), *(speech_model.layers() if speech_model else ())]
@@ -48,7 +53,8 @@ def build_recipe(
     phases = {name: _main_phases(name, objectives) for name in settings.stages}
     if "joint" in phases and speech_model is not None:
         texts = load_texts(settings.slm, model.spec, corpus.training)
-        step = slm.SlmStep(model, settings.slm, speech_model, texts, by_diffusion(model, settings))
+        styling, rounds = by_diffusion(model, settings), settings.round_crops
+        step = slm.SlmStep(model, settings.slm, speech_model, texts, styling, round_crops=rounds)
         shared[slm.SPEECH] = step.shared_speech()
         phases["joint"] += step.phases()
 
@@ -74,7 +80,7 @@ def build_recipe(
         data=ClipBatches(
             corpus.training,
             settings.batch_size,
-            collate,
+            partial(collate, device=device),
             seed=settings.seed,
             device=settings.device,
         ),
@@ -127,8 +133,9 @@ def _stage(
     share = schedule.epochs_of(settings, name)
     return Stage(
         name,
-        phases,
+        in_turns(phases, sharing=_SHARING_A_TURN),
         share,
+        order="simultaneous",
         frozen=frozen,
         eval_mode=sorted(eval_mode),
         on_enter=on_enter,

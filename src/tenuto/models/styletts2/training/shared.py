@@ -14,9 +14,11 @@ from tenuto.models.clips import by_speaker, speaker_of
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES
 from tenuto.models.styletts2.networks.diffusion import Guidance
 from tenuto.models.styletts2.networks.model import StyleTts2
+from tenuto.models.styletts2.networks.shapes import rounded_crop
+from tenuto.models.styletts2.networks.style_encoder import FEWEST_MEL_FRAMES
 from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training import passes
-from tenuto.models.styletts2.training.batch import ClipBatch, stretch_of_any
+from tenuto.models.styletts2.training.batch import ClipBatch, stretch_of_any, uploaded
 from tenuto.models.styletts2.training.slm import Styling
 
 _REFERENCE_FRAMES = 96
@@ -67,7 +69,9 @@ class _Work:
     def target(self, context: Context) -> passes.Target:
         batch: ClipBatch = context.batch
         longest, device = min(batch.frames) - 1, batch.waveform.device
-        frames = min(longest, self.settings.crop_frames // 2)
+        frames = min(longest, most := self.settings.crop_frames // 2)
+        if self.settings.round_crops:
+            frames = rounded_crop(frames, (FEWEST_MEL_FRAMES + 1) // 2, most)
         window = style_window = passes.Window.at_random(batch.frames, frames, device)
         if self.model.spec.architecture.multispeaker and not self.fine_tunes:
             # A style from the target itself could carry its words instead of its speaker.
@@ -77,9 +81,7 @@ class _Work:
     def _inputs(self, context: Context, may_be_soft: bool) -> passes.DecoderInputs:
         aligned, target = context["alignment"], context["target"]
         alignment = aligned.attention if may_be_soft and random.random() < 0.5 else aligned.path
-        return passes.decoder_inputs(
-            self.model, context.batch, alignment, target.window, target.style_mel
-        )
+        return passes.decoder_inputs(self.model, context.batch, alignment, target)
 
     def first_stage_speech(self, context: Context) -> Tensor:
         return passes.decode(self.model, self._inputs(context, True), context["target"])
@@ -115,9 +117,8 @@ class _Work:
         samples = _REFERENCE_FRAMES * FRAME_SAMPLES
         drawn = [stretch_of_any(self.clips_of[speaker_of(c)], samples) for c in batch.origin.clips]
         device = batch.waveform.device
-        waveform = pad_sequence(drawn, batch_first=True).to(device, non_blocking=True)
-        frames = torch.tensor([len(each) // FRAME_SAMPLES for each in drawn], device="cpu")
-        frames = frames.to(device, non_blocking=True)
+        waveform = uploaded(pad_sequence(drawn, batch_first=True), device)
+        frames = uploaded([len(each) // FRAME_SAMPLES for each in drawn], device)
         return self.model.style_of(passes.mel_of(self.model, waveform, frames), 2 * frames)
 
 

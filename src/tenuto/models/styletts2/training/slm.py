@@ -13,9 +13,10 @@ from tenuto.engine import Context, Loss, Phase, Shared
 from tenuto.models.styletts2.architecture import MEL_HOP, SAMPLE_RATE
 from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
 from tenuto.models.styletts2.networks.predictor import durations_of
+from tenuto.models.styletts2.networks.shapes import rounded_crop
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
 from tenuto.models.styletts2.settings import SlmSettings
-from tenuto.models.styletts2.training.batch import MARGIN, ClipBatch
+from tenuto.models.styletts2.training.batch import MARGIN, ClipBatch, uploaded
 from tenuto.models.styletts2.training.passes import Window
 from tenuto.models.styletts2.training.soft_alignment import soft_alignment
 from tenuto.models.styletts2.training.texts import OtherTexts
@@ -54,9 +55,11 @@ class SlmStep:
         speech_model: SpeechModel,
         texts: OtherTexts,
         styling: Styling,
+        *,
+        round_crops: bool,
     ) -> None:
         self._model, self._slm, self._styling = model, settings, styling
-        self._speech_model, self._texts = speech_model, texts
+        self._speech_model, self._texts, self._round_crops = speech_model, texts, round_crops
 
     def shared_speech(self) -> Shared:
         parts = [*KOKORO_PARTS, *self._styling.parts]
@@ -103,18 +106,22 @@ class SlmStep:
         # The crop's size depends on these, so they must come to the host. A NaN passes as a
         # long text, and goes on to a loss that the guard can report.
         predicted = totals.nan_to_num(slm.longest_crop).round().long().tolist()
-        frames = min(max(min(predicted) // 2 - 1, slm.shortest_crop // 2), slm.longest_crop // 2)
+        least, most = slm.shortest_crop // 2, slm.longest_crop // 2
+        frames = min(max(min(predicted) // 2 - 1, least), most)
+        if self._round_crops:
+            frames = rounded_crop(frames, least, most)
         usable = [
             row for row, real in enumerate(batch.frames) if min(real, predicted[row]) > frames
         ]
         if not (usable := usable[: math.ceil(slm.batch_share * len(tokens))]):
             return None
 
-        rows = torch.tensor(usable, device="cpu").to(device, non_blocking=True)
+        rows = uploaded(usable, device)
         window = Window.at_random([predicted[row] for row in usable], frames, device)
         alignment = soft_alignment(logits[rows], counts[rows], window, slm.sigma)
         with torch.no_grad():
-            text = model.text_encoder(tokens[rows], counts[rows])
+            # Of all rows, which is a shape that a GPU has met.
+            text = model.text_encoder(tokens, counts)[rows]
         pitch, energy = predictor.curves(encoded[rows].transpose(1, 2) @ alignment, prosodic[rows])
         generated = model.decoder(text @ alignment, pitch, energy, acoustic[rows])
         recorded = Window.at_random([batch.frames[row] for row in usable], frames, device)

@@ -1,7 +1,6 @@
 """Differentiable durations: an alignment through which a gradient reaches the duration logits."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tenuto.models.styletts2.networks.predictor import durations_of
@@ -16,7 +15,7 @@ def soft_alignment(logits: Tensor, token_counts: Tensor, window: Window, sigma: 
     A token's score is its logits convolved with a Gaussian at its centre. Only the window is
     computed, so the cost does not grow with the length of the speech.
     """
-    batch, tokens, longest = logits.shape
+    _, tokens, longest = logits.shape
     with in_fp32(logits):
         token_mask = length_mask(token_counts, tokens).transpose(1, 2)
         durations = durations_of(logits.float())[..., None] * token_mask
@@ -26,6 +25,6 @@ def soft_alignment(logits: Tensor, token_counts: Tensor, window: Window, sigma: 
         # Bounded, since far smaller values would be denormal numbers, which are slow.
         exponents = (((frames + 1 - centres) / sigma).square() / 2).clamp(max=60)
         bells = torch.exp(-exponents) * (frames >= 0)
-        kernels = logits.float().flip(2).reshape(batch * tokens, 1, longest)
-        scores = F.conv1d(bells.flatten(0, 1)[None], kernels, groups=batch * tokens)
-        return (scores.view(batch, tokens, -1) + token_mask.log()).softmax(dim=1)
+        # A convolution would have a group for each token, and so a new shape at every step.
+        scores = (bells.unfold(2, longest, 1) @ logits.float().flip(2)[..., None])[..., 0]
+        return (scores + token_mask.log()).softmax(dim=1)

@@ -17,6 +17,7 @@ from tenuto.files import read_text
 from tenuto.models.styletts2.settings import SlmSettings
 from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.models.styletts2.symbols import is_sound
+from tenuto.models.styletts2.training.batch import uploaded
 from tenuto.models.styletts2.training.rules import transcribe_all
 from tenuto.text.ipa import looks_like_ipa
 
@@ -34,8 +35,7 @@ class OtherTexts:
         texts = [self._texts[random.randrange(len(self._texts))] for _ in range(count)]
         rows = [torch.tensor(self._spec.encode(text), device="cpu") for text in texts]
         tokens = pad_sequence(rows, batch_first=True)
-        lengths = torch.tensor([*map(len, rows)], device="cpu")
-        return tokens.to(device, non_blocking=True), lengths.to(device, non_blocking=True)
+        return uploaded(tokens, device), uploaded([*map(len, rows)], device)
 
 
 def load_texts(settings: SlmSettings, spec: VoiceSpec, clips: Sequence[Clip]) -> OtherTexts:

@@ -34,7 +34,7 @@ class _Validation:
             torch.zeros_like(batch.frame_counts), min(*batch.frames, _MOST_FRAMES)
         )
         target = passes.target_in(model, batch, mel, window, window)
-        inputs = passes.decoder_inputs(model, batch, aligned.path, window, target.mel)
+        inputs = passes.decoder_inputs(model, batch, aligned.path, target)
         return mel, aligned, target, inputs
 
     def measure(self, context: Context) -> dict[str, Tensor]:

@@ -53,7 +53,9 @@ class Calibration(nn.Module):
         spread, self.centre = torch.std_mean(states, dim=1, keepdim=True)
         self.spread = spread + _LEAST_SPREAD * spread.mean()
         states = (states - self.centre) / self.spread
-        variances, directions = torch.linalg.eigh(states.mT @ states / states.shape[1])
+        # Apple's GPU has no such operator.
+        found = torch.linalg.eigh((states.mT @ states / states.shape[1]).cpu())
+        variances, directions = (each.to(states.device) for each in found)
         least = _LEAST_VARIANCE * variances.mean(dim=1, keepdim=True)
         whitening = directions * (variances + least).rsqrt()[:, None]
         self.whitening = (whitening / (states @ whitening).std((1, 2), keepdim=True)).contiguous()

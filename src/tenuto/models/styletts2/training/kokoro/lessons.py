@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -12,10 +13,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tenuto.caching import digest, is_stored
 from tenuto.data.corpus import Clip
+from tenuto.engine.runtime.tensors import pinned_for
 from tenuto.files import cache_folder
 from tenuto.models.clips import Origin, by_speaker, speaker_of
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES, SAMPLE_RATE
-from tenuto.models.styletts2.training.batch import ClipBatch
+from tenuto.models.styletts2.training.batch import CPU, ClipBatch
 from tenuto.models.styletts2.training.kokoro.recordings import framed
 from tenuto.models.styletts2.training.kokoro.studying import Study
 from tenuto.terminal import progress_bar
@@ -76,22 +78,30 @@ class Lessons:
                     store_tensors(self._paths[clip], vars(found))
                     advance(1)
 
-    def collate(self, clips: Sequence[Clip]) -> StudiedBatch:
+    def collate(self, clips: Sequence[Clip], device: torch.device = CPU) -> StudiedBatch:
+        """Its micro-batches are made ready for `device`, and read no file again."""
         studies = [load_file(self._paths[clip]) for clip in clips]
-        waveforms = [s.pop("gain") * framed(clip) for s, clip in zip(studies, clips, strict=True)]
-        frames = tuple(len(waveform) // FRAME_SAMPLES for waveform in waveforms)
+        for study, clip in zip(studies, clips, strict=True):
+            study["waveform"] = study.pop("gain") * framed(clip)
+        return self._batch_of(clips, studies, device)
+
+    def _batch_of(
+        self, clips: Sequence[Clip], studies: Sequence[Mapping[str, Tensor]], device: torch.device
+    ) -> StudiedBatch:
+        def again(rows: Sequence[int]) -> Any:
+            chosen = self._batch_of([clips[n] for n in rows], [studies[n] for n in rows], device)
+            return pinned_for(chosen, device)
+
+        frames = tuple(len(study["waveform"]) // FRAME_SAMPLES for study in studies)
         seconds = sum(clip.audio.samples / SAMPLE_RATE for clip in clips)
         tokens = [torch.from_numpy(clip.tokens).long() for clip in clips]
         return StudiedBatch(
-            frames,
-            pad_sequence(waveforms, batch_first=True),
-            torch.tensor(frames),
-            pad_sequence(tokens, batch_first=True),
-            torch.tensor([*map(len, tokens)]),
-            Origin(
-                clips, lambda rows: self.collate([clips[n] for n in rows]), audio_seconds=seconds
-            ),
-            torch.tensor([self._speakers.index(speaker_of(clip)) for clip in clips]),
+            frames=frames,
+            frame_counts=torch.tensor(frames),
+            tokens=pad_sequence(tokens, batch_first=True),
+            token_counts=torch.tensor([*map(len, tokens)]),
+            origin=Origin(clips, again, audio_seconds=seconds),
+            speakers=torch.tensor([self._speakers.index(speaker_of(clip)) for clip in clips]),
             **{
                 key: pad_sequence([s[key] for s in studies], batch_first=True) for key in studies[0]
             },

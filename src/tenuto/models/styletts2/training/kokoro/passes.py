@@ -3,10 +3,11 @@
 import random
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from tenuto.engine import Context, Shared
+from tenuto.models.styletts2.networks.shapes import rounded_crop
+from tenuto.models.styletts2.training.batch import uploaded
 from tenuto.models.styletts2.training.kokoro.lessons import StudiedBatch
 from tenuto.models.styletts2.training.kokoro.pupil import Pupil
 from tenuto.models.styletts2.training.passes import Window
@@ -46,13 +47,14 @@ def _owners(batch: StudiedBatch) -> Tensor:
 
 
 def _window(starts: list[int], frames: int, batch: StudiedBatch) -> Window:
-    on_the_host = torch.tensor(starts, device="cpu")
-    return Window(on_the_host.to(batch.tokens.device, non_blocking=True), frames)
+    return Window(uploaded(starts, batch.tokens.device), frames)
 
 
-def target_in(batch: StudiedBatch, crop_frames: int) -> Target:
+def target_in(batch: StudiedBatch, crop_frames: int, round_crops: bool = False) -> Target:
     """A random crop of at most `crop_frames` mel frames from each clip."""
-    wide = min(*batch.frames, crop_frames // 2 + 2 * _CONTEXT_FRAMES)
+    wide = min(*batch.frames, widest := crop_frames // 2 + 2 * _CONTEXT_FRAMES)
+    if round_crops:
+        wide = rounded_crop(wide, 1, widest)
     frames, starts, outer = min(wide, crop_frames // 2), [], []
     for length in batch.frames:
         # A draw from past either end takes that end, which would otherwise seldom be heard.
@@ -82,16 +84,17 @@ def predict(pupil: Pupil, batch: StudiedBatch) -> Prosody:
     _, style = pupil.packs(batch.speakers, counts)
     window = _window([random.randint(0, each - frames) for each in batch.frames], frames, batch)
     encoded = predictor.encode(batch.for_prosody.float(), style, counts)
-    curves = predictor.curves(take(encoded.mT, window.of(_owners(batch))[:, 0]), style)
+    at_each_frame = take(encoded.mT, window.of(_owners(batch))[:, 0])
+    curves = predictor.curves(at_each_frame, style, any_length=True)
     return Prosody(window, predictor.duration_logits(encoded, counts), *curves)
 
 
-def shared_values(pupil: Pupil, crop_frames: int) -> dict[str, Shared]:
+def shared_values(pupil: Pupil, crop_frames: int, round_crops: bool) -> dict[str, Shared]:
     def reconstruction(context: Context) -> Tensor:
         # Kokoro's published ONNX file has no noise in its source, and its other forms have.
         return reconstruct(pupil, context.batch, context["target"], random.randrange(2))
 
     return {
-        "target": Shared(lambda context: target_in(context.batch, crop_frames), []),
+        "target": Shared(lambda context: target_in(context.batch, crop_frames, round_crops), []),
         "reconstruction": Shared(reconstruction, ["decoder", "packs"], reads=["target"]),
     }

@@ -65,7 +65,7 @@ def _base_and_settings(request: TrainingRequest) -> tuple[KokoroVoice, KokoroSet
         defaults = PRESETS["tiny"]
     elif not preset and given["device"] != "cpu":
         defaults = defaults | ON_A_GPU
-    own = {"language": base.language}
+    own = {"language": base.language, "round_crops": given["device"] != "cpu"}
     settings = planning.settings_from(KokoroSettings, defaults, own, given)
     return base, schedule.scheduled(settings, given)
 

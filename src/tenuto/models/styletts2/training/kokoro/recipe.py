@@ -12,6 +12,7 @@ from tenuto.data.corpus import Clip
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Context, Optimizer, Phase, Recipe, Shared, Stage
 from tenuto.engine.runtime import distributed
+from tenuto.engine.update.step import in_turns
 from tenuto.models.clips import SpeechRecipe
 from tenuto.models.styletts2.architecture import SAMPLE_RATE
 from tenuto.models.styletts2.convert.onnx_exports import write_graph
@@ -41,6 +42,8 @@ _RISE_STEPS = 8
 _STYLE_BIAS_RATE = 30
 # The melody is learned in far fewer steps than the sound.
 _PROSODY_EVERY = 2
+# These run nothing that the phase before them changes.
+_SHARING_A_TURN = ("prosody", "slm_discriminator")
 
 
 def build_recipe(
@@ -57,7 +60,7 @@ def build_recipe(
         recompute_activations([*model.costly_layers(), *speech_model.layers()])
     _choose_what_learns(model.decoder, settings.train_vocoder, len(model.spec.speakers))
     objectives = Objectives(pupil, speech_model, settings.losses)
-    shared = passes.shared_values(pupil, settings.crop_frames)
+    shared = passes.shared_values(pupil, settings.crop_frames, settings.round_crops)
     phases = {
         "pack": [
             objectives.prosody_phase("pack_prosody", "packs", _PROSODY_EVERY),
@@ -83,7 +86,7 @@ def build_recipe(
         data=ClipBatches(
             training,
             settings.batch_size,
-            lessons.collate,
+            partial(lessons.collate, device=model.device),
             seed=settings.seed,
             device=settings.device,
         ),
@@ -111,7 +114,9 @@ def _adversarial_phases(
     model = pupil.model
     styling = slm.Styling(style, parts=["packs"], reads=[], learners=["predictor"])
     texts = load_texts(settings.slm, model.spec, clips)
-    step = slm.SlmStep(model, settings.slm, speech_model, texts, styling)
+    step = slm.SlmStep(
+        model, settings.slm, speech_model, texts, styling, round_crops=settings.round_crops
+    )
     shared[slm.SPEECH] = step.shared_speech()
     discriminator = discriminator_phase(model, "reconstruction")
     slm_generator, slm_discriminator = step.phases(settings.slm.generator_every)
@@ -136,9 +141,10 @@ def _stage(
     plan = schedule.STAGES[name]
     return Stage(
         name,
-        phases,
+        in_turns(phases, sharing=_SHARING_A_TURN),
         plan.share,
         schedule.most_steps(name, settings, seconds, distributed.join().size),
+        order="simultaneous",
         frozen=frozen,
         eval_mode=["bert", "text_encoder", "decoder", "packs", "calibration"],
         rate=plan.rate,

@@ -69,13 +69,15 @@ class KokoroSettings(RunSettings):
     """Train all of the vocoder too, and not only its styles' biases. A step takes longer."""
     crop_frames: Annotated[int, Field(ge=40, le=4800)] = 120
     """The most mel frames of a clip that are turned into audio. A second has 80."""
+    round_crops: bool = False
+    """Shorten the crops of short clips to a few lengths. It is on by default on a GPU."""
     activation_checkpointing: bool = False
     """Save memory by computing activations again for backward. Results do not change."""
     losses: KokoroLosses = KokoroLosses()
     slm: KokoroSlmSettings = KokoroSlmSettings()
 
     CHANGEABLE: ClassVar[frozenset[str]] = RunSettings.CHANGEABLE | {
-        *("activation_checkpointing", "crop_frames", "losses"),
+        *("activation_checkpointing", "crop_frames", "round_crops", "losses"),
         *("pack_rate", "predictor_rate", "discriminator_rate"),
         *(
             f"slm.{key}"
