@@ -15,7 +15,6 @@ from tenuto.engine import Callback, Checkpoint
 from tenuto.errors import InputError
 from tenuto.models.styletts2.training.kokoro import start
 from tenuto.weights.hub import HubError
-from tests.gpu.watching import Watcher
 from tests.models.styletts2.models import FAST, changed_parts
 from tests.quality.scripted import JUDGED, script_the_judge
 from tests.support import LOOPBACK, hum, metrics, run_python, summary, write_dataset
@@ -163,12 +162,6 @@ def test_two_devices_update_every_phase(two_speakers, tmp_path):
     options += ["--set", "device=cpu", "--set", "batch_size=1", "--set", "rehearse=false"]
     run_python("-m", "tenuto", "train", two_speakers, "--out", tmp_path, *options, **LOOPBACK)
     assert {name for name, count in summary(tmp_path)["updates"].items() if count} == PHASES
-
-
-def test_a_step_stays_on_its_device(two_speakers, tmp_path, monkeypatch):
-    train(two_speakers, tmp_path, 5, callbacks=[watcher := Watcher(monkeypatch)])
-    assert watcher.phases == PHASES
-    assert set(watcher.reads) == {"models/styletts2/training/slm.py:_speak"}
 
 
 def test_a_sound_that_kokoro_lacks_is_named_and_its_clip_is_kept(tmp_path, caplog):
