@@ -13,11 +13,13 @@ from typing import Any
 
 import platformdirs
 
+from tenuto.busy_files import is_busy, once_free
 from tenuto.errors import InputError, TenutoError
 
 MAX_TEXT_BYTES = 256 * 2**20
 
 _NO_ROOM = "Free some space, or choose another place."
+_CLOSE_IT = "Close the program that has it open, or check who may write it."
 _FIXES = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _NO_ROOM),
     **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Check who may read and write it."),
@@ -51,7 +53,8 @@ def explaining_file_errors(place: object = "A file") -> Iterator[None]:
         if isinstance(error, OSError) and error.errno in _FIXES:
             path = str(error.filename2 or error.filename or place)
             path = path[:_LONGEST_PATH_SHOWN] + "..." * (len(path) > _LONGEST_PATH_SHOWN)
-            raise InputError(f"{path}: {error.strerror}. {_FIXES[error.errno]}") from error
+            fix = _CLOSE_IT if is_busy(error) else _FIXES[error.errno]
+            raise InputError(f"{path}: {error.strerror}. {fix}") from error
         if any(words in str(error) for words in _NO_ROOM_WORDS):
             raise InputError(f"{place}: cannot be written, for lack of room. {_NO_ROOM}") from error
         raise
@@ -88,7 +91,7 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
         yield scratch
-        scratch.replace(path)
+        once_free(scratch.replace, path)
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -5,6 +5,7 @@ Whatever chooses a file's name in a folder of the user's asks here first.
 
 import filecmp
 import hashlib
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from tenuto.busy_files import once_free
 from tenuto.errors import InputError, listed
 from tenuto.files import file_sha256, make_folder, read_json_object, write_json
 from tenuto.validation import Frozen, validated
@@ -38,8 +40,11 @@ def refuse_to_replace(folder: Path, names: Iterable[str], why: str, fix: str) ->
 @contextmanager
 def drafting(folder: Path) -> Iterator[Path]:
     """A hidden folder in `folder`, from which files can be moved without copying."""
-    with tempfile.TemporaryDirectory(dir=make_folder(folder), prefix=".writing-") as scratch:
-        yield Path(scratch)
+    scratch = Path(tempfile.mkdtemp(dir=make_folder(folder), prefix=".writing-"))
+    try:
+        yield scratch
+    finally:
+        once_free(shutil.rmtree, scratch)
 
 
 class _Written(Frozen):
@@ -90,7 +95,7 @@ class Ledger:
             for name, (draft, purpose) in drafts.items():
                 path, digest, purposes = self.folder / name, file_sha256(draft), {_hashed(purpose)}
                 if not changes_nothing(draft, path):
-                    draft.replace(make_folder(path.parent) / path.name)
+                    once_free(draft.replace, make_folder(path.parent) / path.name)
                 elif self._is_unchanged(name, digest):
                     purposes |= self._files[name].purposes
                 self._files[name] = _Written(sha256=digest, purposes=frozenset(purposes))

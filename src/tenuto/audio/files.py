@@ -12,6 +12,7 @@ import soxr
 
 from tenuto.audio.decoding import AudioError, open_audio
 from tenuto.audio.decoding import Samples as Samples
+from tenuto.busy_files import is_busy
 from tenuto.errors import InputError
 from tenuto.files import make_folder, replacing
 
@@ -122,7 +123,7 @@ def write_wav_in_pieces(path: Path, pieces: Iterable[Samples], sample_rate: int)
                 soundfile.write(pcm, piece.clip(-1, 1), sample_rate, "PCM_16", format="RAW")
                 wav.writeframes(pcm.getvalue())
     except OSError as error:
+        fix = "Close the program that has it open" if is_busy(error) else "Free some space"
         raise InputError(
-            f"{path}: cannot be written ({error.strerror}). Free some space, or choose another "
-            "place."
+            f"{path}: cannot be written ({error.strerror}). {fix}, or choose another place."
         ) from error

@@ -1,5 +1,6 @@
 """The `tenuto` command."""
 
+import io
 import logging
 import os
 import sys
@@ -50,6 +51,9 @@ def _memory_tuning(command: str) -> AbstractContextManager[None]:
 
 
 def main() -> None:
+    # On Windows a pipe has a code page, which may lack the letters of a path.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("tenuto")
     logger.setLevel(logging.INFO)
     # Under torchrun, the first rank speaks for all.

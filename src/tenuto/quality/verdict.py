@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from tenuto.quality.assessment import stored_scorecard
 from tenuto.quality.history import History, read_history
 from tenuto.quality.scorecard import BY_A_MODEL, Scorecard
 from tenuto.quality.scores import LABELS, Scores
+from tenuto.shell import command_line
 from tenuto.yaml_text import parse_yaml
 
 logger = logging.getLogger(__name__)
@@ -191,4 +191,4 @@ def _language(config: Mapping[str, Any]) -> list[str]:
 
 
 def _command(*words: str) -> str:
-    return shlex.join(["tenuto", *words])
+    return command_line("tenuto", *words)

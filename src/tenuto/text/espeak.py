@@ -9,6 +9,7 @@ from typing import Any, cast
 from piper import PhonemeType, PiperConfig, PiperVoice
 
 from tenuto.errors import InputError
+from tenuto.text.espeak_data import data_folder
 from tenuto.text.ipa import INLINE
 
 Clusters = tuple[tuple[str, ...], ...]
@@ -38,7 +39,7 @@ def _runtime(language: str) -> PiperVoice:
         phoneme_type=PhonemeType.ESPEAK,
     )
     # Phonemising needs no network, so the voice gets no ONNX session.
-    runtime = PiperVoice(session=cast(Any, None), config=config)
+    runtime = PiperVoice(session=cast(Any, None), config=config, espeak_data_dir=data_folder())
     try:
         # A voice whose dictionary is not in the wheel loads, and then says nothing.
         speaks = any(runtime.phonemize("1 mama"))

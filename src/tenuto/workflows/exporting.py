@@ -4,6 +4,8 @@ import logging
 import re
 from pathlib import Path
 
+from pathvalidate import sanitize_filename
+
 from tenuto.errors import InputError
 from tenuto.files import explaining_file_errors, make_folder, write_text
 from tenuto.ownership import Ledger, drafting
@@ -43,7 +45,8 @@ def export(voice: str | Path, format: str, out: str | Path, *, name: str | None 
     origin = (run_of(source) or source).resolve() if source.exists() else voice
     licence = licence_of(str(voice))
     with explaining_file_errors(folder), doing("Exporting"), drafting(folder) as scratch:
-        name = name or _name_of(source)
+        # By Windows's rules on any system, since a voice is passed on.
+        name = sanitize_filename(name or _name_of(source), "_")
         main = loaded.write(format, scratch, name).relative_to(scratch)
         is_named = main.parent == Path() and main.name not in _NAMELESS.get(format, ())
         stem = main.stem if is_named else re.sub(r"[^\w-]+", "_", name)[:100]

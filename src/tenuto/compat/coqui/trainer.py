@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -36,6 +35,7 @@ from tenuto.compat.coqui.checkpoints import restoring, saving
 from tenuto.engine.runtime import launching, memory
 from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import InputError, TenutoError, TrainingInterruptedError
+from tenuto.shell import quoted
 
 
 def _call_with_config(function: Callable[..., Any], config: Any) -> Any:
@@ -263,7 +263,7 @@ class Trainer:
 
     @contextmanager
     def _exiting(self) -> Iterator[None]:
-        resume = f"To go on, add --continue_path {shlex.quote(str(self.output_path))}"
+        resume = f"To go on, add --continue_path {quoted(str(self.output_path))}"
         try:
             yield
         except (TrainingInterruptedError, KeyboardInterrupt) as error:

@@ -11,6 +11,7 @@ import numpy as np
 from tenuto.audio.files import SUFFIXES, Samples, Sound, mixed_down, write_wav
 from tenuto.audio.loudness import levelled
 from tenuto.audio.measures import clipped_share, piled_share
+from tenuto.busy_files import once_free
 from tenuto.data.faults import CLIPPED_AUDIBLY, PILED_AUDIBLY
 from tenuto.data.preparing import recordings
 from tenuto.data.preparing.cuts import MIN_SECONDS, Span
@@ -67,7 +68,7 @@ class ClipFolder:
         return not is_taken or changes_nothing(draft, self._path / f"{name}.wav")
 
     def _take(self, draft: Path, name: str) -> None:
-        draft.replace(make_folder(self._path) / f"{name}.wav")
+        once_free(draft.replace, make_folder(self._path) / f"{name}.wav")
         self._present.add(_key(name))
 
     def _write(self, path: Path, channels: Samples, rate: int) -> Sound:

@@ -25,6 +25,7 @@ import torch
 import torch.distributed as dist
 
 from tenuto.engine.runtime import distributed
+from tenuto.engine.runtime.signals import STOP_SIGNALS
 from tenuto.errors import InputError, RankLostError, TenutoError
 from tenuto.terminal import console
 
@@ -32,7 +33,6 @@ MAX_DEVICES = 64
 
 _FOLDER_VARIABLE = "TENUTO_RANKS_FOLDER"
 _SECONDS_TO_FOLLOW = 30
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 Processes = Sequence[subprocess.Popen[bytes]]
 
@@ -74,13 +74,15 @@ def run_ranks(size: int, work: partial[Any]) -> None:
     threads = os.environ.get("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // size, 1)))
 
     def pass_on(number: int, _: object) -> None:
-        for process in ranks:
-            process.send_signal(number)
+        # Windows cannot send these. Its console gives them to every rank.
+        if sys.platform != "win32":
+            for process in ranks:
+                process.send_signal(number)
 
     with ExitStack() as stack:
         _, ranks = _start(stack, range(size), work, threads)
         if threading.current_thread() is threading.main_thread():
-            for number in _STOP_SIGNALS:
+            for number in STOP_SIGNALS:
                 stack.callback(signal.signal, number, signal.signal(number, pass_on))
         if code := _first_failure(ranks):
             raise SystemExit(code)
@@ -121,7 +123,7 @@ def _first_failure(ranks: Processes) -> int:
             first_failure = failure if failure > 0 else 128 - failure
             # After an orderly stop the first rank may still be saving. After any other end, a
             # rank that has yet to meet the others would wait for hours.
-            if failure - 128 not in _STOP_SIGNALS:
+            if failure - 128 not in STOP_SIGNALS:
                 deadline = time.monotonic() + _SECONDS_TO_FOLLOW
         if None not in codes:
             break

@@ -1,9 +1,15 @@
 """Turning SIGINT and SIGTERM into a request to stop after the current step."""
 
 import signal
+import sys
 import threading
 from types import FrameType
 from typing import Any, Self
+
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+if sys.platform == "win32":
+    # Ctrl-Break. It is also how a program asks another to stop, since SIGTERM only kills there.
+    STOP_SIGNALS.append(signal.SIGBREAK)
 
 
 class StopRequest:
@@ -15,7 +21,7 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS:
                 self._previous[number] = signal.signal(number, self._note)
         return self
 
@@ -26,4 +32,4 @@ class StopRequest:
     def _note(self, number: int, frame: FrameType | None) -> None:
         if number == self.signal_number == signal.SIGINT:
             raise KeyboardInterrupt
-        self.signal_number = number
+        self.signal_number = signal.SIGINT if number == signal.SIGINT else signal.SIGTERM

@@ -15,6 +15,7 @@ from typing import Any
 from safetensors import SafetensorError
 from torch import Tensor
 
+from tenuto.busy_files import is_busy, once_free
 from tenuto.engine.storage.checkpoint import (
     FORMAT_VERSION,
     MANIFEST,
@@ -90,8 +91,8 @@ class CheckpointStore:
             if final.exists():
                 self._rescue_additions(final)
                 (self._scratch / "replaced").mkdir()
-                final.rename(self._scratch / "replaced" / final.name)
-            draft.rename(final)
+                once_free(final.rename, self._scratch / "replaced" / final.name)
+            once_free(draft.rename, final)
             _flush(self._folder)
         self._clear_scratch()
         return final
@@ -103,9 +104,8 @@ class CheckpointStore:
         except BaseException as error:
             self._clear_scratch()
             if isinstance(error, OSError | SafetensorError):
-                raise DiskError(
-                    f"{final} could not be written ({error}). Free some space on that disk."
-                ) from error
+                fix = "Close what uses it" if is_busy(error) else "Free some space on that disk"
+                raise DiskError(f"{final} could not be written ({error}). {fix}.") from error
             raise
 
     def prune(self, keep_latest: int, best_step: int | None, budget_bytes: float) -> None:
@@ -113,7 +113,13 @@ class CheckpointStore:
         # The trail never takes the room that the next two checkpoints need.
         room = sum(sizes.values()) + shutil.disk_usage(self._folder).free - 2 * max(sizes.values())
         for step in steps_to_remove(sizes, keep_latest, [best_step], min(budget_bytes, room)):
-            self._remove(self._folder / f"step-{step}")
+            try:
+                self._remove(self._folder / f"step-{step}")
+            except PermissionError as error:
+                if not is_busy(error):
+                    raise
+                logger.warning("A program has step-%d open, so it stays for now (%s).", step, error)
+                return
 
     def abandon_after(self, step: int, spare: int | None = None) -> None:
         """Take later checkpoints out of the run. The newest and `spare` move to `abandoned`."""
@@ -125,7 +131,7 @@ class CheckpointStore:
             if at in (max(later), spare) and not (self._abandoned / later[at].name).exists():
                 try:
                     self._abandoned.mkdir(exist_ok=True)
-                    later[at].rename(self._abandoned / later[at].name)
+                    once_free(later[at].rename, self._abandoned / later[at].name)
                 except OSError as error:
                     logger.warning("%s is removed: it could not be moved (%s).", later[at], error)
             self._remove(later[at])
@@ -133,12 +139,12 @@ class CheckpointStore:
     def _remove(self, path: Path) -> None:
         if path.exists():
             self._rescue_additions(path)
-            path.rename(self._scratch)
-            shutil.rmtree(self._scratch)
+            once_free(path.rename, self._scratch)
+            once_free(shutil.rmtree, self._scratch)
 
     def _rescue_additions(self, checkpoint: Path) -> None:
         """What the user put into a checkpoint's folder does not go with it."""
-        own = (MANIFEST, *TENSOR_FILES, ".DS_Store")
+        own = (MANIFEST, *TENSOR_FILES, ".DS_Store", "desktop.ini")
         if added := [path for path in checkpoint.iterdir() if path.name not in own]:
             self._abandoned.mkdir(exist_ok=True)
             kept = Path(tempfile.mkdtemp(prefix=f"from-{checkpoint.name}-", dir=self._abandoned))
@@ -150,9 +156,9 @@ class CheckpointStore:
         # A death between the two renames that replace a checkpoint leaves the old one here.
         for displaced in by_step(self._scratch / "replaced").values():
             if not (self._folder / displaced.name).exists():
-                displaced.rename(self._folder / displaced.name)
+                once_free(displaced.rename, self._folder / displaced.name)
         if self._scratch.exists():
-            shutil.rmtree(self._scratch)
+            once_free(shutil.rmtree, self._scratch)
 
 
 def steps_to_remove(

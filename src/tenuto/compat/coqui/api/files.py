@@ -12,6 +12,7 @@ import platformdirs
 import torch
 from torch import nn
 
+from tenuto.busy_files import once_free
 from tenuto.errors import DiskError
 
 Place = str | os.PathLike[str]
@@ -66,7 +67,7 @@ def write_whole(place: Place, write: Callable[[IO[bytes]], object]) -> None:
             write(file)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        once_free(draft.replace, path)
     except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError.
         raise DiskError(f"{path} could not be written ({error}). Free some space.") from error
     finally:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from tenuto.compat.coqui.api.dashboards import BaseDashboardLogger, TensorboardLogger, samples_of
 from tenuto.compat.coqui.api.files import Place, is_remote
-from tenuto.errors import InputError
+from tenuto.errors import InputError, package_command
 
 _SERVICES = ("wandb", "mlflow", "aim", "clearml")
 
@@ -26,7 +26,7 @@ def check_dashboard(name: str) -> None:
         choices = ", ".join(["tensorboard", *_SERVICES])
         raise InputError(f"dashboard_logger: {name!r} is not known. Choose from: {choices}.")
     if find_spec(name) is None:
-        raise InputError(f"dashboard_logger: {name} is not installed. Run `pip install {name}`.")
+        raise InputError(f"dashboard_logger: {name} is not installed. Run: {package_command(name)}")
 
 
 def _package(name: str) -> Any:

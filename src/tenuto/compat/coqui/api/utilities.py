@@ -63,7 +63,9 @@ def count_parameters(model: nn.Module) -> int:
 def _ask_git(*arguments: str) -> str:
     """Empty outside a repository, or without git."""
     try:
-        done = subprocess.run(["git", "rev-parse", *arguments], capture_output=True, text=True)
+        done = subprocess.run(
+            ["git", "rev-parse", *arguments], capture_output=True, encoding="utf-8"
+        )
     except OSError:
         return ""
     return "" if done.returncode else done.stdout.strip()
