@@ -46,7 +46,6 @@ QUICK = ("docs/guides/check.md", "docs/guides/export.md")
 
 # By how they begin.
 NOT_RUN = {
-    ". .venv/bin/activate": "the tests already run in the environment",
     "pip install": "it installs packages",
     "make demo": "it installs, downloads two voices and trains for minutes",
     "make test": "it runs these tests",
@@ -222,7 +221,7 @@ def parse(words):
         case ["python", script, *_]:
             assert (ROOT / script).is_file()
         case _:
-            assert words == [".", ".venv/bin/activate"]
+            pytest.fail(f"{shlex.join(words)}: teach this test to parse it")
 
 
 def test_what_is_not_run_is_parsed():
