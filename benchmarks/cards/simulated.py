@@ -3,7 +3,7 @@
 python -m benchmarks.cards.simulated [CASE...] [--data DATA] [--steps N]
 python -m benchmarks.cards.simulated --tiny --data DATA --steps 150
 
-At full size the card is hollow: its large products give noise, so only the counts mean anything.
+At full size the card is hollow: it leaves out the arithmetic on large tensors, so only the counts mean anything.
 It is the smallest card that the case must fit. `--tiny` has time to show how often a step still
 meets a new shape after the first 100.
 """
@@ -45,7 +45,8 @@ def measure(name, options):
     if is_tiny := _is_of_a_preset(case, options):
         settings |= {"model": case.base, "preset": "tiny"}
     sizes = {"gigabytes": case.gigabytes * 2**30 / 1e9, "taken_gigabytes": TAKEN_GIGABYTES}
-    with on_a_card(**sizes, hollow=not is_tiny) as card:
+    with on_a_card(**sizes) as card:
+        card.is_hollow = not is_tiny
         title = f"{name} tiny" if is_tiny else f"{name} on {case.gigabytes} GB"
         arguments = options.data, options.scratch, options.steps, Reporting(card, title)
         fine_tune(case, *arguments, saves=False, settings=settings | {"watch_losses": False})

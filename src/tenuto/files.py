@@ -5,6 +5,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+from pathvalidate import sanitize_filename
 
 from tenuto.busy_files import is_busy, once_free
 from tenuto.errors import InputError, TenutoError
@@ -77,6 +79,11 @@ def cache_root() -> Path:
 def cache_folder(name: str) -> Path:
     """A folder under `TENUTO_CACHE` (default: the user's cache folder), made if needed."""
     return make_folder(cache_root() / name)
+
+
+def as_stem(name: str) -> str:
+    """Letters, digits and dashes, which any system and any program takes in a file's name."""
+    return sanitize_filename(re.sub(r"[^\w-]+", "_", name)[:100])
 
 
 def make_folder(path: Path) -> Path:

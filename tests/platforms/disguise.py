@@ -100,8 +100,6 @@ def _use_a_code_page():
     # With -X warn_default_encoding, this catches even a text that the code page happens to hold.
     warnings.filterwarnings("error", category=EncodingWarning, module=r"tenuto\b")
     warnings.filterwarnings("ignore", category=EncodingWarning, append=True)
-    # It reads only files in /sys, which Windows lacks.
-    warnings.filterwarnings("ignore", category=EncodingWarning, module=r".*\.runtime\.memory")
 
 
 def _refusal(path, number, words):

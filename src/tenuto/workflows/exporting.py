@@ -7,7 +7,7 @@ from pathlib import Path
 from pathvalidate import sanitize_filename
 
 from tenuto.errors import InputError
-from tenuto.files import explaining_file_errors, make_folder, write_text
+from tenuto.files import as_stem, explaining_file_errors, make_folder, write_text
 from tenuto.ownership import Ledger, drafting
 from tenuto.quality.verdict import repeat_a_bad_verdict
 from tenuto.terminal import doing
@@ -49,7 +49,7 @@ def export(voice: str | Path, format: str, out: str | Path, *, name: str | None 
         name = sanitize_filename(name or _name_of(source), "_")
         main = loaded.write(format, scratch, name).relative_to(scratch)
         is_named = main.parent == Path() and main.name not in _NAMELESS.get(format, ())
-        stem = main.stem if is_named else re.sub(r"[^\w-]+", "_", name)[:100]
+        stem = main.stem if is_named else as_stem(name)
         write_text(scratch / (stem + NOTICE_SUFFIX), licence.notice())
         # A Kokoro model is no use with the voice files of another checkpoint of its run.
         purpose = f"{format} export of {origin}" + f" as {name}" * (format in _KOKOROS)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from tests.gpu.simulated import apple
+from tests.gpu.simulated import apple, hollow
 from tests.gpu.simulated.allocator import Allocator
 
 aten = torch.ops.aten
@@ -27,15 +27,11 @@ _NO_KERNEL = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, a
 _NO_KERNEL |= {aten.new_empty_strided, aten.lift_fresh, aten.set_, aten.unsafe_split}
 _PRODUCTS = {aten.convolution, aten.convolution_backward, aten.mm, aten.addmm, aten.bmm}
 _PLANNED = {aten.convolution: "conv", aten.convolution_backward: "conv", aten._fft_r2c: "fft"}
-_SMALL_PRODUCT, _NOISE_PERIOD = 2**18, 4099
 
 
 @dataclass(frozen=True)
 class Specification:
-    """`kind` is cuda or mps. `built_for` is what torch's wheel has kernels for.
-
-    A `hollow` card gives noise for large products, so that a CPU can count a full-size step.
-    """
+    """`kind` is cuda or mps. `built_for` is what torch's wheel has kernels for."""
 
     kind: str = "cuda"
     gigabytes: float = 24.0
@@ -44,7 +40,6 @@ class Specification:
     name: str = "Simulated card"
     capability: tuple[int, int] = (8, 6)
     built_for: tuple[str, ...] = ("sm_75", "sm_80", "sm_90", "sm_120", "compute_120")
-    hollow: bool = False
 
 
 @dataclass
@@ -81,7 +76,10 @@ def caller():
 
 
 class Card(TorchDispatchMode):
-    """`lacking` has the operators that were asked of Apple's GPU, and that it has no kernel for."""
+    """`lacking` has the operators that were asked of Apple's GPU, and that it has no kernel for.
+
+    While it `is_hollow`, it leaves out the arithmetic on large tensors.
+    """
 
     def __init__(self, specification):
         super().__init__()
@@ -90,7 +88,7 @@ class Card(TorchDispatchMode):
         self.memory = Allocator(*sizes, specification.spills)
         self.tally, self.lacking, self.generator = Tally(), {}, torch.Generator()
         self._shapes, self._local = set(), threading.local()
-        self._noise = 0.1 * torch.randn(_NOISE_PERIOD, generator=self.generator)
+        self.is_hollow = False
 
     def take_tally(self):
         taken, self.tally = self.tally, Tally(peak_bytes=self.memory.used)
@@ -196,13 +194,12 @@ class Card(TorchDispatchMode):
         kind = operator.overloadpacket
         if kind in (aten._fused_adam_, aten._fused_adamw_):
             _check_layouts(*arguments[:4])
+        if self.is_hollow:
+            return hollow.launch(operator, arguments, options, inputs)
         if torch.Tag.nondeterministic_seeded in operator.tags:
             return self._draw(operator, arguments, options)
         if kind not in _PRODUCTS:
             return operator(*arguments, **options)
-        if self.specification.hollow and max(each.numel() for each in inputs) > _SMALL_PRODUCT:
-            shaped = operator(*tree_map_only(Tensor, lambda t: t.to("meta"), arguments), **options)
-            return tree_map_only(Tensor, self._noise_like, shaped)
         if (half := inputs[0].dtype) in HALVES and all(each.dtype == half for each in inputs):
             # As tensor cores do, and far faster than a CPU's own fp16.
             wide = operator(*tree_map_only(Tensor, Tensor.float, arguments), **options)
@@ -219,10 +216,6 @@ class Card(TorchDispatchMode):
         finally:
             self.generator.set_state(torch.get_rng_state())
             torch.set_rng_state(host)
-
-    def _noise_like(self, shaped):
-        repeated = self._noise.to(shaped.dtype).repeat(-(-shaped.numel() // _NOISE_PERIOD))
-        return repeated[: shaped.numel()].view(shaped.shape)
 
 
 def _is_composite(operator):

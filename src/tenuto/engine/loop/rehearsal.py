@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from tenuto.busy_files import once_free
 from tenuto.engine.loop.measuring import measure
 from tenuto.engine.loop.sizing import Sizing
 from tenuto.engine.recipe.batches import Batches, Portion, largest_of, windows
@@ -187,4 +188,4 @@ class Rehearsal:
                 with _rehearsing("the export"), torch.no_grad():
                     self._recipe.export(scratch / "export")
         finally:
-            shutil.rmtree(scratch)
+            once_free(shutil.rmtree, scratch)

@@ -66,7 +66,8 @@ def usable_bytes(device: torch.device) -> float:
         return float(min(free + torch.cuda.memory_reserved(device) - outside, allowed))
     if device.type == "mps":
         return float(torch.mps.recommended_max_memory())
-    limits = [Path(name).read_text().strip() for name in _CONTAINER_LIMITS if Path(name).is_file()]
+    files = filter(Path.is_file, map(Path, _CONTAINER_LIMITS))
+    limits = [file.read_text(encoding="ascii").strip() for file in files]
     total = min([psutil.virtual_memory().total, *(int(n) for n in limits if n.isdecimal())])
     # A share of the whole, so that a resumed run splits as before. The margin is wide, since a CPU
     # that runs out is killed without an error to catch.

@@ -1,12 +1,12 @@
 """The exports that Kokoro's runtimes read."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from torch import Tensor
 
 from tenuto.errors import InputError
+from tenuto.files import as_stem
 from tenuto.models.styletts2.convert.kokoro_export import write_kokoro
 from tenuto.models.styletts2.convert.onnx_exports import write_kokoro_onnx, write_sherpa
 from tenuto.models.styletts2.convert.packs import with_rows
@@ -37,15 +37,11 @@ def write_for_kokoro(
     for speaker, pack in packs.items():
         if not pack.isfinite().all():
             raise InputError(f"The styles of {speaker} are not finite. Take an earlier checkpoint.")
-        stem = _as_stem(speaker)
+        stem = as_stem(speaker)
         while stem.casefold() in taken:
             stem += "_"
         taken.add(stem.casefold())
         by_stem[stem] = with_rows(pack.detach().float().cpu(), model.spec.most_symbols)
     export_lexicon(model.spec.lexicon, folder, "Kokoro's runtimes")
-    stem = name if format == "kokoro" else _as_stem(name)
+    stem = name if format == "kokoro" else as_stem(name)
     return _WRITERS[format](None if only_voices else model, by_stem, folder, stem)
-
-
-def _as_stem(name: str) -> str:
-    return re.sub(r"[^\w-]+", "_", name)[:100]
