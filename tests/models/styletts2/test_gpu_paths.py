@@ -1,6 +1,7 @@
 """What pads, fuses and batches for a GPU gives the losses and gradients of the plain way."""
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -72,7 +73,9 @@ def every_network(model):
     guidance = Guidance(read, style, model.diffusion.sigma_data, text_dropout=0.5)
     diffused = model.diffusion.sample(guidance, 3), model.diffusion.loss(style, guidance, -3, 1)
     fooling = adversary.adversarial_loss(model, waveform[:, :3000], speech)
-    return [mel, attention, logits, *curves, speech, *diffused, fooling]
+    target = SimpleNamespace(style_mel=mel[..., 2:68])
+    both = passes.prosodic_styles(model, SimpleNamespace(frame_counts=frames), mel, target)
+    return [mel, attention, logits, *curves, speech, *diffused, fooling, *both]
 
 
 @pytest.mark.parametrize("recomputes", [False, pytest.param(True, marks=pytest.mark.full)])

@@ -8,7 +8,7 @@ from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.preparing import weights_ready
 from tenuto.models.styletts2.networks.shapes import padded
 from tenuto.nn.attention import attend
-from tenuto.nn.cpu.products import Linear
+from tenuto.nn.cpu.products import Linear, linear
 
 _EPSILON = 1e-12
 
@@ -25,8 +25,15 @@ class BertLayer(nn.Module):
         self.narrow = Linear(wide_channels, channels)
         self.output_norm = nn.LayerNorm(channels, _EPSILON)
 
-    def forward(self, hidden: Tensor, visible: Tensor) -> Tensor:
-        seen = attend(self.query(hidden), self.key(hidden), self.value(hidden), self.heads, visible)
+    def joined(self) -> tuple[Tensor, Tensor]:
+        """The weight and the bias that give queries, keys and values in one product."""
+        three = self.query, self.key, self.value
+        return torch.cat([each.weight for each in three]), torch.cat([each.bias for each in three])
+
+    def forward(self, hidden: Tensor, visible: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """`weight` and `bias` are the `joined` ones."""
+        queries, keys, values = linear(hidden, weight, bias).chunk(3, dim=2)
+        seen = attend(queries, keys, values, self.heads, visible)
         hidden = self.attention_norm(hidden + self.merge(seen))
         change = self.narrow(F.gelu(self.widen(hidden), approximate="tanh"))
         output: Tensor = self.output_norm(hidden + change)
@@ -58,6 +65,7 @@ class Bert(nn.Module):
         embedded = self.symbols(tokens) + self.segments.weight[0] + self.positions.weight[:size]
         with weights_ready(embedded, self.input, self.layer):
             hidden: Tensor = self.input(self.embedding_norm(embedded))
+            joined = self.layer.joined()
             for _ in range(self.depth):
-                hidden = self.layer(hidden, visible)
+                hidden = self.layer(hidden, visible, *joined)
         return hidden[:, :length]

@@ -54,11 +54,19 @@ class _BuiltIn(SpeechModel):
         return torch.stack(states[1:], dim=1).transpose(2, 3)
 
 
+def _cast_once(attention: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Autocast would cast an attention layer's input again for each of its projections."""
+    return *(hidden.to(attention.q_proj.weight.dtype) for hidden in arguments[:1]), *arguments[1:]
+
+
 class _FromHub(SpeechModel):
     def __init__(self, network: Any, rate: int, most_layers: int | None) -> None:
         super().__init__()
         network.encoder.layers = network.encoder.layers[:most_layers]
         fold_weight_norm(network)
+        for layer in network.modules():
+            if hasattr(layer, "q_proj"):
+                layer.register_forward_pre_hook(_cast_once)
         self.network = network
         self._rate = rate
         self._is_bf16 = False

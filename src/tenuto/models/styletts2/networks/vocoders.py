@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.nn.utils.parametrizations import weight_norm
 from tenuto.audio.spectrogram import Stft
 from tenuto.models.styletts2.architecture import Architecture
 from tenuto.models.styletts2.networks.layers import StyledInstanceNorm, ready_for
+from tenuto.models.styletts2.networks.preparing import layers_in, standing_in
 from tenuto.models.styletts2.networks.source import HarmonicSource
 from tenuto.nn.cpu.convolutions import Conv, laid_out
 from tenuto.nn.cpu.snake import is_fused_for, normed_snake
@@ -48,6 +50,12 @@ class Snake(nn.Module):
     def forward(self, signal: Tensor) -> Tensor:
         output: Tensor = _Snake.apply(signal, self.frequency)  # type: ignore[no-untyped-call]
         return output
+
+
+def with_fixed_snakes(network: nn.Module) -> AbstractContextManager[None]:
+    """For a pass that does not teach `network`. A Snake would work out its own gradient anyway."""
+    snakes = [layer for layer in layers_in([network]) if isinstance(layer, Snake)]
+    return standing_in([(snake, "frequency", snake.frequency.detach()) for snake in snakes])
 
 
 class SnakeUnit(nn.Module):

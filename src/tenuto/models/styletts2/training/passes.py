@@ -144,16 +144,28 @@ def decoder_inputs(
     return DecoderInputs(text, model.style_encoder(target.style_mel, target.style_frames))
 
 
+def prosodic_styles(
+    model: StyleTts2, batch: ClipBatch, mel: Tensor, target: Target
+) -> tuple[Tensor, Tensor]:
+    """Of each whole clip, and of its target. Both [batch, style channels]."""
+    encoder, counts, part = model.prosody_encoder, 2 * batch.frame_counts, target.style_mel
+    if mel.is_cpu:
+        return encoder(mel, counts), encoder(part)
+    # One pass has more padding to work through, but half the operators.
+    mels = torch.cat([mel, F.pad(part, (0, mel.shape[2] - part.shape[2]))])
+    whole, own = encoder(mels, F.pad(counts, (0, len(counts)), value=part.shape[2])).chunk(2)
+    return whole, own
+
+
 def predict_prosody(
-    model: StyleTts2, batch: ClipBatch, clip_style: Tensor, path: Tensor, target: Target
+    model: StyleTts2, batch: ClipBatch, styles: tuple[Tensor, Tensor], path: Tensor, target: Target
 ) -> Prosody:
-    """Durations follow the whole clip's prosodic style, and the curves that of the target."""
+    """Of the two `prosodic_styles`, durations follow the first, and the curves the second."""
     predictor, counts = model.predictor, batch.token_counts
     read = model.bert(batch.tokens, counts)
-    encoded = predictor.encode(model.bert_projection(read), clip_style, counts)
+    encoded = predictor.encode(model.bert_projection(read), styles[0], counts)
     in_window = encoded.transpose(1, 2) @ target.window.of(path)
-    style = model.prosody_encoder(target.style_mel, target.style_frames)
-    pitch, energy = predictor.curves(in_window, style)
+    pitch, energy = predictor.curves(in_window, styles[1])
     return Prosody(read, predictor.duration_logits(encoded, counts), pitch, energy)
 
 

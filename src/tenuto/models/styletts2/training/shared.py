@@ -89,13 +89,12 @@ class _Work:
     def decoder_inputs(self, context: Context) -> passes.DecoderInputs:
         return self._inputs(context, self.fine_tunes)
 
-    def prosodic_style(self, context: Context) -> Tensor:
-        style: Tensor = self.model.prosody_encoder(context["mel"], 2 * context.batch.frame_counts)
-        return style
+    def prosodic_styles(self, context: Context) -> tuple[Tensor, Tensor]:
+        return passes.prosodic_styles(self.model, context.batch, context["mel"], context["target"])
 
     def prosody(self, context: Context) -> passes.Prosody:
-        style, path = context["prosodic_style"], context["alignment"].path
-        return passes.predict_prosody(self.model, context.batch, style, path, context["target"])
+        styles, path = context["prosodic_styles"], context["alignment"].path
+        return passes.predict_prosody(self.model, context.batch, styles, path, context["target"])
 
     def reconstruction(self, context: Context) -> Tensor:
         return passes.decode(self.model, context["decoder_inputs"], context["target"])
@@ -106,7 +105,7 @@ class _Work:
     def styles(self, context: Context) -> Styles:
         model, batch = self.model, context.batch
         acoustic = model.style_encoder(context["mel"], 2 * batch.frame_counts)
-        own = torch.cat([acoustic, context["prosodic_style"]], dim=1)
+        own = torch.cat([acoustic, context["prosodic_styles"][0]], dim=1)
         sigma_data = model.diffusion.sigma_data
         if self.settings.diffusion.estimate_sigma_data:
             sigma_data = own.std(dim=1).mean().clamp(min=_LEAST_SPREAD)
@@ -136,13 +135,15 @@ def shared_values(
             work.first_stage_speech, [*encoders, "decoder"], ["alignment"], ["target"]
         ),
         "decoder_inputs": Shared(work.decoder_inputs, encoders, ["alignment"], ["target"]),
-        "prosodic_style": Shared(work.prosodic_style, ["prosody_encoder"], reads=["mel"]),
-        "prosody": Shared(work.prosody, predictors, ["prosodic_style"], ["alignment", "target"]),
+        "prosodic_styles": Shared(
+            work.prosodic_styles, ["prosody_encoder"], reads=["mel", "target"]
+        ),
+        "prosody": Shared(work.prosody, predictors, ["prosodic_styles"], ["alignment", "target"]),
         "reconstruction": Shared(
             work.reconstruction, ["decoder"], [], ["decoder_inputs", "target"]
         ),
         "prediction": Shared(work.prediction, ["decoder"], ["decoder_inputs", "prosody"]),
         "styles": Shared(
-            work.styles, ["style_encoder", "prosody_encoder"], reads=["mel", "prosodic_style"]
+            work.styles, ["style_encoder", "prosody_encoder"], reads=["mel", "prosodic_styles"]
         ),
     }

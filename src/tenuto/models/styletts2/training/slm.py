@@ -15,6 +15,7 @@ from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
 from tenuto.models.styletts2.networks.predictor import durations_of
 from tenuto.models.styletts2.networks.shapes import rounded_crop
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
+from tenuto.models.styletts2.networks.vocoders import with_fixed_snakes
 from tenuto.models.styletts2.settings import SlmSettings
 from tenuto.models.styletts2.training.batch import MARGIN, ClipBatch, uploaded
 from tenuto.models.styletts2.training.passes import Window
@@ -123,13 +124,18 @@ class SlmStep:
             # Of all rows, which is a shape that a GPU has met.
             text = model.text_encoder(tokens, counts)[rows]
         pitch, energy = predictor.curves(encoded[rows].transpose(1, 2) @ alignment, prosodic[rows])
-        generated = model.decoder(text @ alignment, pitch, energy, acoustic[rows])
+        with with_fixed_snakes(model.decoder):
+            generated = model.decoder(text @ alignment, pitch, energy, acoustic[rows])
         recorded = Window.at_random([batch.frames[row] for row in usable], frames, device)
         return _Speech(generated, recorded.of_waveform(batch.waveform[rows]))
 
     def _scores(self, waveform: Tensor) -> Tensor:
         scores: Tensor = self._model.slm_discriminator(self._speech_model(waveform))
         return scores
+
+    def _scores_of_both(self, first: Tensor, second: Tensor) -> Sequence[Tensor]:
+        """Of two [batch, samples] of one shape, from one pass."""
+        return self._scores(torch.cat([first, second])).chunk(2)
 
     def _generator_loss(self, context: Context) -> dict[str, Loss] | None:
         if (speech := context[SPEECH]) is None:
@@ -143,14 +149,14 @@ class SlmStep:
         if random.random() < 0.5:
             loss = self._against_reconstruction(context, speech.generated)
         else:
-            loss = _least_squares(self._scores(speech.real), self._scores(speech.generated))
+            loss = _least_squares(*self._scores_of_both(speech.real, speech.generated))
         return {"slm_discriminator": Loss(loss, count=len(speech.generated))}
 
     def _against_reconstruction(self, context: Context, generated: Tensor) -> Tensor:
         """Teaches the discriminator to ignore the decoder's artefacts and a clip's length."""
         pair = [context["reconstruction"], generated]
-        scores = [self._scores(waveform) for waveform in pair]
-        artefacts = F.l1_loss(self._scores(context["target"].waveform), scores[0])
+        recorded, rebuilt = self._scores_of_both(context["target"].waveform, pair[0])
+        scores, artefacts = [rebuilt, self._scores(generated)], F.l1_loss(recorded, rebuilt)
         longer = int(pair[0].shape[1] <= generated.shape[1])
         shortened = self._scores(pair[longer][:, : pair[1 - longer].shape[1]])
         length = F.l1_loss(shortened, scores[longer][:, : shortened.shape[1]])

@@ -43,8 +43,8 @@ class _Validation:
         reconstruction = passes.decode(model, inputs, target)
         values = {"reconstruction_mel": self._mel_loss(reconstruction, target.waveform)}
         if self._predicts:
-            style = model.prosody_encoder(mel)
-            prosody = passes.predict_prosody(model, batch, style, aligned.path, target)
+            styles = passes.prosodic_styles(model, batch, mel, target)
+            prosody = passes.predict_prosody(model, batch, styles, aligned.path, target)
             logits, counts = prosody.duration_logits, batch.token_counts
             values["mel"] = self._mel_loss(passes.decode(model, inputs, prosody), target.waveform)
             values["duration"] = losses.duration_losses(logits, aligned.durations, counts)[
