@@ -10,6 +10,7 @@ meets a new shape after the first 100.
 
 from benchmarks.cards.cases import CASES, TAKEN_GIGABYTES, fine_tune, for_each_case, parser_for
 from tests.gpu.simulated import on_a_card
+from tests.gpu.simulated.card import Tally
 from tests.gpu.simulated.counting import Counting, summary
 
 _SETTLED_AFTER = 100
@@ -23,12 +24,14 @@ class Reporting(Counting):
     def on_stage_end(self, trainer):
         stage, batch = trainer.progress.stage, trainer.settings.batch_size
         steps = self.steps[stage]
-        found, late = summary(steps), summary(steps[_SETTLED_AFTER:] or steps)
-        which = "last" if steps[_SETTLED_AFTER:] else "first"
+        found, late = summary(steps), slice(_SETTLED_AFTER * (len(steps) > _SETTLED_AFTER), None)
+        rounds = list(zip([Tally(), *self.between[stage]], steps, strict=True))[late]
+        new = sum(any(each.new_shapes for each in both) for both in rounds)
+        loading = sum(before.reads.total() for before, _ in rounds) / len(rounds)
         print(
             f"{self._title}, {stage}: {found['operators']} operators, "
-            f"at most {found['most_reads']} host reads, "
-            f"new shapes in {late['with_new_shapes']} of the {which} {late['steps']} steps, "
+            f"at most {found['most_reads']} host reads (and {loading:.1f} between steps), "
+            f"new shapes in {new} of the {'last' if late.start else 'first'} {len(rounds)} steps, "
             f"batch {batch} in pieces of {trainer._most_items.get(stage) or batch}, "
             f"{found['peak_bytes'] / 1e9:.2f} GB",
             flush=True,

@@ -47,6 +47,7 @@ QUICK = ("docs/guides/check.md", "docs/guides/export.md")
 # By how they begin.
 NOT_RUN = {
     "pip install": "it installs packages",
+    "tenuto doctor --benchmark": "it downloads, and the doctor's tests run it",
     "make demo": "it installs, downloads two voices and trains for minutes",
     "make test": "it runs these tests",
     "make bench": "it installs the other tools, and is a long benchmark",

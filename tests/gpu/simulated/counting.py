@@ -7,13 +7,18 @@ from tenuto.engine import Callback
 
 
 class Counting(Callback):
-    """`steps` has each stage's tallies, and `phases` those that updated."""
+    """`steps` has each stage's tallies, and `phases` those that updated.
+
+    `between` has the tallies of what came before each step but the first, such as loading.
+    """
 
     def __init__(self, card):
         self._card, self.steps, self.phases = card, defaultdict(list), set()
+        self.between = defaultdict(list)
 
     def on_step_start(self, trainer):
-        self._card.take_tally()
+        tally, stage = self._card.take_tally(), trainer.progress.stage
+        self.between[stage] += [tally] * bool(self.steps[stage])
 
     def on_step_end(self, trainer, results):
         self.steps[trainer.progress.stage].append(self._card.take_tally())
@@ -28,6 +33,5 @@ def summary(tallies):
         "readers": sorted({name for each in tallies for name in each.reads}),
         "blocking_uploads": sorted({name for each in tallies for name in each.blocking_uploads}),
         "unpinned_bytes": max(each.unpinned_bytes for each in tallies),
-        "with_new_shapes": sum(bool(each.new_shapes) for each in tallies),
         "peak_bytes": max(each.peak_bytes for each in tallies),
     }

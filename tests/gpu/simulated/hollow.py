@@ -4,9 +4,10 @@ import mmap
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 _LARGE = 2**16
+_known_outputs = {}
 
 
 def launch(operator, arguments, options, inputs):
@@ -14,14 +15,32 @@ def launch(operator, arguments, options, inputs):
     if any(each.numel() > _LARGE and each.is_floating_point() for each in inputs):
         if operator._schema.is_mutable and "out" not in options:
             return arguments[0] if operator._schema.returns else None
-        on_meta = tree_map_only(Tensor, _on_meta, (arguments, options))
-        shaped = operator(
-            *on_meta[0], **on_meta[1] | ({"device": "meta"} if "device" in options else {})
-        )
-        outputs = [each for each in tree_leaves(shaped) if isinstance(each, Tensor)]
-        if outputs and outputs[0].is_floating_point():
-            return tree_map_only(Tensor, _stand_in, shaped)
-    return tree_map_only(Tensor, _without_nan, operator(*arguments, **options))
+        if outputs := _outputs_of(operator, arguments, options):
+            return outputs[1].unflatten([_stand_in(each) for each in outputs[0]])
+    output = operator(*arguments, **options)
+    for each in output if isinstance(output, tuple) else [output]:
+        is_small = isinstance(each, Tensor) and each.numel() <= _LARGE
+        if is_small and each.is_floating_point() and each.is_contiguous():
+            each.nan_to_num_(0.5, 1e4, -1e4)
+    return output
+
+
+def _outputs_of(operator, arguments, options):
+    """Their shapes and their nesting, or None for whole numbers. Working them out is slow."""
+    key = operator, _signature(arguments), _signature(list(options.items()))
+    if key not in _known_outputs:
+        arguments, options = tree_map_only(Tensor, _on_meta, (arguments, options))
+        options |= {"device": "meta"} if "device" in options else {}
+        leaves, nesting = tree_flatten(operator(*arguments, **options))
+        first = next(each for each in leaves if each is not None)
+        _known_outputs[key] = (leaves, nesting) if first.is_floating_point() else None
+    return _known_outputs[key]
+
+
+def _signature(value):
+    if isinstance(value, list | tuple):
+        return tuple(map(_signature, value))
+    return (value.shape, value.stride(), value.dtype) if isinstance(value, Tensor) else value
 
 
 def _on_meta(tensor):
@@ -29,6 +48,8 @@ def _on_meta(tensor):
 
 
 def _stand_in(shaped):
+    if not isinstance(shaped, Tensor):
+        return shaped
     if shaped.numel() <= _LARGE:
         small = torch.empty_strided(shaped.shape, shaped.stride(), dtype=shaped.dtype)
         return small.fill_(0.5 if shaped.is_floating_point() else 0)
@@ -36,8 +57,3 @@ def _stand_in(shaped):
     pages = mmap.mmap(-1, shaped.untyped_storage().nbytes(), mmap.MAP_PRIVATE)
     storage = torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
     return torch.empty(0, dtype=shaped.dtype).set_(storage, 0, shaped.shape, shaped.stride())
-
-
-def _without_nan(tensor):
-    is_small = tensor.numel() <= _LARGE and tensor.is_floating_point()
-    return tensor.nan_to_num_(0.5, 1e4, -1e4) if is_small and tensor.is_contiguous() else tensor
