@@ -233,7 +233,8 @@ def _vits():
     yield "### Defaults of VITS's fine-tuning methods"
     yield _paragraph(
         "These are for a base that is a Piper `medium` ONNX file. With a base, `recipe` is "
-        "`revoice` by default, which takes bf16 on a CPU that has it. `light` turns "
+        "`revoice` by default, which takes bf16 on a CPU that has it. On a GPU, its batch is "
+        "smaller for under an hour of speech. `light` turns "
         "`train_text` off, unless the data has new symbols or a new language."
     )
     methods = {

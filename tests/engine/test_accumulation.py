@@ -34,6 +34,14 @@ def by_hand(batches, order):
     return weights(recipe)
 
 
+def test_a_phase_that_shares_a_turn_sees_the_weights_from_before_it(tmp_path):
+    recipe = gan(batches := sequences([3, 4]))
+    critic, generator = recipe.stages[0].phases
+    stage = replace(recipe.stages[0], phases=[critic, replace(generator, shares_turn=True)])
+    fit(replace(recipe, stages=[stage]), tmp_path, epochs=1)
+    torch.testing.assert_close(weights(recipe), by_hand(batches, "simultaneous"), rtol=0, atol=1e-6)
+
+
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("sizes", [[1, 5, 2, 7], [3, 1, 4, 2, 6, 1]], ids=["full", "short last"])
 def test_a_window_equals_one_large_batch(tmp_path, order, sizes):

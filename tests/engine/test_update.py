@@ -134,6 +134,7 @@ def test_the_loss_scale_recovers_and_never_reaches_zero():
 
 @pytest.mark.parametrize(("capability", "expected"), [((7, 5), "fp16"), ((8, 6), "bf16")])
 def test_precision_follows_the_card(monkeypatch, capability, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "A card")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert choose_precision("auto", torch.device("cuda")) == expected
     assert choose_precision("auto", torch.device("cpu")) == "fp32"

@@ -26,7 +26,7 @@ RUNS = {
     "light": {"base": "base", "recipe": "light", "steps": 6, "architecture.harmonics": 8},
     "styletts2": {"model": "styletts2", "preset": "tiny", "steps": 6},
     "kokoro": {"model": "kokoro", "preset": "tiny", "steps": 5},
-    "xtts": {"model": "xtts", "preset": "tiny", "steps": 5},
+    "xtts": {"model": "xtts", "preset": "tiny", "steps": 9},
 }
 _SMALL = {"batch_size": 2, "data.validation_clips": 1, "quality.share": 0, "evaluate_first": False}
 
@@ -137,7 +137,8 @@ def on_a_tight_card(folder, name):
             counting = Counting(card)
             train(folder, name, f"{items}", counting, micro_batch_size=items, rehearse=False)
         peaks.append(max(each.peak_bytes for stage in counting.steps.values() for each in stage))
-    with on_a_card(gigabytes=sum(peaks) / 2e9, spills=True) as card:
+    # Tenuto leaves 5% of a card to CUDA's libraries.
+    with on_a_card(gigabytes=sum(peaks) / 2e9 / 0.95, spills=True) as card:
         train(folder, name, "tight", sizes := Sizes(), **{"data.validation_clips": 2})
     evaluations = support.metrics(folder / "tight", "evaluation")
     return {

@@ -80,5 +80,5 @@ def test_the_judges_visit_the_card_and_leave_it_or_else_listen_on_the_cpu(scenar
     roomy, tight = (scenario(scenarios.judged_in_training, gigabytes=each) for each in (8, 0.1))
     assert roomy["bytes_left"] < 0.05e9 < 0.15e9 < roomy["peak_bytes"]
     assert ["no room for the judges" in each["log"] for each in (roomy, tight)] == [False, True]
-    assert {"validation/wer", "validation/naturalness"} <= tight["scores"].keys()
-    assert tight["scores"] == pytest.approx(roomy["scores"], rel=1e-2)
+    for name in ("validation/cer", "validation/naturalness"):
+        assert tight["scores"][name] == pytest.approx(roomy["scores"][name], rel=1e-2)

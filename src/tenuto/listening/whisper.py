@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tenuto.audio.files import Samples
 from tenuto.engine.runtime.hardware import choose_device, choose_precision
 from tenuto.errors import InputError, install_command
 from tenuto.listening import SAMPLE_RATE
+from tenuto.nn.attention import unplanned_attention
 from tenuto.text.languages import without_region
 
 logger = logging.getLogger(__name__)
@@ -32,8 +32,6 @@ _BATCH_SIZES = {"cuda": 8, "mps": 4, "cpu": 4}
 _CODES = {"cmn": "zh", "hak": "zh", "jv": "jw", "nb": "no"}
 # Past this, Whisper is repeating itself. Scripts that it spells in bytes need the most.
 _MOST_TOKENS_A_SECOND = 25
-# cuDNN would build a graph for each length of the text so far.
-_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _LEXICAL = re.compile(r"[\w\ufffd]")
 
 
@@ -169,7 +167,7 @@ class Whisper:
         return logits.masked_fill(digits | (wants_digit[:, None] & ~words), -torch.inf), wants_digit
 
     @torch.inference_mode()
-    @sdpa_kernel(_WITHOUT_CUDNN)
+    @unplanned_attention()
     def _decode(self, clips: Sequence[Samples], spell_numbers: bool) -> list[Heard]:
         """Greedy decoding, which gives the same text every time."""
         processor, model = self._loaded

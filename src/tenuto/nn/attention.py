@@ -1,17 +1,18 @@
 """Attention with several heads."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
-def unplanned_attention() -> AbstractContextManager[object]:
+@contextmanager
+def unplanned_attention() -> Iterator[None]:
     """For lengths that seldom recur. It leaves out cuDNN, which builds a graph for each."""
-    return sdpa_kernel(
-        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    )
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        yield
 
 
 def split_heads(hidden: Tensor, heads: int) -> Tensor:

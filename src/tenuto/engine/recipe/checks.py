@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import product
 
 from tenuto.engine.recipe.declarations import Phase, Recipe, Shared, Stage
 from tenuto.engine.recipe.settings import TrainerSettings
@@ -117,8 +118,7 @@ def _check_stage(recipe: Recipe, stage: Stage) -> None:
                 f"{user} has nothing to update in stage {stage.name!r}. "
                 "Unfreeze a part of its optimizers, or remove the phase."
             )
-    if stage.order == "alternating":
-        _check_graphs_stay_fresh(recipe, stage)
+    _check_graphs_stay_fresh(recipe, stage)
 
 
 def _check_self_stepping(stage: Stage, settings: TrainerSettings) -> None:
@@ -133,17 +133,18 @@ def _check_self_stepping(stage: Stage, settings: TrainerSettings) -> None:
 def _check_graphs_stay_fresh(recipe: Recipe, stage: Stage) -> None:
     computed: set[str] = set()
     outdated_by: dict[str, tuple[str, str]] = {}
-    for phase in stage.phases:
-        for value in sorted(recipe.needed_by(phase, with_graph=True) & outdated_by.keys()):
-            earlier, part = outdated_by[value]
-            raise StaleGraphError(
-                f"In stage {stage.name!r}, phase {phase.name!r} uses the graph of {value!r} after "
-                f"phase {earlier!r} has updated {part!r}, which that graph runs through. Put "
-                f"{phase.name!r} first, take {value!r} detached (`reads`), or make the stage's "
-                "order 'simultaneous'."
-            )
-        computed |= recipe.needed_by(phase)
-        for part in recipe.parts_updated(phase, stage):
-            for value in computed:
+    for turn in stage.turns:
+        for phase in turn:
+            for value in sorted(recipe.needed_by(phase, with_graph=True) & outdated_by.keys()):
+                earlier, part = outdated_by[value]
+                raise StaleGraphError(
+                    f"In stage {stage.name!r}, phase {phase.name!r} uses the graph of {value!r} "
+                    f"after phase {earlier!r} has updated {part!r}, which that graph runs through. "
+                    f"Put {phase.name!r} first, take {value!r} detached (`reads`), or make the "
+                    "stage's order 'simultaneous'."
+                )
+            computed |= recipe.needed_by(phase)
+        for phase in turn:
+            for part, value in product(recipe.parts_updated(phase, stage), computed):
                 if part in recipe.shared[value].parts:
                     outdated_by.setdefault(value, (phase.name, part))

@@ -84,6 +84,8 @@ class Phase:
     `watch` names the losses whose lasting rise rolls the run back. `needs` completes "It needs
     ..." in the refusal of a run in which the phase would pass on every batch.
     With `steps_itself`, `loss` calls backward and step, and returns its losses only for the log.
+    A phase that `shares_turn` takes its gradient from the same weights as the phase before it, in
+    any order of the stage, and so spares a GPU one wait.
     """
 
     name: str
@@ -97,6 +99,7 @@ class Phase:
     needs: str | None = None
     steps_itself: bool = False
     after_update: Callable[[], None] | None = None
+    shares_turn: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,16 @@ class Stage:
     until: Callable[[Progress], bool] | None = None
     rise_steps: int = 0
     purpose: str = ""
+
+    @property
+    def turns(self) -> list[list[Phase]]:
+        """The groups of phases whose gradients come from the same weights."""
+        turns: list[list[Phase]] = []
+        for phase in self.phases:
+            if not turns or not (phase.shares_turn or self.order == "simultaneous"):
+                turns.append([])
+            turns[-1].append(phase)
+        return turns
 
 
 class Stateful(Protocol):

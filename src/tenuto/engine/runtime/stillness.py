@@ -15,6 +15,8 @@ _CONSTANTS = {
     **dict.fromkeys(("rand", "rand_like", "uniform_"), _UNIFORM),
     # Dropout keeps everything.
     **dict.fromkeys(("bernoulli", "bernoulli_"), 1),
+    # The phase of an empty bin of a spectrum is noise too: rounding decides it.
+    "angle": _UNIFORM,
 }
 
 

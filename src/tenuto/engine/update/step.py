@@ -1,9 +1,9 @@
 """The update: backward, reduce, unscale, edit, check, clip, step, schedule."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, groupby, islice
+from itertools import islice
 from typing import Literal, NamedTuple
 
 import torch
@@ -36,27 +36,8 @@ class PhaseResult:
         return self.outcome == "skipped" and not self.overflow
 
 
-@dataclass(frozen=True)
-class _PhaseInTurn(Phase):
-    turn: int = 0
-
-
-def in_turns(phases: Sequence[Phase], sharing: Collection[str]) -> list[Phase]:
-    """For a `simultaneous` stage whose phases still alternate, all but those named in `sharing`.
-
-    Each of those takes its gradient with the phase before it, and so shares its read of the device.
-    """
-    turns = accumulate(int(phase.name not in sharing) for phase in phases)
-    return [_PhaseInTurn(**vars(p), turn=turn) for p, turn in zip(phases, turns, strict=True)]
-
-
 def update(phases: Sequence[Phase], passes: Passes, rate_factor: float) -> list[PhaseResult]:
-    """Update by phases whose gradients all come from the same weights, unless `in_turns`."""
-    turns = groupby(phases, lambda phase: phase.turn if isinstance(phase, _PhaseInTurn) else 0)
-    return [result for _, turn in turns for result in _take_turn([*turn], passes, rate_factor)]
-
-
-def _take_turn(phases: Sequence[Phase], passes: Passes, rate_factor: float) -> list[PhaseResult]:
+    """Update by the phases of one turn, whose gradients all come from the same weights."""
     gradients = passes.backward(phases)
     for gradient in gradients:
         gradient.reduce()

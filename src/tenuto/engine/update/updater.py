@@ -76,7 +76,7 @@ class Updater:
 
     def _update(self, window: Window, due: Sequence[Phase], rate_factor: float) -> StepResult:
         passes = self._passes(self._setup, window, due, self.most_items)
-        turns = [due] if self.stage.order == "simultaneous" else [[phase] for phase in due]
+        turns = filter(None, ([p for p in turn if p in due] for turn in self.stage.turns))
         results = [result for phases in turns for result in update(phases, passes, rate_factor)]
         return StepResult(results, window, passes.most_items)
 

@@ -1,6 +1,7 @@
 """The stages of StyleTTS 2, as a recipe for the engine."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,6 @@ from tenuto.data.corpus import Corpus
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Phase, Recipe, Stage
 from tenuto.engine.runtime.hardware import choose_device
-from tenuto.engine.update.step import in_turns
 from tenuto.models.clips import SpeechRecipe
 from tenuto.models.styletts2.convert.reference_export import write_reference
 from tenuto.models.styletts2.networks.model import DISCRIMINATORS, StyleTts2
@@ -133,9 +133,8 @@ def _stage(
     share = schedule.epochs_of(settings, name)
     return Stage(
         name,
-        in_turns(phases, sharing=_SHARING_A_TURN),
+        [replace(phase, shares_turn=phase.name in _SHARING_A_TURN) for phase in phases],
         share,
-        order="simultaneous",
         frozen=frozen,
         eval_mode=sorted(eval_mode),
         on_enter=on_enter,

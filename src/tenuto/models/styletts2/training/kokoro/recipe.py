@@ -1,6 +1,7 @@
 """Kokoro's stages, from StyleTTS 2's phases and its own two."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from tenuto.data.corpus import Clip
 from tenuto.data.sampling import ClipBatches
 from tenuto.engine import Context, Optimizer, Phase, Recipe, Shared, Stage
 from tenuto.engine.runtime import distributed
-from tenuto.engine.update.step import in_turns
 from tenuto.models.clips import SpeechRecipe
 from tenuto.models.styletts2.architecture import SAMPLE_RATE
 from tenuto.models.styletts2.convert.onnx_exports import write_graph
@@ -141,10 +141,9 @@ def _stage(
     plan = schedule.STAGES[name]
     return Stage(
         name,
-        in_turns(phases, sharing=_SHARING_A_TURN),
+        [replace(phase, shares_turn=phase.name in _SHARING_A_TURN) for phase in phases],
         plan.share,
         schedule.most_steps(name, settings, seconds, distributed.join().size),
-        order="simultaneous",
         frozen=frozen,
         eval_mode=["bert", "text_encoder", "decoder", "packs", "calibration"],
         rate=plan.rate,
