@@ -64,6 +64,7 @@ def fine_tune(case, data, scratch, steps, callback, *, saves, settings=None):
         return Trainer(replace(recipe, stages=stages), *arguments, **options)
 
     given = {"quality.share": 0, "evaluate_first": False, "keep_checkpoints": 1}
+    given |= dict.fromkeys(("evaluate_every", "checkpoint_every"), 10**5)
     given |= {"steps": 10**5, "minutes": 600, "epochs": None} | case.settings | (settings or {})
     if "preset" not in given:
         given["base"] = str(scratch / case.base)

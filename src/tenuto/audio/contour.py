@@ -4,6 +4,8 @@
 from a contour plays every error, so this chooses the best path through each frame's candidates.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -16,6 +18,31 @@ _VOICED_ABOVE, _OCTAVE_BONUS = 0.38, 0.02
 _COST_OF_AN_OCTAVE, _COST_OF_A_SWITCH = 0.6, 0.2
 _SILENT_BELOW = 0.03
 _LONGEST_STRAY, _STRAY_OCTAVES = 10, 0.75
+_WIDEST_HZ = (55.0, 700.0)
+# The pitch is sought from this part of the speaker's lower quartile to this multiple of the upper.
+_BELOW, _ABOVE = 0.68, 2.2
+# For a speaker who only whispers.
+_ANY_HZ = 150.0
+
+
+class PitchTracker:
+    """For one speaker, whose range it learns from some of their `recordings`, each [samples]."""
+
+    def __init__(self, recordings: Iterable[Tensor], sample_rate: int, hop: int) -> None:
+        self._sample_rate, self._hop, self._limits = sample_rate, hop, _WIDEST_HZ
+        hertz = torch.cat([self.track(samples) for samples in recordings])
+        voiced = hertz[hertz > 0] if hertz.any() else torch.tensor([_ANY_HZ])
+        low, self.usual_hz, high = np.percentile(voiced, [25, 50, 75]).tolist()
+        self._limits = max(_BELOW * low, 50), _ABOVE * high
+
+    def track(self, samples: Tensor) -> Tensor:
+        """[samples] to hertz, [frames]. 0 is unvoiced."""
+        return track_contour(samples, self._sample_rate, self._hop, *self._limits)
+
+    def unbroken(self, hertz: Tensor) -> Tensor:
+        """[frames] of hertz, `bridged` across the unvoiced ones."""
+        whole: Tensor = self.usual_hz * 2 ** bridged(hertz, self.usual_hz)
+        return whole
 
 
 def track_contour(

@@ -18,7 +18,7 @@ from tenuto.engine.runtime.hardware import Hardware, cpu_has_bf16
 from tenuto.errors import InputError
 from tenuto.models.styletts2 import symbols
 from tenuto.models.styletts2.published_kokoro import PublishedKokoro
-from tenuto.models.styletts2.training.kokoro.recordings import PitchTracker
+from tenuto.models.styletts2.training.kokoro.recordings import tracker_for
 from tenuto.models.styletts2.training.kokoro.sketching import Sketcher
 from tenuto.models.styletts2.training.kokoro.start import WAV2VEC2
 from tenuto.models.styletts2.training.kokoro.stock import hear_the_stock
@@ -127,7 +127,7 @@ def test_its_own_speech_in_another_voice_and_rhythm_is_aligned_to_a_frame(kokoro
             audio = SimpleNamespace(read=samples.numpy)
             clips.append(Clip(text, text, None, np.array(ids), audio, len(samples) // 600))
         few = {name: packs[name] for name in ("af_heart", "am_michael")}
-        student = Student(sketcher, packs["am_michael"], PitchTracker(clips))
+        student = Student(sketcher, packs["am_michael"], tracker_for(clips))
         studies = list(student.studies(clips, hear_the_stock(sketcher, few, "test").sound_map))
     apart = [
         (s.durations - truth).cumsum(0)[1:-3] for s, truth in zip(studies, truths, strict=True)

@@ -7,7 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tenuto.models.vits.training.revoicing.aligning import Aligner, SoundMap, Take, best_durations
+from tenuto.audio.sound_maps import SoundMap
+from tenuto.models.vits.training.revoicing.aligning import Aligner, Take, best_durations
 
 
 @given(st.integers(1, 4), st.integers(0, 6), st.integers(1, 4), st.integers(0, 1000))

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tenuto.audio.contour import bridged, track_contour
+from tenuto.audio.contour import PitchTracker
 from tenuto.data.corpus import Clip
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES, MEL_HOP, SAMPLE_RATE
 from tenuto.models.styletts2.networks.features import LogMel, energy_of
@@ -20,11 +19,6 @@ _TRIM_BELOW = 1e-4
 _LEVEL, QUIET = 6.3, 1.0
 # Of energy. A frame that far under the loudest is part of a pause.
 _SPEECH_RANGE = 12
-_WIDEST_HZ = (55.0, 700.0)
-# The pitch is sought from this part of the speaker's lower quartile to this multiple of the upper.
-_BELOW, _ABOVE = 0.68, 2.2
-# For a speaker who only whispers.
-_ANY_HZ = 150.0
 
 
 def framed(clip: Clip) -> Tensor:
@@ -57,26 +51,18 @@ def smoothed(energy: Tensor) -> Tensor:
     return (edged[:-2] + 2 * energy + edged[2:]) / 4
 
 
-class PitchTracker:
-    """For one speaker, whose range it learns from some of their `clips`."""
+def tracker_for(clips: Sequence[Clip]) -> PitchTracker:
+    return PitchTracker(map(framed, clips), SAMPLE_RATE, MEL_HOP)
 
-    def __init__(self, clips: Sequence[Clip]) -> None:
-        self._limits = _WIDEST_HZ
-        hertz = torch.cat([self.track(framed(clip)) for clip in clips])
-        voiced = hertz[hertz > 0] if hertz.any() else torch.tensor([_ANY_HZ])
-        low, self.usual_hz, high = np.percentile(voiced, [25, 50, 75]).tolist()
-        self._limits = max(_BELOW * low, 50), _ABOVE * high
 
-    def track(self, samples: Tensor) -> Tensor:
-        """[samples] to hertz, [mel frames]. 0 is unvoiced."""
-        return track_contour(samples, SAMPLE_RATE, MEL_HOP, *self._limits)
+def as_kokoro_has_it(
+    tracker: PitchTracker, hertz: Tensor, predicted: Tensor, energy: Tensor
+) -> Tensor:
+    """Kokoro's pitch runs on through most consonants, and its decoder expects that.
 
-    def as_kokoro_has_it(self, hertz: Tensor, predicted: Tensor, energy: Tensor) -> Tensor:
-        """Kokoro's pitch runs on through most consonants, and its decoder expects that.
-
-        So the measured `hertz` are bridged wherever it has `predicted` a pitch. All: [mel frames].
-        """
-        sounding = (predicted / (0.7 * self.usual_hz)).clamp(0, 1) * (energy > QUIET - 3)
-        voiced = F.max_pool1d((hertz > 0).float()[None], 3, 1, 1)[0]
-        unbroken: Tensor = self.usual_hz * 2 ** bridged(hertz, self.usual_hz)
-        return unbroken * torch.maximum(sounding, voiced)
+    So the measured `hertz` are bridged wherever it has `predicted` a pitch. All: [mel frames].
+    """
+    sounding = (predicted / (0.7 * tracker.usual_hz)).clamp(0, 1) * (energy > QUIET - 3)
+    voiced = F.max_pool1d((hertz > 0).float()[None], 3, 1, 1)[0]
+    pitch: Tensor = tracker.unbroken(hertz) * torch.maximum(sounding, voiced)
+    return pitch

@@ -7,6 +7,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from tenuto.audio.contour import PitchTracker
 from tenuto.data.corpus import Clip
 from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.hardware import Hardware
@@ -20,7 +21,7 @@ from tenuto.models.styletts2.networks.speech_model import SpeechModel, load_spee
 from tenuto.models.styletts2.spec import WAVLM, VoiceSpec
 from tenuto.models.styletts2.training.kokoro.lessons import Lessons
 from tenuto.models.styletts2.training.kokoro.pupil import Pupil
-from tenuto.models.styletts2.training.kokoro.recordings import PitchTracker, without_margins
+from tenuto.models.styletts2.training.kokoro.recordings import tracker_for, without_margins
 from tenuto.models.styletts2.training.kokoro.settings import AUTO, KokoroSlmSettings
 from tenuto.models.styletts2.training.kokoro.sketching import Sketcher
 from tenuto.models.styletts2.training.kokoro.stock import hear_the_stock
@@ -129,4 +130,4 @@ class Preparation:
         )
 
     def _tracker(self, speaker: str) -> PitchTracker:
-        return PitchTracker(spread_over(self._clips_of[speaker], _FRAMES_HEARD))
+        return tracker_for(spread_over(self._clips_of[speaker], _FRAMES_HEARD))

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tenuto.audio.sound_maps import SoundMap
 from tenuto.caching import digest
 from tenuto.files import cache_folder
 from tenuto.models.styletts2.networks.features import LogMel
 from tenuto.models.styletts2.symbols import transcribe
 from tenuto.models.styletts2.training.kokoro.sketching import Reading, Sketcher
-from tenuto.models.styletts2.training.kokoro.warping import SoundMap, cepstra_of, sound_of
+from tenuto.models.styletts2.training.kokoro.warping import cepstra_of, map_between, sound_of
 from tenuto.text.sentences import stock_sentences
 from tenuto.weights.stored import digest_of, remembered_tensors
 
@@ -63,7 +64,7 @@ def _hear(sketcher: Sketcher, packs: list[Tensor]) -> dict[str, Tensor]:
         cepstra = cepstra_of(mel(sketcher.voice(sketch, style))[0, :, :-1])
         hidden.append(sketch.hidden)
         sounds.append(sound_of(cepstra, cepstra))
-    sound_map = SoundMap.fit(torch.cat(hidden), torch.cat(sounds)).for_a_stranger()
+    sound_map = map_between(hidden, sounds).for_a_stranger()
     return {"hertz": hertz, **vars(sound_map)}
 
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tenuto.audio.contour import PitchTracker
+from tenuto.audio.sound_maps import SoundMap
 from tenuto.data.corpus import Clip
 from tenuto.models.clips import spread_over
 from tenuto.models.styletts2.networks.features import LogMel, energy_of
 from tenuto.models.styletts2.training.kokoro import recordings, warping
 from tenuto.models.styletts2.training.kokoro.sketching import Reading, Sketch, Sketcher
-from tenuto.models.styletts2.training.kokoro.warping import SoundMap
 
 # Two minutes.
 _FRAMES_TO_FIT_THE_MAP = 4800
@@ -52,7 +53,7 @@ class _Take:
 class Student:
     """Studies the clips of one speaker, as the `pack` that the run starts from would say them."""
 
-    def __init__(self, sketcher: Sketcher, pack: Tensor, tracker: recordings.PitchTracker) -> None:
+    def __init__(self, sketcher: Sketcher, pack: Tensor, tracker: PitchTracker) -> None:
         self._sketcher, self._pack, self._tracker = sketcher, pack, tracker
         self._mel = LogMel.for_networks()
 
@@ -62,7 +63,7 @@ class Student:
         like = torch.cat([take.cepstra for take in known.values()])
         hidden = [self._realign(take, of_the_stock, like).hidden for take in known.values()]
         sounds = [warping.sound_of(take.cepstra, like) for take in known.values()]
-        sound_map = SoundMap.fit(torch.cat(hidden), torch.cat(sounds))
+        sound_map = warping.map_between(hidden, sounds)
         for clip in clips:
             if (take := known.pop(clip, None)) is None:
                 self._realign(take := self._take(clip), sound_map, like)
@@ -83,7 +84,8 @@ class Student:
         """Improves the take's durations. Returns Kokoro's sketch, warped onto the recording."""
         sketch = self._sketcher.sketch(take.reading, take.encoded, take.style, take.durations)
         is_quiet = take.energy < recordings.QUIET - 1
-        path = sound_map.path(sketch.hidden, warping.sound_of(take.cepstra, like), is_quiet)
+        sound = warping.sound_of(take.cepstra, like)
+        path = warping.path_through(sound_map, sketch.hidden, sound, is_quiet)
         take.durations = warping.carried_over(take.durations, path)
         return Sketch(sketch.hidden[path], sketch.pitch[path], sketch.energy[path])
 
@@ -93,7 +95,7 @@ class Student:
             take.reading.for_prosody.half(),
             take.reading.for_sound.half(),
             take.durations,
-            self._tracker.as_kokoro_has_it(hertz, sketch.pitch, take.energy),
+            recordings.as_kokoro_has_it(self._tracker, hertz, sketch.pitch, take.energy),
             hertz > 0,
             energy,
             torch.where(energy < recordings.QUIET, energy.minimum(sketch.energy), energy),

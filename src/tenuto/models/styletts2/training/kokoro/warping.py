@@ -5,68 +5,39 @@ its own speech shows such habits, and the decoder needs durations that keep them
 nine tenths of that speech's time, so a linear map from the vocoder's input stands in for it.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-_CEPSTRA = 16
-# In the units of `LogMel`. The floor hides a room's noise.
-_DYNAMIC_RANGE = 2.75
-_SHRINKAGE = 0.05
+from tenuto.audio.sound_maps import SoundMap, coarse_cepstra, standardised, with_slopes
+
+_DYNAMIC_RANGE, _SHRINKAGE = 11.0, 0.05
 # Of passing 0 to 3 of Kokoro's frames in one of the recording's. A pause may stand still for free.
 _COSTS_OF_STEPS = np.array([0.6, 0.0, 0.6, 1.8], np.float32)
 
 
 def cepstra_of(mel: Tensor) -> Tensor:
-    """[mel bins, mel frames] to [mel frames, cepstra]."""
-    floor = mel.flatten().quantile(0.98) - _DYNAMIC_RANGE
-    angles = torch.pi * (torch.arange(len(mel)) + 0.5)[:, None] * torch.arange(_CEPSTRA) / len(mel)
-    return torch.logaddexp(4 * mel, 4 * floor).T @ angles.cos() / len(mel)
+    """[mel bins, mel frames] to [mel frames, cepstra]. `LogMel` has a quarter of the logarithm."""
+    return coarse_cepstra(4 * mel, _DYNAMIC_RANGE)
 
 
 def sound_of(cepstra: Tensor, like: Tensor) -> Tensor:
     """Standardised as the cepstra `like` would be, with their slopes: [mel frames, 2 x cepstra]."""
-    sound = (cepstra - like.mean(0)) / like.std(0).clamp(min=1e-4)
-    edged = torch.cat([sound[:1], sound, sound[-1:]])
-    return torch.cat([sound, edged[2:] - edged[:-2]], dim=1)
+    return with_slopes(standardised(cepstra, like))
 
 
-@dataclass(frozen=True)
-class SoundMap:
-    """`weights`: [channels + 1, features]. Distances are taken after `whitening`."""
-
-    weights: Tensor
-    whitening: Tensor
-
-    @classmethod
-    def fit(cls, hidden: Tensor, sound: Tensor) -> "SoundMap":
-        """From the vocoder's input [mel frames, channels] to the sound [mel frames, features]."""
-        inputs, sound = _with_a_constant(hidden).double(), sound.double()
-        ridge = _SHRINKAGE * len(inputs) * hidden.var(0).mean() + 1e-6
-        gram = inputs.T @ inputs + ridge * torch.eye(inputs.shape[1])
-        weights = torch.linalg.solve(gram, inputs.T @ sound)
-        errors = inputs @ weights - sound
-        covariance = errors.T @ errors / len(errors) + 1e-3 * torch.eye(sound.shape[1])
-        return cls(weights.float(), torch.linalg.cholesky(covariance).inverse().T.float())
-
-    def for_a_stranger(self) -> "SoundMap":
-        """Whitening trusts the details that one voice keeps to, which another does not share."""
-        return SoundMap(self.weights, torch.eye(len(self.whitening)))
-
-    def path(self, hidden: Tensor, sound: Tensor, is_quiet: Tensor) -> Tensor:
-        """For each frame of a recording's `sound`, the frame of `hidden` that it matches."""
-        expected = _with_a_constant(hidden) @ self.weights
-        costs = torch.cdist(sound @ self.whitening, expected @ self.whitening)
-        return torch.from_numpy(cheapest_path(costs.numpy(), is_quiet.numpy()))
+def map_between(hidden: Sequence[Tensor], sounds: Sequence[Tensor]) -> SoundMap:
+    """From the vocoder's inputs [mel frames, channels] to their sounds [mel frames, features]."""
+    return SoundMap.fit(torch.cat(list(hidden)), torch.cat(list(sounds)), _SHRINKAGE)
 
 
-def _with_a_constant(hidden: Tensor) -> Tensor:
-    # Large, so that the ridge leaves its weights alone.
-    return F.pad(hidden, (0, 1), value=10.0)
+def path_through(sound_map: SoundMap, hidden: Tensor, sound: Tensor, is_quiet: Tensor) -> Tensor:
+    """For each frame of a recording's `sound`, the frame of `hidden` that it matches."""
+    costs = sound_map.distances(hidden, sound).T.contiguous()
+    return torch.from_numpy(cheapest_path(costs.numpy(), is_quiet.numpy()))
 
 
 def cheapest_path(costs: NDArray[np.float32], is_quiet: NDArray[np.bool_]) -> NDArray[np.int64]:

@@ -15,7 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 
-_CEPSTRA, _DYNAMIC_RANGE = 16, 7.0
+from tenuto.audio.sound_maps import SoundMap, standardised, with_slopes
+
 _REFITS = 3
 # The size of a symbol's own input to the map, beside the priors.
 _WEIGHT_OF_A_SYMBOL = 0.7
@@ -48,43 +49,6 @@ class Take:
         return level < level.quantile(0.02).lerp(level.quantile(0.95), _SILENT_BELOW)
 
 
-def coarse_cepstra(log_mels: Tensor) -> Tensor:
-    """[mel bins, frames] to [frames, cepstra]. The floor hides a room's noise."""
-    bins = len(log_mels)
-    floored = torch.logaddexp(log_mels, log_mels.flatten().quantile(0.98) - _DYNAMIC_RANGE)
-    angles = torch.pi * (torch.arange(bins) + 0.5)[:, None] * torch.arange(_CEPSTRA) / bins
-    return floored.T @ angles.cos() / bins
-
-
-def standardised(sound: Tensor, like: Tensor) -> Tensor:
-    return (sound - like.mean(0)) / like.std(0, correction=0).clamp(min=1e-4)
-
-
-@dataclass(frozen=True)
-class SoundMap:
-    """`weights`: [channels + 1, features]. `whitening` makes the errors' covariance 1."""
-
-    weights: Tensor
-    whitening: Tensor
-
-    @classmethod
-    def fit(cls, priors: Tensor, sound: Tensor, shrinkage: float) -> "SoundMap":
-        """From each frame's prior [frames, channels] to its sound [frames, features]."""
-        inputs, sound = F.pad(priors, (0, 1), value=10.0).double(), sound.double()
-        ridge = shrinkage * len(inputs) * priors.var(0, correction=0).mean() + 1e-6
-        gram = inputs.T @ inputs + ridge * torch.eye(inputs.shape[1])
-        weights = torch.linalg.solve(gram, inputs.T @ sound)
-        errors = inputs @ weights - sound
-        covariance = errors.T @ errors / len(errors) + 1e-3 * torch.eye(sound.shape[1])
-        return cls(weights.float(), torch.linalg.cholesky(covariance).inverse().T.float())
-
-    def scores(self, priors: Tensor, sound: Tensor) -> Tensor:
-        """Log-likelihoods [tokens, frames], less a constant."""
-        expected = F.pad(priors, (0, 1), value=10.0) @ self.weights
-        heard = sound[:, : expected.shape[1]]
-        return -torch.cdist(expected @ self.whitening, heard @ self.whitening).square() / 2
-
-
 class Aligner:
     """For one speaker, fitted on some of their `takes`."""
 
@@ -95,7 +59,7 @@ class Aligner:
         expected = sum(float(torch.where(t.may_pause, 1.5, t.lengths).sum()) for t in takes)
         self._pace = min(max(spoken / expected, 0.25), 4)
         self._symbols = torch.cat([take.tokens for take in takes]).unique()
-        found = [self._search(t, of_the_base.scores(t.priors, self._features(t))) for t in takes]
+        found = [self._search(t, of_the_base, t.priors) for t in takes]
         sound = torch.cat([self._features(take) for take in takes])
         inputs = torch.cat([self._inputs(take) for take in takes])
         for refit in range(_REFITS):
@@ -104,7 +68,7 @@ class Aligner:
 
     def durations(self, take: Take) -> Tensor:
         """Frames for each token, [tokens]: at least one, and all of the take's in sum."""
-        return self._search(take, self._map.scores(self._inputs(take), self._features(take)))
+        return self._search(take, self._map, self._inputs(take))
 
     def _inputs(self, take: Take) -> Tensor:
         """With each token's symbol and its neighbours', the speaker's accent can be learned."""
@@ -112,7 +76,8 @@ class Aligner:
         edged = F.pad(own, (0, 0, 1, 1))
         return torch.cat([take.priors, own, edged[2:], edged[:-2]], 1)
 
-    def _search(self, take: Take, scores: Tensor) -> Tensor:
+    def _search(self, take: Take, sound_map: SoundMap, inputs: Tensor) -> Tensor:
+        scores = -sound_map.distances(inputs, self._features(take)).square() / 2
         pausing = take.may_pause[:, None] & take.silent
         scores = torch.where(pausing, scores.maximum(scores.amax(0) - 1), scores)
         lengths = torch.arange(1, _LONGEST_SOUND + 2)
@@ -122,9 +87,7 @@ class Aligner:
         return torch.from_numpy(best_durations(_WEIGHT_OF_SOUND * scores.numpy(), costs.numpy()))
 
     def _features(self, take: Take) -> Tensor:
-        sound = standardised(take.sound, self._all_sound)
-        edged = torch.cat([sound[:1], sound, sound[-1:]])
-        return torch.cat([sound, edged[2:] - edged[:-2]], 1)
+        return with_slopes(standardised(take.sound, self._all_sound))
 
 
 def best_durations(scores: NDArray[np.float32], costs: NDArray[np.float32]) -> NDArray[np.int64]:

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from tenuto.audio.sound_maps import SoundMap
 from tenuto.caching import digest, is_stored
 from tenuto.data.corpus import Clip
 from tenuto.files import cache_folder
@@ -19,7 +20,6 @@ from tenuto.models.vits.convert.assembly import base_of
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.revoicer import ROUNDING
 from tenuto.models.vits.training.extension import speaker_id
-from tenuto.models.vits.training.revoicing.aligning import SoundMap
 from tenuto.models.vits.training.revoicing.studying import Student, Study, hear_the_base
 from tenuto.terminal import progress_bar
 from tenuto.text.sentences import stock_sentences

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from tenuto.audio.contour import bridged, track_contour
+from tenuto.audio.contour import PitchTracker
 from tenuto.audio.envelope import cepstral_analysis, log_envelope
+from tenuto.audio.sound_maps import SoundMap, coarse_cepstra, standardised
 from tenuto.audio.spectrogram import Spectrogram
 from tenuto.data.corpus import Clip
 from tenuto.engine.runtime import randomness
@@ -19,21 +19,10 @@ from tenuto.models.vits.networks.revoicer import ROUNDING, describe_frames
 from tenuto.models.vits.networks.source_filter import CEPSTRA, transform_size
 from tenuto.models.vits.spec import Sampling
 from tenuto.models.vits.training.extension import speaker_id
-from tenuto.models.vits.training.revoicing.aligning import (
-    Aligner,
-    SoundMap,
-    Take,
-    coarse_cepstra,
-    standardised,
-)
+from tenuto.models.vits.training.revoicing.aligning import Aligner, Take
 
 # Every clip is brought to this RMS over its louder half, so that no take's gain is learned.
 _LEVEL = 0.055
-_WIDEST_HZ = (55.0, 700.0)
-# The pitch is sought from this part of the speaker's lower quartile to this multiple of the upper.
-_BELOW, _ABOVE = 0.68, 2.2
-# For a speaker who only whispers.
-_ANY_HZ = 150.0
 _FRAMES_FOR_PITCH, _FRAMES_TO_FIT_ALIGNMENT, _FRAMES_OF_THE_BASE = 5000, 20_000, 1200
 _MOST_TOKENS_OF_THE_BASE = 160
 _STEADY = Sampling(noise=0.4, duration_noise=0.5)
@@ -91,18 +80,15 @@ class Student:
     def studies(self, of_the_base: SoundMap) -> Iterator[Study]:
         """In the clips' order."""
         heard = spread_over(self._clips, _FRAMES_FOR_PITCH)
-        hertz = torch.cat([self._contour(self._samples(clip), _WIDEST_HZ) for clip in heard])
-        voiced = hertz[hertz > 0] if hertz.any() else torch.tensor([_ANY_HZ])
-        low, usual, high = np.percentile(voiced, [25, 50, 75]).tolist()
-        limits = max(_BELOW * low, 50), _ABOVE * high
+        rate, hop = self._audio.sample_rate, self._audio.hop_size
+        tracker = PitchTracker(map(self._samples, heard), rate, hop)
         known = {c: self._read(c) for c in spread_over(self._clips, _FRAMES_TO_FIT_ALIGNMENT)}
         aligner = Aligner([take for take, _, _ in known.values()], of_the_base)
         for clip in self._clips:
             take, text, drawn = known.pop(clip) if clip in known else self._read(clip)
             durations, samples = aligner.durations(take), self._samples(clip)
-            contour = self._contour(samples, limits)
-            hertz = usual * 2 ** bridged(contour, usual)
-            rate, hop = self._audio.sample_rate, self._audio.hop_size
+            contour = tracker.track(samples)
+            hertz = tracker.unbroken(contour)
             cepstra = log_envelope(samples, hertz, rate, hop, self._size) @ self._to_cepstra
             frames = self._frames(take, durations)
             yield Study(frames, hertz, (contour > 0).float(), cepstra, text, durations, drawn)
@@ -112,9 +98,6 @@ class Student:
         samples = torch.from_numpy(clip.audio.read()[: clip.frames * hop])
         power = samples.view(-1, hop).square().mean(1)
         return samples * (_LEVEL / math.sqrt(power[power >= power.median()].mean() + 1e-12))
-
-    def _contour(self, samples: Tensor, limits: tuple[float, float]) -> Tensor:
-        return track_contour(samples, self._audio.sample_rate, self._audio.hop_size, *limits)
 
     def _read(self, clip: Clip) -> tuple[Take, Tensor, Tensor]:
         """Also the encoded text, and lengths drawn as they will be in speech."""
