@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tenuto.workflows.evaluation import evaluate as evaluate
     from tenuto.workflows.exporting import export as export
     from tenuto.workflows.preparation import prepare as prepare
+    from tenuto.workflows.prompting import prompts as prompts
     from tenuto.workflows.reporting import report as report
     from tenuto.workflows.speaking import say as say
     from tenuto.workflows.speaking import say_to_file as say_to_file
@@ -52,6 +53,7 @@ _HOMES = {
     "export": "tenuto.workflows.exporting",
     "load_voice": "tenuto.workflows.voices",
     "prepare": "tenuto.workflows.preparation",
+    "prompts": "tenuto.workflows.prompting",
     "report": "tenuto.workflows.reporting",
     "say": "tenuto.workflows.speaking",
     "say_to_file": "tenuto.workflows.speaking",

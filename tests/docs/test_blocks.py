@@ -35,6 +35,7 @@ GIVEN = {
     "docs/guides/kokoro.md": ["my-voice"],
     "docs/guides/piper.md": ["recording.m4a"],
     "docs/guides/prepare.md": ["recording.m4a", "more-takes"],
+    "docs/guides/prompts.md": ["my-voice", "chapter.txt"],
     "docs/guides/pronunciation.md": ["my-voice", "runs/mine"],
     "docs/guides/styletts2.md": ["my-voice"],
     "docs/guides/vits.md": ["my-voice"],

@@ -53,6 +53,34 @@ def _print_lines(lines: Iterable[str]) -> None:
 
 
 @app.command()
+def prompts(
+    data: Annotated[Path | None, Argument(help="A dataset, to get what it still lacks.")] = None,
+    language: Annotated[
+        str | None, Option(help="A code such as de or en-gb. Default: English.")
+    ] = None,
+    minutes: Annotated[
+        float | None, Option(help="How much to read. Default: what DATA lacks, else 10.")
+    ] = None,
+    file: Annotated[Path | None, Option(help="A text to choose from, in any language.")] = None,
+    out: Annotated[Path | None, Option(help="A text file to write. Default: the screen.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Give sentences to read aloud that cover the language's sounds, the most useful first."""
+    from tenuto.files import explaining_file_errors, write_text
+
+    if out and out.exists():
+        raise InputError(f"{out}: exists, and you may have read from it. Give --out a new name.")
+    how: dict[str, Any] = {"language": language, "minutes": minutes, "file": file}
+    sentences = tenuto.prompts(data, **how, settings=_settings(assignments))
+    if out is None:
+        _print_lines(sentences)
+    elif sentences:
+        with explaining_file_errors(out):
+            write_text(out, "".join(f"{sentence}\n" for sentence in sentences))
+        print(out)
+
+
+@app.command()
 def prepare(
     recordings: Annotated[list[Path], Argument(help="Audio files, or folders of them.")],
     out: Annotated[Path, Option(help="The dataset folder to write.")],

@@ -24,7 +24,7 @@ def phoneme_coverage(symbols: Counter[str], language: str) -> Coverage | None:
     """None for a model that reads letters, and so counts no phonemes."""
     counts: Counter[str] = Counter()
     for symbol, count in symbols.items():
-        for sound in _sounds(symbol):
+        for sound in sounds_of(symbol):
             counts[sound] += count
     if not counts:
         return None
@@ -32,12 +32,12 @@ def phoneme_coverage(symbols: Counter[str], language: str) -> Coverage | None:
     ordinary = [", ".join(map(str, [*range(100), 100, 1000, 1_000_000]))]
     if is_english(language):
         ordinary += stock_sentences()
-    expected = {sound for text in ordinary for sound in _sounds(to_ipa(text, language))}
+    expected = {sound for text in ordinary for sound in sounds_of(to_ipa(text, language))}
     rare = sorted(sound for sound, count in counts.items() if count < RARE_BELOW)
     return Coverage(dict(counts.most_common()), rare, sorted(expected - counts.keys()))
 
 
-def _sounds(phonemes: str) -> list[str]:
+def sounds_of(phonemes: str) -> list[str]:
     """Without marks of stress, length and the like."""
     points = unicodedata.normalize("NFD", phonemes)
     return [point for point in points if unicodedata.category(point) in ("Ll", "Lu", "Lo")]

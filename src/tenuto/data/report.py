@@ -9,6 +9,7 @@ from typing import Any
 
 from tenuto.data.coverage import RARE_BELOW, Coverage
 from tenuto.data.problems import Problem
+from tenuto.data.prompting.sufficiency import Sufficiency
 from tenuto.data.transcripts import Suspect
 from tenuto.errors import InputError
 
@@ -46,6 +47,7 @@ class DataReport:
     trainable: bool
     coverage: Coverage | None
     suspects: list[Suspect] | None
+    sufficiency: Sufficiency | None = None
 
     @property
     def errors(self) -> list[Problem]:
@@ -69,6 +71,7 @@ class DataReport:
             "lost": {kind: {"clips": n, "minutes": s / 60} for kind, (n, s) in self.lost.items()},
             "trainable": self.trainable,
             "coverage": self.coverage and asdict(self.coverage),
+            "sufficiency": self.sufficiency and asdict(self.sufficiency),
             "suspects": None if self.suspects is None else suspects,
         }
 
@@ -99,8 +102,11 @@ class DataReport:
         if coverage := self.coverage:
             gaps = {"Never heard": coverage.missing, f"Under {RARE_BELOW} times": coverage.rare}
             shown = "".join(f" {name}: {' '.join(found)}." for name, found in gaps.items() if found)
-            fix = " Record words that have them." if shown else ""
-            yield f"Phonemes: {len(coverage.counts)} different ones.{shown}{fix}"
+            yield f"Phonemes: {len(coverage.counts)} different ones.{shown}"
+        if sufficiency := self.sufficiency:
+            yield from sufficiency.lines()
+            if sufficiency.lacks_something or (coverage and (coverage.missing or coverage.rare)):
+                yield "Give this dataset to `tenuto prompts`, for sentences that fill its gaps."
         if self.suspects == []:
             yield "Whisper hears every text as it is written, or nearly."
         errors, warnings = len(self.errors), len(self.problems) - len(self.errors)

@@ -1,6 +1,27 @@
-"""Cutting a sentence that is too long to speak in one piece."""
+"""Cutting a text into sentences, and a sentence that is too long to speak in one piece."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+_END = re.compile(r"[.!?…؟।]+[\"'”’»)]*\s+|[。！？]+[」』”）]*\s*|\n\s*\n")
+_TITLE_OR_LETTER = re.compile(r"(?:Mrs?|Ms|Mme|Dra?|Prof|Sra?|St|Nr|[a-z])\.")
+
+
+def sentences_of(
+    text: str, is_short_form: Callable[[str], object] = _TITLE_OR_LETTER.fullmatch
+) -> Iterator[str]:
+    """With the space that follows each. No sentence ends at an initial or a short form."""
+    start = 0
+    for end in _END.finditer(text):
+        if end[0].rstrip() == ".":
+            word = text[max(end.start() - 12, 0) : end.start() + 1].split()[-1].lstrip("\"'(“‘«")
+            is_initial = len(word) == 2 and word[0].isupper() and word != "I."
+            if is_initial or is_short_form(word) or re.fullmatch(r"(\w\.){2,}", word):
+                continue
+        yield text[start : end.end()]
+        start = end.end()
+    if start < len(text):
+        yield text[start:]
 
 
 def split_long(symbols: Sequence[str], most: int) -> Iterator[list[str]]:

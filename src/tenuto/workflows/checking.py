@@ -7,6 +7,7 @@ from typing import Any
 from tenuto.data.cache import examine
 from tenuto.data.coverage import phoneme_coverage
 from tenuto.data.manifest import note_unlisted_audio, read_listing
+from tenuto.data.prompting.sufficiency import sufficiency_of
 from tenuto.data.report import DataReport, UsableClip
 from tenuto.data.screening import screen
 from tenuto.data.transcripts import find_suspects
@@ -60,16 +61,19 @@ def check(
         lexicon = read_lexicon(chosen.lexicon, rules.language)
         suspects = find_suspects(listing.entries, found.measured, listener, rules.language, lexicon)
     kept = ((listing.entries[index], found.measured[index]) for index in found.kept)
+    clips = [
+        UsableClip(
+            str(entry.audio), entry.text or entry.phonemes or "", entry.speaker, audio.seconds
+        )
+        for entry, audio in kept
+    ]
+    amounts = [(clip.text, clip.speaker, clip.seconds) for clip in clips]
     return DataReport(
-        clips=[
-            UsableClip(
-                str(entry.audio), entry.text or entry.phonemes or "", entry.speaker, audio.seconds
-            )
-            for entry, audio in kept
-        ],
+        clips=clips,
         problems=[*found.problems, *(suspect.problem for suspect in suspects or ())],
         lost=found.lost,
         trainable=bool(found.kept) and found.lost_share <= chosen.max_left_out,
         coverage=phoneme_coverage(found.phonemes, rules.language),
         suspects=suspects,
+        sufficiency=sufficiency_of(amounts, rules.language) if clips else None,
     )

@@ -5,27 +5,20 @@ from collections.abc import Iterator
 
 from tenuto.models.xtts.text.languages import rules_of
 from tenuto.models.xtts.text.normalising import abbreviation_pattern, as_read_aloud, written_out
-from tenuto.text.splitting import split_long
+from tenuto.text.splitting import sentences_of, split_long
 
-_END = re.compile(r"[.!?…؟।]+[\"'”’»)]*\s+|[。！？]+[」』”）]*\s*|\n\s*\n")
 # The model tends to babble after a shorter piece, so it is spoken with a neighbour.
 _FEWEST_CHARACTERS = 30
 
 
 def _sentences(text: str, language: str) -> Iterator[str]:
-    start = 0
     dotted_ordinals = "." in rules_of(language).ordinal_endings.split(",") or language == "cs"
-    for end in _END.finditer(text):
-        if end[0].rstrip() == ".":
-            word = text[max(end.start() - 12, 0) : end.start() + 1].split()[-1].lstrip("\"'(“‘«")
-            is_initial = len(word) == 2 and word[0].isupper() and word != "I."
-            is_ordinal = dotted_ordinals and re.fullmatch(r"\d{1,3}\.", word)
-            is_short_form = abbreviation_pattern(language).fullmatch(word.lower())
-            if is_initial or is_ordinal or is_short_form or re.fullmatch(r"(\w\.){2,}", word):
-                continue
-        yield text[start : end.end()]
-        start = end.end()
-    yield text[start:]
+
+    def is_short_form(word: str) -> object:
+        is_ordinal = dotted_ordinals and re.fullmatch(r"\d{1,3}\.", word)
+        return is_ordinal or abbreviation_pattern(language).fullmatch(word.lower())
+
+    return sentences_of(text, is_short_form)
 
 
 def spoken_pieces(text: str, language: str, most_characters: int) -> list[str]:

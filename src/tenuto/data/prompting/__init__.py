@@ -1,0 +1,1 @@
+"""Choosing sentences for a speaker to read."""
