@@ -170,6 +170,8 @@ class Judge:
 
     def _on_the_device(self, listen: Callable[[], Found]) -> Found:
         """Or on the CPU, where they do not fit beside a model in training."""
+        if self._device.type == "cpu":
+            return listen()
         models = self.whisper and self.whisper.network, self._rater, self._encoder
         networks = nn.ModuleList(each for each in models if isinstance(each, nn.Module))
 
@@ -177,8 +179,6 @@ class Judge:
             with visiting(networks, self._device):
                 return listen()
 
-        if self._device.type == "cpu":
-            return listen()
         if (found := memory.if_it_fits(visit)) is not None:
             return found
         logger.warning("The GPU has no room for the judges, so they listen on the CPU from now on.")

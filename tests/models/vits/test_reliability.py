@@ -91,8 +91,8 @@ def test_the_rehearsal_leaves_no_trace(dataset, tiny_export, tmp_path, from_onnx
     assert_same_tensors(*(Checkpoint.latest(tmp_path / n).weights() for n in ("False", "True")))
 
 
-@pytest.mark.parametrize("order", ["alternating", "simultaneous"])
-def test_the_host_reads_the_device_once_a_phase(dataset, tmp_path, order):
+@pytest.mark.parametrize(("order", "turns"), [("alternating", 2), ("simultaneous", 1)])
+def test_the_host_reads_the_device_once_a_turn(dataset, tmp_path, order, turns):
     reads = Counter()
     watched = ("item", "tolist", "__bool__", "__float__", "__int__", "__index__", "nonzero")
 
@@ -110,7 +110,7 @@ def test_the_host_reads_the_device_once_a_phase(dataset, tmp_path, order):
 
     settings = QUICK | {"order": order, "grad_accum_steps": 2, "clip_norm": 5}
     tenuto.train(dataset, tmp_path, preset="tiny", steps=3, settings=settings, callbacks=[Count()])
-    assert reads == {"tolist": 3 * 2}
+    assert reads == {"tolist": 3 * turns}
 
 
 def test_another_tools_poisoned_checkpoint_names_the_last_healthy_one(tmp_path):
