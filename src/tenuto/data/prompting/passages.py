@@ -21,7 +21,7 @@ MOST_CHARACTERS, _MOST_SENTENCES = 20_000_000, 10_000
 _LONGEST = 170
 _NUMBERING = re.compile(r"^\s*(?:\d{1,5}[.)]|[-•])\s+")
 _ENDS = re.compile(r"[.!?…؟।。！？;:։][\"'”“’»«)」』]*$")
-_SIGNS = re.compile(r"[\d_@#$%&*+/<=>\\^`|~\[\]{}£€¥§°]")
+_SIGNS = re.compile(r"[\d\0-\x1f_@#%&*/\\\[\]{}§]")
 _QUOTES = re.compile('["“”„«»「」『』]')
 
 
@@ -73,7 +73,7 @@ def _tidy(sentence: str) -> str:
 def _flaw_of(sentence: str, language: str) -> str | None:
     if len(sentence) > _LONGEST:
         return "too long"
-    if _SIGNS.search(sentence):
+    if _SIGNS.search(sentence) or any(unicodedata.category(c)[0] == "S" for c in sentence):
         return "with digits or signs, which can be read in several ways"
     letters = "".join(filter(str.isalpha, sentence))
     if not letters or letters[0].islower() or (letters.isupper() and len(letters) > 2):
