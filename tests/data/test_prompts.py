@@ -111,7 +111,9 @@ def test_a_text_gives_its_sentences_however_it_is_laid_out(tmp_path, text, encod
 
 
 def test_a_short_text_says_what_it_cannot_give(tmp_path, caplog):
-    (path := tmp_path / "buch.txt").write_text(f"{GERMAN[0]}\nEs war 1920.\nGut ✅.", encoding="utf-8")
+    (path := tmp_path / "buch.txt").write_text(
+        f"{GERMAN[0]}\nEs war 1920.\nGut ✅.", encoding="utf-8"
+    )
     with caplog.at_level(logging.INFO, "tenuto"):
         assert tenuto.prompts(language="de", file=path) == GERMAN[:1]
     for words in ("2 with digits", "no more new sentences", "no questions and no sentences with"):

@@ -67,6 +67,6 @@ def test_the_benchmark_prints_a_block_without_paths(monkeypatch):
     assert (done.exit_code, first, last) == (0, "```text", "```"), done.stdout
     found = {line.split()[1]: line for line in lines if line.startswith("ok")}
     assert {"vits", "styletts2", "kokoro", "xtts"} <= found.keys()
-    assert re.search(r"s of audio a second, [\d.]+ GB.*likeness.*word error", found["fine-tune"])
+    assert re.search(r"s of audio a second, [\d.]+ GB.*word error.*likeness", found["fine-tune"])
     assert "<cache>" in found["cache"]
     assert not re.search(r"\s/\w", done.stdout)

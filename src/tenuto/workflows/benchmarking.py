@@ -2,10 +2,8 @@
 
 import json
 import time
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -13,7 +11,7 @@ from tenuto.audio.files import write_wav
 from tenuto.engine.runtime import memory
 from tenuto.engine.runtime.hardware import choose_device, name_of
 from tenuto.errors import listed
-from tenuto.quality.scores import LABELS
+from tenuto.quality.history import read_history
 from tenuto.text.sentences import stock_sentences
 from tenuto.workflows.configuration import read_config
 from tenuto.workflows.demonstration import BASE
@@ -73,18 +71,12 @@ def fine_tune(folder: Path, device: str) -> str:
     lines = [json.loads(line) for line in text.splitlines()]
     steps = [line for line in lines if line["kind"] == "train"]
     audio, wall = (sum(line[key] for line in steps) for key in ("audio_seconds", "wall_seconds"))
-    judged = [line for line in lines if "shortfall" in line]
-    if not judged:
+    if not (judged := read_history(run).scorecards.get(progress.step)):
         raise RuntimeError("the voice was trained, but could not be judged")
     config = read_config(run / "config.yaml")
     used = choose_device(config["device"])
     return (
         f"Piper on {name_of(used)} in {config['precision']}: {progress.step} steps, "
         f"{audio / wall:.0f} s of audio a second, {memory.peak_bytes(used) / 1e9:.1f} GB at most; "
-        + _in_words(judged[-1])
+        + judged.in_words
     )
-
-
-def _in_words(scores: Mapping[str, Any]) -> str:
-    shown = [name for name in ("likeness", "naturalness", "wer") if name in scores]
-    return ", ".join(f"{LABELS[name][0].lower()} {scores[name]:.2f}" for name in shown)
