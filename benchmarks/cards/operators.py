@@ -16,10 +16,19 @@ from tests.gpu.simulated.counting import Counting, summary
 from tests.support import ROOT, run_python
 
 SETTINGS = {
-    **{"device": "cuda", "rehearse": False, "evaluate_first": False, "quality.share": 0},
-    **{"batch_size": 8, "keep_checkpoints": 1, "data.validation_clips": 1, "watch_losses": False},
+    "device": "cuda",
+    "rehearse": False,
+    "evaluate_first": False,
+    "quality.share": 0,
+    "batch_size": 8,
+    "keep_checkpoints": 1,
+    "data.validation_clips": 1,
+    "watch_losses": False,
     # Four steps of each stage, and every phase in each step.
-    **{"epochs_2nd": 3, "diff_epoch": 1, "joint_epoch": 2, "slm.discriminator_every": 1},
+    "epochs_2nd": 3,
+    "diff_epoch": 1,
+    "joint_epoch": 2,
+    "slm.discriminator_every": 1,
 }
 
 
