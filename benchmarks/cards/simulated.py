@@ -1,11 +1,11 @@
 """What a step of each model's default fine-tune asks of a GPU, counted on the simulated card.
 
 python -m benchmarks.cards.simulated [CASE...] [--data DATA] [--steps N]
-python -m benchmarks.cards.simulated --tiny --data DATA --steps 150
+python -m benchmarks.cards.simulated --tiny --data DATA --steps 140
 
-At full size the card is hollow: it leaves out the arithmetic on large tensors, so only the counts mean anything.
-It is the smallest card that the case must fit. `--tiny` has time to show how often a step still
-meets a new shape after the first 100.
+At full size the card is hollow: it leaves out the arithmetic on large tensors, so only the counts
+mean anything. It is the smallest card that the case must fit. `--tiny` has time to show how often a
+step still meets a new shape after the first 100.
 """
 
 from benchmarks.cards.cases import CASES, TAKEN_GIGABYTES, fine_tune, for_each_case, parser_for
