@@ -217,6 +217,8 @@ def parse(words):
             source = (
                 path / "__main__.py" if path.is_dir() else path.with_suffix(".py")
             ).read_text()
+            if "parser_for(" in source:
+                source += path.with_name("cases.py").read_text()
             # `fine_tuning` hands the options that it does not know to `train`.
             source += "".join(f'"{option.opts[0]}"' for option in COMMANDS["train"].params)
             assert all(f'"{word}"' in source for word in arguments if word.startswith("--"))
