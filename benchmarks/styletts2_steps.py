@@ -8,7 +8,6 @@ Each case is a real run in a process of its own. It needs 15 GB of disk, and 10 
 
 import argparse
 import shutil
-import weakref
 from collections import Counter
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import torch
 
 import tenuto
 from benchmarks.metering import Meter, in_own_process
+from tenuto.engine.runtime.memory import Activations
 from tenuto.files import make_folder
 from tenuto.models.styletts2.convert.reference_export import write_reference
 from tenuto.models.styletts2.networks.model import StyleTts2
@@ -41,43 +41,24 @@ SETTINGS = {
 SHORTEST_SECONDS = 7
 
 
-class Saved:
-    def __init__(self, tensor):
-        self.tensor = tensor.detach()
-
-
 class ActivationMeter(Meter):
     """Also the most bytes, weights aside, that wait for a backward pass at one time."""
 
     def __init__(self):
         super().__init__()
         self.activations = Counter()
-        self._holders, self._live = Counter(), 0
 
     def on_step_start(self, trainer):
         parts = trainer.recipe.parts.values()
-        weights = {w.untyped_storage().data_ptr() for part in parts for w in part.parameters()}
-
-        def count(address, size, change):
-            self._holders[address] += change
-            self._live += change * size * (self._holders[address] == max(change, 0))
-            stage = trainer.progress.stage
-            self.activations[stage] = max(self.activations[stage], self._live)
-
-        def pack(tensor):
-            saved, storage = Saved(tensor), tensor.untyped_storage()
-            if storage.data_ptr() not in weights:
-                count(storage.data_ptr(), storage.nbytes(), 1)
-                weakref.finalize(saved, count, storage.data_ptr(), storage.nbytes(), -1)
-            return saved
-
-        self._hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved.tensor)
-        self._hooks.__enter__()
+        self._counted = Activations(weight for part in parts for weight in part.parameters())
+        self._counting = self._counted.counting()
+        self._counting.__enter__()
         super().on_step_start(trainer)
 
     def on_step_end(self, trainer, results):
         super().on_step_end(trainer, results)
-        self._hooks.__exit__()
+        self._counting.__exit__(None, None, None)
+        self.activations |= Counter({trainer.progress.stage: self._counted.peak_bytes})
 
 
 def make_base(data, scratch):

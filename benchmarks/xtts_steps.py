@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import tenuto
+from benchmarks.cards.bases import make_base
 from benchmarks.metering import Meter, in_own_process
 
 BOTH, GPT = ["gpt", "decoder"], ["gpt"]
@@ -23,20 +24,12 @@ STEPS_PER_STAGE = 3
 SETTINGS = {"batch_size": 2, "device": "cpu", "rehearse": False, "evaluate_first": False}
 
 
-def make_base(data, scratch):
-    tenuto.train(
-        data, scratch / "random", model="xtts", preset="v2", steps=0, stages=GPT, settings=SETTINGS
-    )
-    tenuto.export(scratch / "random", "xtts", scratch / "base")
-    shutil.rmtree(scratch / "random")
-
-
 def measure(data, scratch, case):
     (stages, settings), meter = CASES[case], Meter()
     tenuto.train(
         data,
         scratch / case,
-        base=scratch / "base",
+        base=scratch / "xtts",
         stages=stages,
         steps=STEPS_PER_STAGE * len(stages),
         settings=SETTINGS | settings,
@@ -49,8 +42,8 @@ def measure(data, scratch, case):
 def main(data, scratch, *cases):
     if unknown := set(cases) - set(CASES):
         sys.exit(f"No case {', '.join(unknown)}. Choose from: {', '.join(CASES)}.")
-    if not (Path(scratch) / "base/model.pth").exists():
-        in_own_process(make_base, data, Path(scratch))
+    if not (Path(scratch) / "xtts/model.pth").exists():
+        in_own_process(make_base, "xtts", data, Path(scratch))
     for case in cases or CASES:
         in_own_process(measure, data, Path(scratch), case)
 
