@@ -58,7 +58,7 @@ def xtts_gpt(data, scratch, watch):
     steps = work.AfterTheFirstStep(scratch / "clips", watch)
     settings = {"batch_size": work.GPT_BATCH, "epochs": work.GPT_EPOCHS, "clip_norm": None}
     timing = Timing(after_step=lambda _: steps.note_one())
-    train(scratch / "clips", scratch, settings, timing, base=scratch / "base", stages=["gpt"])
+    train(scratch / "clips", scratch, settings, timing, base=scratch / "xtts", stages=["gpt"])
 
 
 def styletts2_joint(data, scratch, watch):

@@ -93,7 +93,7 @@ def xtts_gpt(data, scratch, watch):
     from TTS.tts.datasets import load_tts_samples
     from TTS.tts.layers.xtts.trainer.gpt_trainer import GPTArgs, GPTTrainer, GPTTrainerConfig
 
-    torchaudio.load, base, clips = read, scratch / "base", str(scratch / "clips")
+    torchaudio.load, base, clips = read, scratch / "xtts", str(scratch / "clips")
     files = {"tokenizer_file": "vocab.json", "xtts_checkpoint": "model.pth"}
     files |= {"mel_norm_file": "mel_stats.pth", "dvae_checkpoint": "dvae.pth"}
     sizes = load_config(base / "config.json").model_args.to_dict()

@@ -8,7 +8,7 @@ import soundfile
 import torch
 
 import tenuto
-from benchmarks.xtts_steps import make_base
+from benchmarks.cards.bases import make_base
 from tenuto.data.corpus import load_corpus
 from tenuto.models.interface import TrainingRequest
 from tenuto.models.styletts2.training import batch as batches
@@ -36,7 +36,7 @@ def few_clips(data, listing, folder, count, seconds):
 
 def xtts_gpt(data, scratch):
     few_clips(data, "metadata.csv", scratch / "clips", 4, 5)
-    make_base(data, scratch)
+    make_base("xtts", data, scratch)
 
 
 def styletts2_joint(data, scratch):

@@ -72,7 +72,9 @@ def test_it_trains_and_evaluates_where_one_clip_fits_and_two_do_not(scenario, na
     seen = scenario(scenarios.on_a_tight_card, name=name)
     assert seen["peaks"][0] < seen["peaks"][1]
     assert 1 in seen["most_items"].values()
-    assert (seen["status"], seen["has_spilled"], seen["warnings"]) == ("finished", False, [])
+    assert (seen["status"], seen["has_spilled"]) == ("finished", False)
+    # An untrained XTTS babbles for many times a clip's length, and such a sample is left out.
+    assert all(name == "xtts" and "has no samples" in line for line in seen["warnings"])
     assert seen["is_evaluated"]
 
 

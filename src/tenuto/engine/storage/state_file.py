@@ -32,28 +32,31 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, 
 
 def save_state(path: Path, state: Mapping[str, Any]) -> None:
     tensors: dict[str, Tensor] = {}
-
-    def encode(value: Any) -> Any:
-        if isinstance(value, Tensor | np.ndarray):
-            kind = "tensor" if isinstance(value, Tensor) else "array"
-            tensors[name := str(len(tensors))] = torch.as_tensor(value)
-            return {kind: name}
-        if isinstance(value, Mapping):
-            pairs = [[encode(key), encode(item)] for key, item in value.items()]
-            return {"counter" if isinstance(value, Counter) else "dict": pairs}
-        if isinstance(value, list | tuple):
-            return {"list" if isinstance(value, list) else "tuple": [encode(v) for v in value]}
-        if isinstance(value, np.generic):
-            return value.item()
-        if value is None or isinstance(value, str | int | float):
-            return value
-        raise RecipeError(
-            f"Training state holds a {type(value).__name__}, which cannot be saved. "
-            "Use tensors, numbers, strings, lists and dicts."
-        )
-
-    structure = json.dumps(encode(state))
+    structure = json.dumps(_encoded(state, tensors))
     save_tensors(path, tensors, {"structure": structure})
+
+
+# A nested function that calls itself is a cycle, which would keep old moments on a GPU.
+def _encoded(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """Its tensors go into `tensors`."""
+    if isinstance(value, Tensor | np.ndarray):
+        kind = "tensor" if isinstance(value, Tensor) else "array"
+        tensors[name := str(len(tensors))] = torch.as_tensor(value)
+        return {kind: name}
+    if isinstance(value, Mapping):
+        pairs = [[_encoded(each, tensors) for each in pair] for pair in value.items()]
+        return {"counter" if isinstance(value, Counter) else "dict": pairs}
+    if isinstance(value, list | tuple):
+        items = [_encoded(each, tensors) for each in value]
+        return {"list" if isinstance(value, list) else "tuple": items}
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise RecipeError(
+        f"Training state holds a {type(value).__name__}, which cannot be saved. "
+        "Use tensors, numbers, strings, lists and dicts."
+    )
 
 
 def load_state(path: Path) -> dict[str, Any]:
