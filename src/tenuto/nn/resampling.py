@@ -22,17 +22,18 @@ def resample(waveform: Tensor, rate: int, new_rate: int) -> Tensor:
         return waveform
     common = math.gcd(rate, new_rate)
     stride, phases = rate // common, new_rate // common
-    taps = _taps(stride, phases, waveform.device)
+    waveform = waveform.float()
+    taps = _taps(stride, phases, waveform.device, waveform.dtype)
     reach = (len(taps) - stride) // 2
     with in_fp32(waveform):
-        blocks = F.pad(waveform.float(), (reach, reach + stride)).unfold(1, len(taps), stride)
+        blocks = F.pad(waveform, (reach, reach + stride)).unfold(1, len(taps), stride)
         return (blocks @ taps).flatten(1)[:, : -(-waveform.shape[1] * phases // stride)]
 
 
 @cache
 # Made in inference mode, they could not serve a later backward pass.
 @torch.inference_mode(False)
-def _taps(stride: int, phases: int, device: torch.device) -> Tensor:
+def _taps(stride: int, phases: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     cutoff = _PASSBAND * min(phases / stride, 1)
     reach = math.ceil(_ZERO_CROSSINGS / cutoff)
     # Each block of `stride` samples gives `phases` new ones, at these distances from its inputs.
@@ -41,4 +42,4 @@ def _taps(stride: int, phases: int, device: torch.device) -> Tensor:
     distances = (inputs[:, None] - outputs) * cutoff
     hann = 0.5 + 0.5 * torch.cos(math.pi * distances / _ZERO_CROSSINGS)
     taps = torch.where(distances.abs() < _ZERO_CROSSINGS, cutoff * distances.sinc() * hann, 0)
-    return taps.float().to(device)
+    return taps.to(dtype).to(device)
