@@ -54,11 +54,7 @@ def _review_changes(before: RunSettings, after: RunSettings) -> None:
     """Log each changed setting that a resumed run can apply, and refuse any other by name."""
     old, new = dotted(before.model_dump(mode="json")), dotted(after.model_dump(mode="json"))
     changes = {key: f"{key} from {old[key]} to {new[key]}" for key in new if old[key] != new[key]}
-    refused = [
-        change
-        for key, change in changes.items()
-        if not {key, key.partition(".")[0]} & after.CHANGEABLE
-    ]
+    refused = [change for key, change in changes.items() if not after.can_change(key)]
     if refused:
         raise InputError(
             f"A run that has begun cannot change {listed(refused)}. Undo that in the command or "

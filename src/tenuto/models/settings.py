@@ -64,6 +64,10 @@ class RunSettings(TrainerSettings):
         - {"seed"}
     )
 
+    @classmethod
+    def can_change(cls, dotted_name: str) -> bool:
+        return bool({dotted_name, dotted_name.partition(".")[0]} & cls.CHANGEABLE)
+
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Later layers win, key by key. A layer that sets any of the budget replaces all of it."""

@@ -33,11 +33,10 @@ def against_the_cpu(plan: Planner, given: Mapping[str, Any], device: str) -> lis
     with unlogged():
         own = plan({**given, "device": device, "precision": "fp32"})
         # Some defaults follow the device, and the CPU must take the same step.
-        changeable = own.settings.CHANGEABLE - TrainerSettings.model_fields.keys()
         alike = {
             key: value
             for key, value in dotted(own.settings.model_dump()).items()
-            if {key, key.partition(".")[0]} & changeable
+            if own.settings.can_change(key) and key not in TrainerSettings.model_fields
         }
         twin = plan(layered(given, nested(alike), {"device": "cpu", "precision": "fp32"}))
         return list(audition(own.recipe, choose_device(device), twin.recipe))

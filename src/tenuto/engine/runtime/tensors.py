@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -52,6 +52,12 @@ def pinned_for(batch: Any, device: torch.device) -> Any:
 def to_device(batch: Any, device: torch.device) -> Any:
     # Only a copy to CUDA is ordered with the kernels that will read it.
     return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+
+
+def uploaded(values: Tensor | Sequence[int], device: torch.device) -> Tensor:
+    """From the host to `device`, without waiting for it."""
+    there: Tensor = to_device(pinned_for(torch.as_tensor(values, device="cpu"), device), device)
+    return there
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from tenuto.data.corpus import Clip
-from tenuto.engine.runtime.tensors import pinned_for, to_device
+from tenuto.engine.runtime.tensors import pinned_for
 from tenuto.models.clips import Origin
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES, MEL_HOP, SAMPLE_RATE
 
@@ -66,12 +66,6 @@ def _batch_of(clips: Sequence[Clip], waveforms: list[Tensor], device: torch.devi
         torch.tensor([len(clip.tokens) for clip in clips]),
         Origin(clips, again, audio_seconds=seconds),
     )
-
-
-def uploaded(values: Tensor | Sequence[int], device: torch.device) -> Tensor:
-    """From the host to `device`, without waiting for it."""
-    there: Tensor = to_device(pinned_for(torch.as_tensor(values, device="cpu"), device), device)
-    return there
 
 
 def stretch_of_any(clips: Sequence[Clip], samples: int) -> Tensor:

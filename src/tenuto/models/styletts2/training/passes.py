@@ -10,11 +10,12 @@ from torch import Tensor
 
 from tenuto.audio.pitch import track_pitch
 from tenuto.engine import Context
+from tenuto.engine.runtime.tensors import uploaded
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES, MEL_HOP, SAMPLE_RATE
 from tenuto.models.styletts2.networks.features import energy_of
 from tenuto.models.styletts2.networks.model import StyleTts2
 from tenuto.models.styletts2.networks.shapes import padded
-from tenuto.models.styletts2.training.batch import ClipBatch, uploaded
+from tenuto.models.styletts2.training.batch import ClipBatch
 from tenuto.models.styletts2.training.rough_alignment import class_levels, rough_durations
 from tenuto.nn.alignment import search_alignment
 from tenuto.nn.sequences import crop, length_mask

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tenuto.data.corpus import Clip
 from tenuto.engine import Context, Shared
+from tenuto.engine.runtime.tensors import uploaded
 from tenuto.models.clips import by_speaker, speaker_of
 from tenuto.models.styletts2.architecture import FRAME_SAMPLES
 from tenuto.models.styletts2.networks.diffusion import Guidance
@@ -18,7 +19,7 @@ from tenuto.models.styletts2.networks.shapes import rounded_crop
 from tenuto.models.styletts2.networks.style_encoder import FEWEST_MEL_FRAMES
 from tenuto.models.styletts2.settings import StyleTts2Settings
 from tenuto.models.styletts2.training import passes
-from tenuto.models.styletts2.training.batch import ClipBatch, stretch_of_any, uploaded
+from tenuto.models.styletts2.training.batch import ClipBatch, stretch_of_any
 from tenuto.models.styletts2.training.slm import Styling
 
 _REFERENCE_FRAMES = 96

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tenuto.engine import Context, Loss, Phase, Shared
+from tenuto.engine.runtime.tensors import uploaded
 from tenuto.models.styletts2.architecture import MEL_HOP, SAMPLE_RATE
 from tenuto.models.styletts2.networks.model import KOKORO_PARTS, StyleTts2
 from tenuto.models.styletts2.networks.predictor import durations_of
@@ -17,7 +18,7 @@ from tenuto.models.styletts2.networks.shapes import rounded_crop
 from tenuto.models.styletts2.networks.speech_model import SpeechModel
 from tenuto.models.styletts2.networks.vocoders import with_fixed_snakes
 from tenuto.models.styletts2.settings import SlmSettings
-from tenuto.models.styletts2.training.batch import MARGIN, ClipBatch, uploaded
+from tenuto.models.styletts2.training.batch import MARGIN, ClipBatch
 from tenuto.models.styletts2.training.passes import Window
 from tenuto.models.styletts2.training.soft_alignment import soft_alignment
 from tenuto.models.styletts2.training.texts import OtherTexts

@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from tenuto.data.corpus import Clip
+from tenuto.engine.runtime.tensors import uploaded
 from tenuto.errors import InputError, listed
 from tenuto.files import read_text
 from tenuto.models.styletts2.settings import SlmSettings
 from tenuto.models.styletts2.spec import VoiceSpec
 from tenuto.models.styletts2.symbols import is_sound
-from tenuto.models.styletts2.training.batch import uploaded
 from tenuto.models.styletts2.training.rules import transcribe_all
 from tenuto.text.ipa import looks_like_ipa
 

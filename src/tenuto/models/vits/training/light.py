@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tenuto.engine import Context, Loss
 from tenuto.engine.runtime import randomness
-from tenuto.engine.runtime.tensors import pinned_for, to_device
+from tenuto.engine.runtime.tensors import uploaded
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.vits.networks.text_encoder import EncodedText
 from tenuto.models.vits.training import passes
@@ -154,7 +154,7 @@ class LightObjectivesOnGpu(LightObjectives):
         for index in batch.indices:
             # As a checkpoint gives them.
             if index in kept.durations and kept.durations[index].is_cpu:
-                kept.durations[index] = to_device(pinned_for(kept.durations[index], device), device)
+                kept.durations[index] = uploaded(kept.durations[index], device)
         if any(map(kept.is_due, batch.indices)):
             self._search_again(context, text)
         durations = padded([kept.use(index) for index in batch.indices], device)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from tenuto.engine import Context, Shared
+from tenuto.engine.runtime.tensors import uploaded
 from tenuto.models.styletts2.networks.shapes import rounded_crop
-from tenuto.models.styletts2.training.batch import uploaded
 from tenuto.models.styletts2.training.kokoro.lessons import StudiedBatch
 from tenuto.models.styletts2.training.kokoro.pupil import Pupil
 from tenuto.models.styletts2.training.passes import Window
