@@ -15,10 +15,12 @@ def prepare(
     out: str | Path,
     *,
     language: str | None = None,
+    script: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Prepared:
     """Cut, level and transcribe audio files, or folders of them, into the dataset `out`.
 
+    `script` is the text that was read: plain text, a list of prompts, or subtitles.
     A second call resumes, adds recordings that are new, and keeps edits to `metadata.csv`.
     """
     given = dict(settings or {})
@@ -27,4 +29,5 @@ def prepare(
             raise InputError("language: given both by its own option and by --set. Keep one.")
         given["language"] = language
     paths = [recordings] if isinstance(recordings, str | Path) else recordings
-    return prepare_dataset([Path(path) for path in paths], Path(out), given)
+    read = None if script is None else Path(script)
+    return prepare_dataset([Path(path) for path in paths], Path(out), given, read)

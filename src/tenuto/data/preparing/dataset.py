@@ -47,7 +47,11 @@ class Prepared:
     doubtful: dict[str, list[str]]
 
 
-def prepare_dataset(paths: Sequence[Path], out: Path, given: Mapping[str, Any]) -> Prepared:
+def prepare_dataset(
+    paths: Sequence[Path], out: Path, given: Mapping[str, Any], script: Path | None = None
+) -> Prepared:
+    if script:
+        raise InputError("script: it cannot be followed yet. Leave it out.")
     validated(PrepareSettings, given, "Settings")
     sources = recordings.find_recordings(paths, out)
     with _opened(out) as journal:
