@@ -87,14 +87,18 @@ def prepare(
     language: Annotated[
         str | None, Option(help="A code such as de or en-gb. Default: English.")
     ] = None,
+    script: Annotated[
+        Path | None,
+        Option(help="The text that was read: plain text, a list of prompts, or subtitles."),
+    ] = None,
     assignments: Assignments = None,
 ) -> None:
     """Cut recordings into clips and transcribe them. The same command again resumes.
 
-    --set takes whisper (a size, hub name or folder), device, channel, max_seconds, loudness and
-    sample_rate.
+    docs/reference/settings.md lists what --set takes.
     """
-    prepared = tenuto.prepare(recordings, out, language=language, settings=_settings(assignments))
+    settings = _settings(assignments)
+    prepared = tenuto.prepare(recordings, out, language=language, script=script, settings=settings)
     print(prepared.folder)
 
 
