@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tenuto.models.interface import Voice as Voice
     from tenuto.quality.assessment import Assessment as Assessment
     from tenuto.quality.scores import Scores as Scores
+    from tenuto.web.serving import serve as serve
     from tenuto.workflows.checking import check as check
     from tenuto.workflows.demonstration import demo as demo
     from tenuto.workflows.diagnosis import Finding as Finding
@@ -57,6 +58,7 @@ _HOMES = {
     "report": "tenuto.workflows.reporting",
     "say": "tenuto.workflows.speaking",
     "say_to_file": "tenuto.workflows.speaking",
+    "serve": "tenuto.web.serving",
     "train": "tenuto.workflows.training",
 }
 __all__ = list(_HOMES)

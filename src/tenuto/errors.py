@@ -48,6 +48,13 @@ class NonFiniteSpeechError(InputError):
     """A voice's weights are finite, but what it makes of them is not."""
 
 
+class NothingToSpeakError(InputError):
+    """A text has no word."""
+
+    def __init__(self) -> None:
+        super().__init__("The text has nothing to speak. Give at least one word.")
+
+
 class ExportError(TenutoError):
     """An exported file does not behave like the model it was made from."""
 

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
 from typing import TypeVar
 
@@ -46,6 +46,22 @@ def doing(what: str | Callable[[], str], *, has_bar: bool = False) -> Iterator[N
 
 
 @contextmanager
+def without_repeats() -> Iterator[None]:
+    """For work in many parts, each of which may have the same remark."""
+    first: dict[str, logging.LogRecord] = {}
+
+    def is_new(record: logging.LogRecord) -> bool:
+        return first.setdefault(record.getMessage(), record) is record
+
+    handlers = [*logging.getLogger("tenuto").handlers, *logging.root.handlers, logging.lastResort]
+    with ExitStack() as stack:
+        for handler in filter(None, handlers):
+            handler.addFilter(is_new)
+            stack.callback(handler.removeFilter, is_new)
+        yield
+
+
+@contextmanager
 def unlogged() -> Iterator[None]:
     """For a trial, whose remarks would be of no use or would come again."""
     before = logging.root.manager.disable
@@ -71,7 +87,9 @@ def with_progress(items: Iterable[Item], total: int, description: str) -> Iterat
 
 
 @contextmanager
-def progress_bar(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+def progress_bar(
+    description: str, total: float | None, *, with_time_left: bool = False
+) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances the bar. A log gets a line every half minute instead."""
     columns = (
         SpinnerColumn("line"),
@@ -82,9 +100,14 @@ def progress_bar(description: str, total: float | None) -> Iterator[Callable[[fl
     )
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     task, logged_at = bar.add_task(harmless(description), total=total), time.monotonic()
+    began = logged_at
 
     def status() -> str:
-        return harmless(description) + (f": {bar.tasks[0].percentage:.0f}%" if total else "")
+        done, spent = bar.tasks[0].percentage, time.monotonic() - began
+        line = harmless(description) + (f": {done:.0f}%" if total else "")
+        if with_time_left and done:
+            line += f", about {clock_time(spent * (100 - done) / done)} left"
+        return line
 
     def advance(amount: float) -> None:
         nonlocal logged_at

@@ -116,5 +116,15 @@ def test_say_reads_a_file(command, tiny_run, tmp_path):
     assert (tmp_path / "a.wav").read_bytes() == (tmp_path / "b.wav").read_bytes()
 
 
+@pytest.mark.parametrize("words", [[], ["--file", "-"], ["-"]])
+def test_say_reads_a_pipe(command, tiny_run, tmp_path, monkeypatch, words):
+    (tmp_path / "a.txt").write_text("Café.", encoding="utf-16")
+    with (tmp_path / "a.txt").open() as piped:
+        monkeypatch.setattr(sys, "stdin", piped)
+        command("say", tiny_run, *words, "--speed", 2, "--out", tmp_path / "a.wav")
+    tenuto.say(tiny_run, "Café.", tmp_path / "b.wav", speed=2)
+    assert (tmp_path / "a.wav").read_bytes() == (tmp_path / "b.wav").read_bytes()
+
+
 def test_the_errors_are_there_after_a_plain_import():
     assert run_python("-c", "import tenuto; print(tenuto.errors.InputError.exit_code)") == "2\n"

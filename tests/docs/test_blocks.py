@@ -162,7 +162,7 @@ def check_the_synopsis(text):
     assert shown.keys() == COMMANDS.keys()
     for name, command in COMMANDS.items():
         options = {each for option in command.params for each in option.opts if each[0] == "-"}
-        assert set(re.findall(r"(?<!\w)--?[a-z]+", shown[name])) == options, name
+        assert set(re.findall(r"(?<!\w)--?[a-z][a-z-]*", shown[name])) == options, name
 
 
 def check_the_events(text):

@@ -25,20 +25,6 @@ def test_a_file_is_spoken_as_its_text_is(voice, tmp_path):
     assert (tmp_path / "a.wav").read_bytes() == (tmp_path / "b.wav").read_bytes()
 
 
-def test_a_long_text_is_written_sentence_by_sentence(voice, tmp_path, monkeypatch):
-    seen = []
-
-    def speak(request):
-        for _ in range(3):
-            yield tenuto.Speech(hum(1), 22050)
-            written = sum(path.stat().st_size for path in tmp_path.iterdir())
-            seen.append(round(written / 44100))
-
-    monkeypatch.setattr(voice, "_speak", speak)
-    tenuto.say_to_file("voice", "On and on. " * 50, tmp_path / "a.wav")
-    assert seen == [1, 2, 3]
-
-
 def test_speech_that_is_not_finite_is_refused_and_replaces_nothing(voice, tmp_path):
     voice.model.decoder.register_forward_hook(lambda _, __, output: output * np.nan)
     (out := tmp_path / "a.wav").write_text("earlier")
@@ -88,11 +74,11 @@ def test_a_wav_file_is_as_soundfile_writes_it(tmp_path):
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("format", ["wav", "piper", "coqui"])
+@pytest.mark.parametrize("format", ["wav", "mp3", "m4a", "piper", "coqui"])
 def test_a_full_disk_is_named_and_leaves_nothing(tiny_run, tmp_path, format):
     write, *arguments = tenuto.export, format, tmp_path
-    if format == "wav":
-        write, *arguments = tenuto.say_to_file, "Good morning.", tmp_path / "a.wav"
+    if format in ("wav", "mp3", "m4a"):
+        write, *arguments = tenuto.say_to_file, "Good morning. " * 3, tmp_path / f"a.{format}"
     with pytest.raises(InputError, match="Free some space"), full_disk():
         write(tiny_run, *arguments)
     assert list(tmp_path.iterdir()) == []

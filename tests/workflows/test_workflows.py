@@ -87,7 +87,7 @@ def test_the_seed_and_the_speaker_decide_the_speech(two_speaker_run):
     [
         ("Hi", {"speaker": "Bo"}, "Choose from: Ana, Zoë B"),
         ("Hi", {"reference": "a.wav"}, "no reference audio"),
-        ("Hi", {"out": "a.mp3"}, "WAV"),
+        ("Hi", {"out": "a.wma"}, "end the name in .wav, .mp3"),
         (" ... ", {}, "nothing to speak"),
         ("a" * 100_001, {}, "over 100,000 characters"),
     ],

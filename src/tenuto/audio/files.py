@@ -2,9 +2,11 @@
 
 import io
 import wave
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
@@ -23,6 +25,7 @@ SUFFIXES = (
 )
 
 _LOUDEST = 8
+_MOST_WAV_BYTES = 2**32 - 64
 # A channel that correlates so with the loudest is wired backwards. One 30 dB below it is unused.
 _OPPOSED, _UNUSED = -0.2, 1e-3
 
@@ -111,17 +114,31 @@ def write_wav(path: Path, samples: Samples, sample_rate: int) -> None:
 
 def write_wav_in_pieces(path: Path, pieces: Iterable[Samples], sample_rate: int) -> None:
     """As `write_wav`, holding one piece at a time. `path` changes only once all are written."""
+    with writing(path) as file, wave.open(file, "wb") as wav:
+        wav.setparams((1, 2, sample_rate, 0, "NONE", ""))
+        for piece in pieces:
+            if not np.isfinite(piece).all():
+                raise InputError(f"{path}: not written, since the sound has NaN or infinity.")
+            if 2 * (wav.tell() + len(piece)) > _MOST_WAV_BYTES:
+                raise InputError(f"{path}: WAV holds only 4 GB. End the name in .flac or .mp3.")
+            wav.writeframes(as_pcm(piece))
+
+
+def as_pcm(samples: Samples) -> bytes:
+    """[samples] in 16 bits, little-endian."""
+    # Into memory: soundfile prints a file's errors as tracebacks, and loses them.
+    pcm = io.BytesIO()
+    soundfile.write(pcm, samples.clip(-1, 1), 1, "PCM_16", "LITTLE", "RAW")
+    return pcm.getvalue()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """A file that becomes `path` once it is whole."""
     make_folder(path.parent)
     try:
-        with replacing(path) as scratch, scratch.open("wb") as file, wave.open(file, "wb") as wav:
-            wav.setparams((1, 2, sample_rate, 0, "NONE", ""))
-            for piece in pieces:
-                if not np.isfinite(piece).all():
-                    raise InputError(f"{path}: not written, since the sound has NaN or infinity.")
-                # Into memory: soundfile prints a file's errors as tracebacks, and loses them.
-                pcm = io.BytesIO()
-                soundfile.write(pcm, piece.clip(-1, 1), sample_rate, "PCM_16", format="RAW")
-                wav.writeframes(pcm.getvalue())
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            yield file
     except OSError as error:
         fix = "Close the program that has it open" if is_busy(error) else "Free some space"
         raise InputError(

@@ -1,6 +1,11 @@
 """Loudness after ITU-R BS.1770."""
 
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
+
 import numpy as np
+from numpy.typing import NDArray
 
 from tenuto.audio.files import Samples
 
@@ -14,16 +19,30 @@ _K_WEIGHTING = (
 )
 _OFFSET = -0.691
 _HIGHEST_PEAK = 10 ** (-1 / 20)
+_LARGEST_KEPT = 2**19
+# In seconds: how much of a text's start sets its loudness.
+_OPENING = 20
+# In decibels. Sound that is further from the rest is a breath or a fault, and no sentence.
+_MOST_GAIN = 12
+
+
+def _weights(size: int, sample_rate: int) -> NDArray[np.complex128]:
+    hertz = np.minimum(np.fft.rfftfreq(size, 1 / sample_rate), 24_000)
+    z = np.exp(2j * np.pi * hertz / 48_000)
+    shelf, high_pass = (np.polyval(top, z) / np.polyval(bottom, z) for top, bottom in _K_WEIGHTING)
+    return np.asarray(shelf * high_pass)
+
+
+_kept_weights = lru_cache(16)(_weights)
 
 
 def loudness(samples: Samples, sample_rate: int) -> float:
     """The gated loudness of [samples], in LUFS. Weighting by FFT serves every rate alike."""
     size = 1 << (len(samples) - 1).bit_length()
-    hertz = np.minimum(np.fft.rfftfreq(size, 1 / sample_rate), 24_000)
-    z = np.exp(2j * np.pi * hertz / 48_000)
-    spectrum = np.fft.rfft(samples, size)
-    for numerator, denominator in _K_WEIGHTING:
-        spectrum = spectrum * np.polyval(numerator, z) / np.polyval(denominator, z)
+    weights = (
+        _kept_weights(size, sample_rate) if size <= _LARGEST_KEPT else _weights(size, sample_rate)
+    )
+    spectrum = np.fft.rfft(samples, size) * weights
     energy = np.cumsum(np.r_[0, np.fft.irfft(spectrum, size)[: len(samples)] ** 2])
     block = min(round(0.4 * sample_rate), len(samples))
     powers = (energy[block:] - energy[:-block])[:: max(block // 4, 1)] / block
@@ -38,3 +57,24 @@ def levelled(samples: Samples, sample_rate: int, target: float) -> Samples:
     gain = 10 ** ((target - loudness(samples, sample_rate)) / 20)
     peak = float(np.abs(samples).max())
     return samples * np.float32(min(gain, _HIGHEST_PEAK / peak) if peak else 1)
+
+
+def towards(samples: Samples, sample_rate: int, target: float) -> Samples:
+    """As `levelled` for one sentence of many, but a peak that is already high may stay so."""
+    if not (peak := float(np.abs(samples).max(initial=0))):
+        return samples
+    gain = 10 ** (min(target - loudness(samples, sample_rate), _MOST_GAIN) / 20)
+    return samples * np.float32(min(gain, max(_HIGHEST_PEAK / peak, 1)))
+
+
+def evened(sentences: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
+    """Each of [samples] as loud as the first ones are together. One alone stays as it is."""
+    rest, opening, length = iter(sentences), [], 0
+    while length < _OPENING * sample_rate and (sentence := next(rest, None)) is not None:
+        opening.append(sentence)
+        length += len(sentence)
+    if heard := [each for each in opening if each.any()]:
+        levels = [loudness(each, sample_rate) for each in heard]
+        target = levels[0] + np.average(np.subtract(levels, levels[0]), weights=[*map(len, heard)])
+    for sentence in chain(opening, rest):
+        yield towards(sentence, sample_rate, float(target)) if heard else sentence

@@ -3,12 +3,13 @@
 import json
 import os
 import re
+import stat
 import sys
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, BinaryIO
 
 import typer
 from typer import Argument, Option
@@ -187,9 +188,22 @@ def train(
     print(out)
 
 
-def _text_or_file(text: str | None, file: Path | None) -> str | Path:
+def _is_piped() -> bool:
+    """A terminal would wait for typing that nobody expects."""
+    try:
+        mode = os.fstat(sys.stdin.fileno()).st_mode
+    except (AttributeError, OSError):
+        return False
+    return not stat.S_ISCHR(mode)
+
+
+def _text_or_file(text: str | None, file: Path | None) -> str | Path | BinaryIO:
+    if text is None and (str(file) == "-" or (file is None and _is_piped())):
+        return sys.stdin.buffer
     if file is not None and text is None:
         return file
+    if text == "-" and file is None:
+        return sys.stdin.buffer
     if file is not None or text is None:
         raise InputError("Give the text to speak, or --file with its file, but not both.")
     # Path.is_file raises for a text that is too long for a name.
@@ -207,15 +221,18 @@ def say(
     voice: VoiceArgument,
     text: Annotated[str | None, Argument(help="What to say.")] = None,
     *,
-    file: Annotated[Path | None, Option(help="A text file to read, in place of TEXT.")] = None,
-    out: Annotated[Path, Option(help="The WAV file to write.")],
+    file: Annotated[
+        Path | None, Option(help="A text file to read, or - for standard input.")
+    ] = None,
+    out: Annotated[Path, Option(help="The file to write: .wav, .mp3, .flac, .opus, .ogg or .m4a.")],
     speaker: Speaker = None,
     reference: Reference = None,
     language: Language = None,
     seed: SpeechSeed = 0,
+    speed: Annotated[float, Option(help="2 takes half the time, at the same pitch.")] = 1,
     assignments: Assignments = None,
 ) -> None:
-    """Speak a text into a WAV file."""
+    """Speak a text, from a sentence to a book, into an audio file."""
     source = _text_or_file(text, file)
     tenuto.say_to_file(
         voice,
@@ -225,9 +242,41 @@ def say(
         reference=reference,
         language=language,
         seed=seed,
+        speed=speed,
         settings=_settings(assignments),
     )
     print(out)
+
+
+@app.command()
+def serve(
+    voices: Annotated[
+        list[str],
+        Argument(metavar="VOICE...", help=f"{_SOURCES} VOICE@SPEAKER chooses its speaker."),
+    ],
+    host: Annotated[
+        str, Option(help="The HTTP API's address. 0.0.0.0 lets in other machines, with a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(help="The HTTP API's port. 0 takes any free one.")] = 8000,
+    token: Annotated[
+        str | None, Option(help="The API key. Default: TENUTO_TOKEN, else a new one if needed.")
+    ] = None,
+    wyoming_host: Annotated[
+        str, Option(help="Wyoming's address. It has no token: all who reach it can use it.")
+    ] = "127.0.0.1",
+    wyoming_port: Annotated[int | None, Option(help="Default: 10200.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Speak for Home Assistant (Wyoming) and for apps that use OpenAI's speech API."""
+    tenuto.serve(
+        voices,
+        host=host,
+        port=port,
+        token=token,
+        wyoming_host=wyoming_host,
+        wyoming_port=wyoming_port,
+        settings=_settings(assignments),
+    )
 
 
 @app.command()

@@ -5,16 +5,19 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenuto.audio.pace import at_speed
 from tenuto.data.starting_clips import StartingClips
 from tenuto.errors import InputError, NonFiniteSpeechError
 from tenuto.models.settings import choose_hardware
+from tenuto.text.languages import locale_of
 from tenuto.weights.pickles import read_torch_file
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from tenuto.weights.licences import Licence
 
 MAX_CHARACTERS = 100_000
+SLOWEST, FASTEST = 0.25, 4.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,36 @@ class Speech:
         return cls(np.concatenate([piece.samples for piece in held]), held[0].sample_rate)
 
 
+# From a text and a seed to its speech. It refuses the text at once, and speaks as it is iterated.
+Reader = Callable[[str, int], Iterator[Speech]]
+
+
+def paced(pieces: Iterator[Speech], speed: float) -> Iterator[Speech]:
+    """The models' own settings for pace are not proportional, since their frames are whole."""
+    if speed == 1:
+        yield from pieces
+    elif first := next(pieces, None):
+        samples = (piece.samples for piece in chain([first], pieces))
+        for each in at_speed(samples, first.sample_rate, speed):
+            yield Speech(each, first.sample_rate)
+
+
+def check_text(text: str, most: int) -> None:
+    if len(text) > most:
+        raise InputError(f"The text has over {most:,} characters. Speak it in parts.")
+    if found := re.search("[\0\ud800-\udfff]", text):
+        before = text[max(found.start() - 30, 0) : found.start()]
+        raise InputError(
+            f"The text has a byte that is not UTF-8 text, after {before!r}. Type it again, or "
+            "give its file with --file, which reads other encodings."
+        )
+
+
+def check_speed(speed: float) -> None:
+    if not SLOWEST <= speed <= FASTEST:
+        raise InputError(f"speed: {speed:g} is out of range. Give {SLOWEST:g} to {FASTEST:g}.")
+
+
 @dataclass(frozen=True)
 class SpeechRequest:
     """With `streaming`, the listener is waiting: short pieces, soon, are worth extra work."""
@@ -55,14 +89,7 @@ class SpeechRequest:
     streaming: bool
 
     def __post_init__(self) -> None:
-        if len(self.text) > MAX_CHARACTERS:
-            raise InputError(f"The text has over {MAX_CHARACTERS:,} characters. Speak it in parts.")
-        if found := re.search("[\0\ud800-\udfff]", self.text):
-            before = self.text[max(found.start() - 30, 0) : found.start()]
-            raise InputError(
-                f"The text has a byte that is not UTF-8 text, after {before!r}. Type it again, or "
-                "give its file with --file, which reads other encodings."
-            )
+        check_text(self.text, MAX_CHARACTERS)
         if not 0 <= self.seed < 2**32:
             raise InputError(f"seed: {self.seed} is out of range. Give 0 to {2**32 - 1}.")
 
@@ -88,6 +115,18 @@ class Voice(ABC):
     def speakers(self) -> tuple[str, ...]:
         """The names that `say` takes. A voice of one speaker may have none."""
 
+    @property
+    def offered_speakers(self) -> tuple[str, ...]:
+        """Its `speakers`, and any that it would download."""
+        return self.speakers
+
+    def locale(self, speaker: str | None) -> str:
+        """The language that a speaker speaks, as in en_US."""
+        return locale_of(self.language)
+
+    def make_quick(self) -> None:  # noqa: B027
+        """Spend some seconds now to speak sooner later. Seeds may then no longer count."""
+
     def say(
         self,
         text: str,
@@ -96,12 +135,14 @@ class Voice(ABC):
         reference: str | Path | None = None,
         language: str | None = None,
         seed: int = 0,
+        speed: float = 1,
         settings: Mapping[str, Any] | None = None,
     ) -> Speech:
-        """`settings` are the model's own, such as its pace or its sampling temperature."""
+        """At `speed` 2 it takes half the time. `settings` are the model's own."""
+        check_speed(speed)
         path = None if reference is None else Path(reference)
         request = SpeechRequest(text, speaker, path, language, seed, settings or {}, False)
-        return Speech.joined(self.pieces(request))
+        return Speech.joined(paced(self.pieces(request), speed))
 
     def stream(
         self,
@@ -111,22 +152,26 @@ class Voice(ABC):
         reference: str | Path | None = None,
         language: str | None = None,
         seed: int = 0,
+        speed: float = 1,
         settings: Mapping[str, Any] | None = None,
     ) -> Iterator[Speech]:
         """As `say`, in pieces to play one after another, each as soon as it is ready."""
+        check_speed(speed)
         path = None if reference is None else Path(reference)
-        return self.pieces(SpeechRequest(text, speaker, path, language, seed, settings or {}, True))
+        request = SpeechRequest(text, speaker, path, language, seed, settings or {}, True)
+        return paced(self.pieces(request), speed)
 
     def pieces(self, request: SpeechRequest) -> Iterator[Speech]:
         """What `say` joins and `stream` passes on."""
-        for piece in self._speak(request):
-            if not np.isfinite(piece.samples).all():
-                raise NonFiniteSpeechError(
-                    "The voice gives NaN or infinity in place of sound, so its training diverged. "
-                    "Take an earlier checkpoint (RUN/checkpoints/step-N), or train again with a "
-                    "lower learning_rate."
-                )
-            yield piece
+        yield from _finite(self._speak(request))
+
+    def reader(self, request: SpeechRequest) -> Reader:
+        """For many texts with the speaker and settings of `request`, whose own text is unused."""
+        read = self._reader(request)
+        return lambda text, seed: _finite(read(text, seed))
+
+    def _reader(self, request: SpeechRequest) -> Reader:
+        return lambda text, seed: self._speak(replace(request, text=text, seed=seed))
 
     @abstractmethod
     def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
@@ -135,6 +180,27 @@ class Voice(ABC):
     def write(self, format: str, folder: Path, name: str) -> Path:
         """Write a checked export into an empty folder, and return its main file."""
         raise InputError(f"format: this model has no export, to {format} or any other.")
+
+
+class ReadingVoice(Voice):
+    """A voice that does once what many texts share, and reads a text before it speaks any of it."""
+
+    @abstractmethod
+    def _reader(self, request: SpeechRequest) -> Reader: ...
+
+    def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
+        return self._reader(request)(request.text, request.seed)
+
+
+def _finite(pieces: Iterator[Speech]) -> Iterator[Speech]:
+    for piece in pieces:
+        if not np.isfinite(piece.samples).all():
+            raise NonFiniteSpeechError(
+                "The voice gives NaN or infinity in place of sound, so its training diverged. "
+                "Take an earlier checkpoint (RUN/checkpoints/step-N), or train again with a "
+                "lower learning_rate."
+            )
+        yield piece
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ logger = logging.getLogger(__name__)
 
 TOLERANCE = 1e-3
 
-_PAUSE_SECONDS = 0.15
+PAUSE_SECONDS = 0.15
 
 
-def pause(sample_rate: int) -> Speech:
-    """The silence between two sentences."""
-    return Speech(np.zeros(round(_PAUSE_SECONDS * sample_rate), np.float32), sample_rate)
+def pause(sample_rate: int, seconds: float = PAUSE_SECONDS) -> Speech:
+    """By default, the silence between two sentences."""
+    return Speech(np.zeros(round(seconds * sample_rate), np.float32), sample_rate)
 
 
 def speaker_row(name: str, speakers: Sequence[str], advice: str) -> int:

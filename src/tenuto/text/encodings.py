@@ -42,6 +42,17 @@ def read_any_text(path: Path, encoding: str | None = None, language: str = "en")
     raw = read_bytes(path)
     if raw.startswith(_NOT_TEXT):
         raise InputError(f"{path}: not a plain text file. Save the list as CSV in UTF-8.")
+    return _decoded(raw, path, encoding, language)
+
+
+def prose_in(raw: bytes, source: object, language: str) -> str:
+    """As `read_any_text`, for a text to speak that may come through a pipe."""
+    if raw.startswith(_NOT_TEXT):
+        raise InputError(f"{source}: not a plain text file. Save it as text in UTF-8.")
+    return _decoded(raw, source, None, language) if raw else ""
+
+
+def _decoded(raw: bytes, path: object, encoding: str | None, language: str) -> str:
     # The setting is for all of a dataset's files, and one that is marked as Unicode needs none.
     is_marked = raw.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     used = encoding if encoding and not is_marked else encoding_of(raw, language)

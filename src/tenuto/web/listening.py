@@ -21,6 +21,8 @@ from tenuto.web.guard import Guard, Refusal, as_text, is_loopback
 from tenuto.workflows.stopping import StopRequest
 
 LOOPBACK = "127.0.0.1"
+# A client that neither sends nor takes anything for so long is gone.
+PATIENCE_SECONDS = 600
 
 _SECONDS_TO_FINISH = 2
 

@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-import tenuto
 from tenuto.errors import (
     InputError,
     TenutoError,
@@ -206,6 +205,7 @@ def _cache() -> str:
 
 def _train(folder: Path, device: str) -> str:
     from tenuto.engine.runtime.hardware import choose_device
+    from tenuto.workflows.training import train
 
     data, run = folder / "data", folder / "run"
     for index in range(len(_TEXTS)):
@@ -218,15 +218,17 @@ def _train(folder: Path, device: str) -> str:
     settings = {"device": device, "batch_size": 2, "rehearse": False, "evaluate_first": False}
     steps = 24 if chosen == "cuda" else 4
     for until in (steps // 2, steps):
-        progress = tenuto.train(data, run, preset="tiny", steps=until, settings=settings)
+        progress = train(data, run, preset="tiny", steps=until, settings=settings)
     _require(min(progress.updates.values()) and not progress.recovery.rollbacks, "it did not learn")
     return f"A tiny voice took {progress.step} steps, was saved and resumed"
 
 
 def _export(folder: Path) -> str:
+    from tenuto.workflows.exporting import export
+
     if not any(folder.glob("run/checkpoints/*")):
         raise TenutoError("There is no voice to export, since training failed.")
-    tenuto.export(folder / "run", "piper", folder / "export")
+    export(folder / "run", "piper", folder / "export")
     return "Its Piper export speaks as it does"
 
 

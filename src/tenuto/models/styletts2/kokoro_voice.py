@@ -1,6 +1,6 @@
 """Kokoro in use. It has no style encoders: a voice is a pack of styles, by the text's length."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
 from tenuto.models.clips import UNNAMED_SPEAKER
-from tenuto.models.interface import Speech, SpeechRequest, Voice
+from tenuto.models.interface import Reader, ReadingVoice, SpeechRequest
 from tenuto.models.styletts2 import speaking, stock_voices
 from tenuto.models.styletts2.convert.kokoro_formats import write_for_kokoro
 from tenuto.models.styletts2.convert.packs import SUFFIXES, files_in, read_packs, with_rows
@@ -20,7 +20,7 @@ from tenuto.validation import validated
 GIVE_VOICES = "Give a folder of Kokoro's voice files, such as af_heart.bin: --set voices=FOLDER."
 
 
-class KokoroVoice(Voice):
+class KokoroVoice(ReadingVoice):
     """`packs`: by speaker, [rows, 2 x style channels], where row n - 1 suits n symbols.
 
     With `is_stock_model` the weights are the published ones, which every Kokoro app has already.
@@ -64,7 +64,7 @@ class KokoroVoice(Voice):
             format, self.model, packs, folder, name, only_voices=self.is_stock_model
         )
 
-    def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
+    def _reader(self, request: SpeechRequest) -> Reader:
         if request.reference is not None:
             raise InputError("Kokoro cannot take a style from audio. Give --speaker VOICE.bin.")
         settings = validated(SpeechSettings, request.settings, "Settings")
@@ -75,7 +75,7 @@ class KokoroVoice(Voice):
         def by_length(text: Tensor, _: Tensor | None) -> Tensor:
             return pack[None, min(text.shape[1] - 2, len(pack)) - 1]
 
-        return speaking.speak(model, request, settings, request.language or language, by_length)
+        return speaking.reader(model, settings, request.language or language, by_length)
 
     def _chosen(self, speaker: str | None) -> tuple[Tensor, str]:
         """A speaker's pack and language."""

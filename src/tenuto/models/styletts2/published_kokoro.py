@@ -13,6 +13,7 @@ from tenuto.models.styletts2.convert.kokoro_import import are_stock_weights
 from tenuto.models.styletts2.convert.packs import files_in, holds_several
 from tenuto.models.styletts2.kokoro_voice import GIVE_VOICES, KokoroVoice
 from tenuto.models.styletts2.networks.model import StyleTts2
+from tenuto.text.languages import locale_of
 from tenuto.weights.hub import download_once
 
 
@@ -28,6 +29,15 @@ class PublishedKokoro(KokoroVoice):
     @property
     def speakers(self) -> tuple[str, ...]:
         return tuple(self._files)
+
+    @property
+    def offered_speakers(self) -> tuple[str, ...]:
+        published = stock_voices.NAMES if self._repository in kokoro_hub.PUBLISHED else ()
+        return tuple(sorted({*self._files, *filter(stock_voices.language_of, published)}))
+
+    def locale(self, speaker: str | None) -> str:
+        name = self._usual_speaker if speaker is None else Path(speaker).stem
+        return locale_of(self._language_of(name))
 
     def write(self, format: str, folder: Path, name: str) -> Path:
         """With the model, also if it is the published one: this converts between the formats."""
@@ -75,14 +85,20 @@ class PublishedKokoro(KokoroVoice):
 
     def _chosen(self, speaker: str | None) -> tuple[Tensor, str]:
         name, pack = self._named_pack(speaker)
+        return pack, self._language_of(name)
+
+    def _language_of(self, name: str) -> str:
         follows_names = self.model.spec.spelling != "espeak"
-        return pack, (follows_names and stock_voices.language_of(name)) or self.language
+        return (follows_names and stock_voices.language_of(name)) or self.language
+
+    @property
+    def _usual_speaker(self) -> str:
+        if len(self._files) == 1 and not self._repository:
+            return self.speakers[0]
+        return self._path.stem if self._path.stem in self._files else stock_voices.USUAL_VOICE
 
     def _named_pack(self, speaker: str | None) -> tuple[str, Tensor]:
-        if speaker is None:
-            alone = len(self._files) == 1 and not self._repository
-            own = self._path.stem if self._path.stem in self._files else stock_voices.USUAL_VOICE
-            speaker = self.speakers[0] if alone else own
+        speaker = self._usual_speaker if speaker is None else speaker
         if speaker in self._files:
             return speaker, self._read(self._files[speaker])[speaker]
         if (path := Path(speaker)).suffix:

@@ -1,6 +1,5 @@
 """A StyleTTS 2 voice in use: speaking and exporting."""
 
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from torch import Tensor
 from tenuto.audio.files import AudioTooLongError, read_audio
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
-from tenuto.models.interface import Speech, SpeechRequest, Voice
+from tenuto.models.interface import Reader, ReadingVoice, SpeechRequest
 from tenuto.models.styletts2 import speaking
 from tenuto.models.styletts2.architecture import MEL_HOP, SAMPLE_RATE
 from tenuto.models.styletts2.convert.kokoro_export import require_kokoro_sizes
@@ -29,7 +28,7 @@ _LONGEST_REFERENCE_SECONDS = 120
 _SILENCE_DECIBELS = 30
 
 
-class StyleTts2Voice(Voice):
+class StyleTts2Voice(ReadingVoice):
     def __init__(self, model: StyleTts2) -> None:
         self.model = model
 
@@ -41,7 +40,7 @@ class StyleTts2Voice(Voice):
     def speakers(self) -> tuple[str, ...]:
         return self.model.spec.speakers if len(self.model.spec.speakers) > 1 else ()
 
-    def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
+    def _reader(self, request: SpeechRequest) -> Reader:
         self._require_prosody()
         model, spec = self.model.to(choose_device(self.device)), self.model.spec
         settings = validated(DiffusionSpeechSettings, request.settings, "Settings")
@@ -52,7 +51,7 @@ class StyleTts2Voice(Voice):
         if reference is None and (mix := about_diffusion & {"alpha", "beta"}):
             raise InputError(f"{min(mix)}: there is no reference to mix with. Give --reference.")
         choice = partial(mixed_style, model, settings, reference)
-        return speaking.speak(model, request, settings, request.language or spec.language, choice)
+        return speaking.reader(model, settings, request.language or spec.language, choice)
 
     def write(self, format: str, folder: Path, name: str) -> Path:
         if format == "styletts2":

@@ -7,13 +7,16 @@ from pathlib import Path
 
 from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.hardware import choose_device
-from tenuto.errors import InputError, listed
-from tenuto.models.interface import Speech, SpeechRequest, Voice
+from tenuto.errors import InputError, NothingToSpeakError, listed
+from tenuto.models.interface import Reader, ReadingVoice, Speech, SpeechRequest
+from tenuto.models.vits.convert.checking import Speaker, speaker_of
 from tenuto.models.vits.convert.coqui_export import write_coqui
+from tenuto.models.vits.convert.onnx_graph import speaker_of_graph, to_onnx
 from tenuto.models.vits.convert.piper_export import write_piper
 from tenuto.models.vits.networks.model import Vits
 from tenuto.models.voices import pause, report_unknown_symbols, speaker_row
 from tenuto.text.front_end import FrontEnd
+from tenuto.text.languages import locale_of
 from tenuto.text.lexicon import read_lexicon
 from tenuto.text.splitting import split_long
 from tenuto.validation import validated
@@ -25,9 +28,10 @@ _MOST_SYMBOLS_AT_ONCE = 300
 _WRITERS = {"piper": write_piper, "coqui": write_coqui}
 
 
-class VitsVoice(Voice):
+class VitsVoice(ReadingVoice):
     def __init__(self, model: Vits) -> None:
         self.model = model
+        self._graph: Speaker | None = None
 
     @property
     def language(self) -> str:
@@ -37,7 +41,15 @@ class VitsVoice(Voice):
     def speakers(self) -> tuple[str, ...]:
         return self.model.spec.speakers
 
-    def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
+    def locale(self, speaker: str | None) -> str:
+        return locale_of(self.language, self.model.spec.locale)
+
+    def make_quick(self) -> None:
+        """On a CPU, onnxruntime takes half of torch's time."""
+        graph = to_onnx(self.model.cpu()).SerializeToString()
+        self._graph = speaker_of_graph(graph, self.model.spec.front_end)
+
+    def _reader(self, request: SpeechRequest) -> Reader:
         if request.reference is not None:
             raise InputError("A VITS voice takes no reference audio. Leave out --reference.")
         spec, speaker_id = self.model.spec, self._speaker_id(request.speaker)
@@ -48,14 +60,19 @@ class VitsVoice(Voice):
         front_end = spec.front_end.speaking(
             language, read_lexicon(None if lexicon is None else str(lexicon), language)
         )
-        pieces = _speakable_pieces(request.text, front_end)
-        self.model.to(choose_device(self.device))
-        for index, symbols in enumerate(pieces):
-            with randomness.isolated(self.model.device, randomness.mixed(request.seed, index)):
-                spoken = self.model.speak(front_end.encode(symbols), speaker_id, sampling)
-            if index:
-                yield pause(spec.audio.sample_rate)
-            yield Speech(spoken.waveform[0].cpu().numpy(), spec.audio.sample_rate)
+        if self._graph is None:
+            self.model.to(choose_device(self.device))
+        waveform_of = self._graph or speaker_of(self.model)
+
+        def speak(pieces: list[list[str]], seed: int) -> Iterator[Speech]:
+            for index, symbols in enumerate(pieces):
+                if index:
+                    yield pause(spec.audio.sample_rate)
+                with randomness.isolated(self.model.device, randomness.mixed(seed, index)):
+                    waveform = waveform_of(symbols, speaker_id, sampling)
+                yield Speech(waveform, spec.audio.sample_rate)
+
+        return lambda text, seed: speak(_speakable_pieces(text, front_end), seed)
 
     def write(self, format: str, folder: Path, name: str) -> Path:
         if format not in _WRITERS:
@@ -86,5 +103,5 @@ def _speakable_pieces(text: str, front_end: FrontEnd) -> list[list[str]]:
         if any(symbol.isalnum() for symbol in piece)
     ]
     if not pieces:
-        raise InputError("The text has nothing to speak. Give at least one word.")
+        raise NothingToSpeakError
     return pieces

@@ -10,7 +10,7 @@ from torch import Tensor
 from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, listed
-from tenuto.models.interface import Speech, SpeechRequest, Voice
+from tenuto.models.interface import Reader, ReadingVoice, Speech, SpeechRequest
 from tenuto.models.voices import pause, speaker_row
 from tenuto.models.xtts.convert.coqui_export import write_coqui
 from tenuto.models.xtts.networks.model import Identity, Xtts
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 _FADE_SAMPLES = 240
 
 
-class XttsVoice(Voice):
+class XttsVoice(ReadingVoice):
     def __init__(self, model: Xtts) -> None:
         self.model = model.eval()
 
@@ -39,27 +39,30 @@ class XttsVoice(Voice):
     def speakers(self) -> tuple[str, ...]:
         return self.model.spec.speakers
 
-    def _speak(self, request: SpeechRequest) -> Iterator[Speech]:
+    def _reader(self, request: SpeechRequest) -> Reader:
         model, spec = self.model, self.model.spec
         given = spec.sampling.model_dump() | dict(request.settings)
         language = spec.language if request.language is None else language_tag(request.language)
         lexicon = read_respellings(given.pop("lexicon", None), language)
         sampling = validated(Sampling, given, "Settings")
-        text = respelled(
-            request.text, (spec.lexicon if language == spec.language else {}) | lexicon
-        )
-        pieces = pieces_to_speak(
-            text, language, spec.vocabulary, spec.architecture.most_tokens, sampling.split_sentences
-        )
+        lexicon = (spec.lexicon if language == spec.language else {}) | lexicon
         for part in (model.gpt, model.decoder, model.speaker_encoder, model.speakers):
             part.to(choose_device(self.device))
         identity = self._identity(request, sampling)
-        for index, piece in enumerate(pieces):
-            if index:
-                yield pause(OUTPUT_RATE)
-            seed = randomness.mixed(request.seed, index)
-            for waveform in self._speak_piece(piece, identity, sampling, seed, request.streaming):
-                yield Speech(waveform.cpu().numpy(), OUTPUT_RATE)
+
+        def read(text: str) -> list[Piece]:
+            most, split = spec.architecture.most_tokens, sampling.split_sentences
+            return pieces_to_speak(respelled(text, lexicon), language, spec.vocabulary, most, split)
+
+        def speak(pieces: list[Piece], seed: int) -> Iterator[Speech]:
+            for index, piece in enumerate(pieces):
+                if index:
+                    yield pause(OUTPUT_RATE)
+                own = randomness.mixed(seed, index)
+                for part in self._speak_piece(piece, identity, sampling, own, request.streaming):
+                    yield Speech(part.cpu().numpy(), OUTPUT_RATE)
+
+        return lambda text, seed: speak(read(text), seed)
 
     def _speak_piece(
         self, piece: Piece, identity: Identity, sampling: Sampling, seed: int, streaming: bool

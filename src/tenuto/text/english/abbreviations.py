@@ -62,6 +62,13 @@ _A_NAME = re.compile(r"\b(?:[A-Z]\w*|[0-9]+(?:st|nd|rd|th))\.? $")
 _CONTEXT = 30
 
 
+def is_short_form(word: str) -> bool:
+    """`word` has no dot."""
+    forms = (*_TITLES, *_BEFORE_NUMBERS, *_LEADING, *_TRAILING, "Mrs", "No", "al")
+    is_month = len(word) in (3, 4) and any(m != word and m.startswith(word) for m in MONTHS)
+    return is_month or any(word in (form, form.capitalize(), form.upper()) for form in forms)
+
+
 def spell_abbreviations(text: str) -> str:
     """All but "Mrs.", for which each model has its own spelling."""
     text = _NUMBERING.sub(lambda found: _BEFORE_NUMBERS[found[1].lower()] + " ", text)

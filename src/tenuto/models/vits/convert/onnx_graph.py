@@ -2,15 +2,23 @@
 
 import io
 import warnings
+from collections.abc import Sequence
+from pathlib import Path
 
+import numpy as np
 import onnx
+import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from tenuto.audio.files import Samples
 from tenuto.models.vits.convert.assembly import speaking_copy
+from tenuto.models.vits.convert.checking import Speaker
 from tenuto.models.vits.convert.names import piper_names
 from tenuto.models.vits.networks.model import Vits
+from tenuto.models.vits.spec import Sampling
 from tenuto.nn.layers import fold_weight_norm
+from tenuto.text.front_end import FrontEnd
 
 _OPSET = 15
 
@@ -72,3 +80,25 @@ def _give_piper_names(graph: onnx.GraphProto, paired: bool) -> None:
     for node in graph.node:
         for edges in (node.input, node.output):
             edges[:] = [renamed(edge) if edge.startswith("model.") else edge for edge in edges]
+
+
+def speaker_of_graph(graph: Path | bytes, front_end: FrontEnd) -> Speaker:
+    options = onnxruntime.SessionOptions()
+    # A plan of memory is kept for each length of text, and fits no other sentence of that length.
+    options.enable_mem_pattern = False
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+    def speak(symbols: Sequence[str], speaker: int, sampling: Sampling) -> Samples:
+        tokens = front_end.encode(symbols)
+        scales = [sampling.noise, sampling.length_scale, sampling.duration_noise]
+        inputs = {
+            "input": np.array([tokens], np.int64),
+            "input_lengths": np.array([len(tokens)], np.int64),
+            "scales": np.array(scales, np.float32),
+            "sid": np.array([speaker], np.int64),
+        }
+        feed = {item.name: inputs[item.name] for item in session.get_inputs()}
+        waveform: Samples = session.run(None, feed)[0][0, 0, 0]
+        return waveform
+
+    return speak

@@ -4,37 +4,26 @@ import logging
 import re
 import shutil
 import unicodedata
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-import onnxruntime
 from piper.phonemize_espeak import ESPEAK_DATA_DIR
 
-from tenuto.audio.files import Samples
 from tenuto.files import write_json, write_text
 from tenuto.models.vits.convert.assembly import with_default_speaker_first
-from tenuto.models.vits.convert.checking import Speaker, check_export
-from tenuto.models.vits.convert.onnx_graph import to_onnx
+from tenuto.models.vits.convert.checking import check_export
+from tenuto.models.vits.convert.onnx_graph import speaker_of_graph, to_onnx
 from tenuto.models.vits.convert.piper_import import SPEC_KEY
 from tenuto.models.vits.networks.model import Vits
-from tenuto.models.vits.spec import Sampling, VoiceSpec
+from tenuto.models.vits.spec import VoiceSpec
 from tenuto.text.cleaners import CLEANERS
 from tenuto.text.espeak import espeak_voice
 from tenuto.text.exported_lexicon import HAS_LEXICON, export_lexicon
 from tenuto.text.front_end import FrontEnd
+from tenuto.text.languages import locale_of
 
 logger = logging.getLogger(__name__)
-
-# Piper's locale for espeak-ng voices whose country is not their own code in capitals.
-_USUAL_LOCALES = (
-    "ar_JO ca_ES cs_CZ cy_GB da_DK el_GR en_GB et_EE fa_IR he_IL hi_IN ja_JP ka_GE kk_KZ ko_KR "
-    "lb_LU ml_IN ne_NP sl_SI sr_RS sv_SE sw_CD te_IN uk_UA vi_VN"
-)
-_LOCALES = {locale[:2]: locale for locale in _USUAL_LOCALES.split()}
-_LOCALES |= {"cmn": "zh_CN", "es-419": "es_MX", "nb": "no_NO"}
 
 
 def write_piper(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
@@ -43,7 +32,9 @@ def write_piper(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
     spec = model.spec
     # Hyphens separate the three parts of a Piper voice's name.
     middle = re.sub(r"\W+", "_", name).strip("_")[:100] or "voice"
-    path = folder / f"{_locale(spec)}-{middle}-{_quality(spec)}.onnx"
+    path = (
+        folder / f"{locale_of(spec.front_end.language, spec.locale)}-{middle}-{_quality(spec)}.onnx"
+    )
     network = to_onnx(model)
     onnx.helper.set_model_props(network, _sherpa_metadata(spec) | _own_metadata(spec))
     onnx.save(network, path)
@@ -53,17 +44,7 @@ def write_piper(model: Vits, folder: Path, name: str) -> tuple[Path, float]:
         shutil.copytree(ESPEAK_DATA_DIR, folder / "espeak-ng-data")
     _warn_of_limits(spec.front_end)
     export_lexicon(spec.front_end.lexicon, folder, "Piper and sherpa-onnx")
-    return path, check_export(model, _speaker_of_file(path, spec.front_end))
-
-
-def _locale(spec: VoiceSpec) -> str:
-    if spec.locale and re.fullmatch(r"[a-z]{2,3}_[A-Z]{2}", spec.locale):
-        return spec.locale
-    language = spec.front_end.language.lower()
-    family, region = [*re.findall(r"[a-z]+", language), "", ""][:2]
-    if language not in _LOCALES and len(region) == 2:
-        return f"{family}_{region.upper()}"
-    return _LOCALES.get(language) or _LOCALES.get(family) or f"{family}_{family[:2].upper()}"
+    return path, check_export(model, speaker_of_graph(path, spec.front_end))
 
 
 def _quality(spec: VoiceSpec) -> str:
@@ -87,7 +68,7 @@ def _id_map(front_end: FrontEnd) -> dict[str, list[int]]:
 
 
 def _config(spec: VoiceSpec, stem: str) -> dict[str, Any]:
-    front_end, locale = spec.front_end, _locale(spec)
+    front_end, locale = spec.front_end, locale_of(spec.front_end.language, spec.locale)
     family, _, region = locale.partition("_")
     several = len(spec.speakers) > 1
     return {
@@ -169,22 +150,3 @@ def _warn_of_limits(front_end: FrontEnd) -> None:
             "quotation marks and dashes from phonemes%s.",
             f", and takes apart {' '.join(composed)}" if composed else "",
         )
-
-
-def _speaker_of_file(path: Path, front_end: FrontEnd) -> Speaker:
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-
-    def speak(symbols: Sequence[str], speaker: int, sampling: Sampling) -> Samples:
-        tokens = front_end.encode(symbols)
-        scales = [sampling.noise, sampling.length_scale, sampling.duration_noise]
-        inputs = {
-            "input": np.array([tokens], np.int64),
-            "input_lengths": np.array([len(tokens)], np.int64),
-            "scales": np.array(scales, np.float32),
-            "sid": np.array([speaker], np.int64),
-        }
-        feed = {item.name: inputs[item.name] for item in session.get_inputs()}
-        waveform: Samples = session.run(None, feed)[0][0, 0, 0]
-        return waveform
-
-    return speak

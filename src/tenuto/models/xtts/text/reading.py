@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tenuto.errors import InputError, listed
+from tenuto.errors import InputError, NothingToSpeakError, listed
 from tenuto.models.xtts.text.normalising import normalise
 from tenuto.models.xtts.text.sentences import spoken_pieces
 from tenuto.models.xtts.text.vocabulary import Vocabulary, describe_characters
@@ -58,7 +58,7 @@ def pieces_to_speak(
         texts = [" ".join(each.translate(spaces).split()) for each in texts]
     pieces = [Piece(each, vocabulary.encode(each, language)) for each in texts if has_words(each)]
     if not pieces:
-        raise InputError("The text has nothing to speak. Give at least one word.")
+        raise NothingToSpeakError
     if (longest := max(len(piece.tokens) for piece in pieces)) > most_tokens:
         raise InputError(
             f"The text has {longest} tokens in one piece, over the limit of {most_tokens}. "
