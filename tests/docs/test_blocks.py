@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ import typer
 from torch.distributed.run import get_args_parser
 
 import tenuto
+from benchmarks.servers import running
 from tenuto.cli import app
 from tenuto.engine import Callback
 from tests.docs import small, stand_ins
@@ -37,6 +39,7 @@ GIVEN = {
     "docs/guides/prepare.md": ["recording.m4a", "more-takes"],
     "docs/guides/prompts.md": ["my-voice", "chapter.txt"],
     "docs/guides/pronunciation.md": ["my-voice", "runs/mine"],
+    "docs/guides/serve.md": ["runs/mine"],
     "docs/guides/styletts2.md": ["my-voice"],
     "docs/guides/vits.md": ["my-voice"],
     "docs/guides/xtts.md": ["my-voice", "me.wav", "xtts-v2"],
@@ -49,6 +52,7 @@ QUICK = ("docs/guides/check.md", "docs/guides/export.md")
 NOT_RUN = {
     "pip install": "it installs packages",
     "tenuto doctor --benchmark": "it downloads, and the doctor's tests run it",
+    "tenuto serve --host": "it lets in other machines",
     "make demo": "it installs, downloads two voices and trains for minutes",
     "make test": "it runs these tests",
     "make bench": "it installs the other tools, and is a long benchmark",
@@ -82,7 +86,7 @@ def run_python(*arguments):
     assert done.returncode == 0, done.stderr.decode()[-4000:]
 
 
-def run_command(words, monkeypatch):
+def run_command(words, monkeypatch, servers):
     words = shlex.split(shrunk(shlex.join(words)))
     words = [str(*Path().glob(word)) if word.endswith("*") else word for word in words]
     match words:
@@ -90,6 +94,12 @@ def run_command(words, monkeypatch):
             monkeypatch.setenv(*assignment.split("="))
         case ["python", *arguments]:
             run_python(*arguments)
+        case ["tenuto", "serve", *voices]:
+            # The server's process has no stand-in for the hub.
+            own = [voice for voice in voices if Path(voice).exists()]
+            monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+            url = servers.enter_context(running(*own)).url
+            monkeypatch.setitem(SHRUNK, "http://127.0.0.1:8000/v1", url)
         case ["tenuto", *arguments] if "--devices" in arguments:
             run_python("-m", "tests.docs.small", *arguments)
         case ["tenuto", *arguments]:
@@ -145,14 +155,15 @@ def test_a_reader_can_follow(page, tmp_path, monkeypatch, request):
     monkeypatch.setattr(tenuto, "train", small.train)
     monkeypatch.setattr(tenuto, "evaluate", small.evaluate)
     monkeypatch.chdir(folder)
-    names = {}
+    names, servers = {}, ExitStack()
+    request.addfinalizer(servers.close)
     for block in blocks_of(page):
         if block.title:
             Path(block.title).write_text(block.text, encoding="utf-8")
         elif block.language == "python":
             exec(compile(shrunk(block.text), page, "exec"), names)
         for words in filter(is_run, block.commands()):
-            run_command(words, monkeypatch)
+            run_command(words, monkeypatch, servers)
     if page in OUTCOMES:
         OUTCOMES[page](folder)
 

@@ -44,10 +44,8 @@ def test_no_width_makes_a_paragraph_of_a_line():
 
 
 def test_lists_and_breaks_between_scenes():
-    text = (
-        "Buy:\n- milk\n- eggs, if\n  fresh\n\n* * *\n\n"
+    text = "Buy:\n- milk\n- eggs, if\n  fresh\n\n* * *\n\n"
     text += "CHAPTER II.\n\n“No!”\n\nA well-\nknown end."
-    )
     assert laid_out(text) == [
         ("paragraph", "Buy:"),
         ("item", "milk"),

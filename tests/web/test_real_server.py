@@ -107,10 +107,8 @@ async def crowd(server, turn):
         head = "POST /v1/audio/speech HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
         return (head % len(body)).encode() + body
 
-    long, noise = (
-        json.dumps({"input": " ".join(UNSEEN)}).encode(),
-        np.random.default_rng(turn).bytes,
-    )
+    long = json.dumps({"input": " ".join(UNSEEN)}).encode()
+    noise = np.random.default_rng(turn).bytes
     good = [
         *map(by_wyoming, range(4)),
         *map(by_openai, range(4, 8), ("mp3", "opus", "flac", "wav")),
