@@ -4,6 +4,7 @@
 
 The cache is empty at first, unless `--warm` takes the one that the last run left in SCRATCH.
 A Kokoro voice is compared with `--stock FILE.bin`, the nearest stock voice.
+`--judge READER` compares the voice with another folder's recordings, such as clean ones.
 Other options go to `tenuto train`.
 """
 
@@ -39,6 +40,7 @@ def main():
     parser.add_argument("scratch", type=lambda path: Path(path).resolve())
     parser.add_argument("--warm", action="store_true")
     parser.add_argument("--stock", type=lambda path: Path(path).resolve())
+    parser.add_argument("--judge", type=lambda path: Path(path).resolve())
     options, for_train = parser.parse_known_args()
     cache = options.scratch / "tenuto-cache"
     if cache.exists() and not options.warm:
@@ -58,7 +60,7 @@ def main():
         voice, base = in_kokoro_onnx(run, folder / "export", options.stock)
     else:
         voice, base = in_piper(run, folder / "export", config["base"])
-    arguments = [options.reader, voice, "--picture", folder / "spectrograms.png"]
+    arguments = [options.judge or options.reader, voice, "--picture", folder / "spectrograms.png"]
     print(run_peer("-m", "benchmarks.voice", *arguments, *["--base", base] * bool(base)), end="")
 
 

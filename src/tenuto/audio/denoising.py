@@ -1,0 +1,90 @@
+"""Taking the noise of a room out of a clip, and as little as possible of the voice.
+
+RNNoise alone takes soft sounds with it, and leaves a duller voice that is less like the person's.
+So it only has a say in the gain, beside the spectrum of the noise, which is measured.
+"""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from tenuto.audio.files import Samples
+from tenuto.audio.hum import steady_tones, without_tones
+from tenuto.audio.noise import needs_cleaning, recorded
+from tenuto.audio.noise import noise_level as noise_level
+from tenuto.audio.rnnoise import speech_in
+
+Powers = NDArray[np.floating]
+
+_HOP_SECONDS, _HOPS_A_WINDOW = 0.008, 4
+# The noise is turned down to this many dB below the speech. A dead silence would be learned too.
+_QUIET_ROOM = 38
+_SAY_OF_THE_NETWORK = 0.25
+
+
+def cleaned(samples: Samples, sample_rate: int) -> Samples | None:
+    """[samples] with less noise, at the same times and level. None if they are clean enough."""
+    level = noise_level(samples, sample_rate)
+    if not needs_cleaning(level):
+        return None
+    is_heard, result = recorded(samples, sample_rate), samples.copy()
+    heard = _without_hum(samples[is_heard], sample_rate)
+    hop = round(sample_rate * _HOP_SECONDS)
+    spectra = _spectra(heard, hop)
+    powers = np.abs(spectra) ** 2 + 1e-20
+    kept = np.abs(_spectra(speech_in(heard, sample_rate), hop)) ** 2
+    by_network = np.minimum(_smoothed(kept, 1, 3) / _smoothed(powers, 1, 3), 1) ** 0.5
+    by_subtraction = np.maximum(1 - 1 / _smoothed(powers / _noise_in(powers), 5, 5), 0) ** 0.5
+    gains = by_subtraction * by_network**_SAY_OF_THE_NETWORK
+    gains = np.maximum(gains, 10 ** ((level - _QUIET_ROOM) / 20))
+    result[is_heard] = _waveform(spectra * gains, hop, len(heard))
+    return result
+
+
+def _without_hum(samples: Samples, sample_rate: int) -> Samples:
+    """Hum lies under the voice's lowest harmonics, where no gain could part the two."""
+    hop = 2 * round(sample_rate * _HOP_SECONDS)
+    spectra = _spectra(samples, hop)
+    powers = np.abs(spectra) ** 2 + 1e-20
+    hushing = np.minimum(2 * _noise_in(powers) / _smoothed(powers, 3, 3), 1)
+    room = _waveform(spectra * hushing, hop, len(samples))
+    return without_tones(samples, sample_rate, steady_tones(room, sample_rate))
+
+
+def _noise_in(powers: Powers) -> Powers:
+    """[frames, bins] to [bins]: the mean of the cells around which no voice is heard."""
+    local = _smoothed(powers, 9, 5)
+    lowest, low = np.quantile(local, [0.03, 0.05], axis=0)
+    noise = 1.8 * low
+    for _ in range(2):
+        is_free = (_smoothed(powers / noise, 9, 15) < 1.6) | (local <= lowest)
+        noise = _smoothed(powers.mean(0, keepdims=True, where=is_free), 1, 3)[0]
+    return np.asarray(noise)
+
+
+def _smoothed(powers: Powers, frames: int, bins: int) -> Powers:
+    for axis, width in enumerate((frames, bins)):
+        window = np.hanning(width + 2)[1:-1]
+        margins = [(width // 2,) * 2 if each == axis else (0, 0) for each in range(2)]
+        around = sliding_window_view(np.pad(powers, margins, "reflect"), width, axis)
+        powers = np.einsum("fbw,w->fb", around, (window / window.sum()).astype(powers.dtype))
+    return powers
+
+
+def _window(hop: int) -> Samples:
+    return np.hanning(_HOPS_A_WINDOW * hop + 1)[:-1].astype(np.float32)
+
+
+def _spectra(samples: Samples, hop: int) -> NDArray[np.complexfloating]:
+    size = _HOPS_A_WINDOW * hop
+    frames = sliding_window_view(np.pad(samples, size, "reflect"), size)[::hop]
+    return np.fft.rfft(frames * _window(hop))
+
+
+def _waveform(spectra: NDArray[np.complexfloating], hop: int, length: int) -> Samples:
+    window = _window(hop)
+    pieces = (np.fft.irfft(spectra) * window).reshape(len(spectra), _HOPS_A_WINDOW, hop)
+    total = np.zeros((len(spectra) + _HOPS_A_WINDOW, hop), np.float32)
+    for at in range(_HOPS_A_WINDOW):
+        total[at : at + len(spectra)] += pieces[:, at]
+    return total.ravel()[len(window) :][:length] * np.float32(hop / (window**2).sum())
