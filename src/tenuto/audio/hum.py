@@ -1,40 +1,30 @@
 """Steady tones behind speech, such as the hum of the mains or the whine of a fan."""
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tenuto.audio.files import Samples
 
-# No voice holds its pitch to within 2 Hz for most of a clip, but a machine does.
-_WINDOW_SECONDS, _FEWEST_WINDOWS, _MOST_WINDOWS = 0.5, 3, 40
-_NEIGHBOURS, _PROMINENCE = 12, 6.0
+_WINDOW_SECONDS, _NEIGHBOURS = 1.5, 20
 _LOWEST_HZ, _MOST_TONES = 40, 24
 # A tone is followed in blocks, and its height and phase may drift over about `_DRIFT_BLOCKS`.
 _BLOCK_SECONDS, _DRIFT_BLOCKS = 0.02, 101
 
 
-def steady_tones(samples: Samples, sample_rate: int) -> list[tuple[float, float]]:
-    """The hertz and the power of each tone that lasts throughout [samples], the strongest first."""
-    size = 2 * round(sample_rate * _WINDOW_SECONDS / 2)
-    hop = max(size // 2, (len(samples) - size) // _MOST_WINDOWS)
-    if len(samples) < size + (_FEWEST_WINDOWS - 1) * hop:
-        return []
-    window = np.hanning(size).astype(np.float32)
-    spectra = np.fft.rfft(sliding_window_view(samples, size)[::hop] * window)
-    powers = np.sort(np.abs(spectra) ** 2, axis=0) * (2 / window.sum() ** 2)
-    lasting = powers[: (len(powers) + 1) // 2].mean(0) + 1e-20
-    around = sliding_window_view(np.pad(lasting, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
-    peaks = np.flatnonzero(lasting[1:-1] > np.maximum(lasting[:-2], lasting[2:])) + 1
-    peaks = peaks[peaks * sample_rate / size >= _LOWEST_HZ]
+def steady_tones(room: Samples, sample_rate: int) -> list[float]:
+    """The hertz of the tones in [samples] that have little speech, the strongest first."""
+    size = min(round(sample_rate * _WINDOW_SECONDS), len(room))
+    spectra = np.fft.rfft(sliding_window_view(room, size)[:: size // 4] * np.hanning(size))
+    power, hertz = np.mean(np.abs(spectra) ** 2, axis=0), np.fft.rfftfreq(size, 1 / sample_rate)
+    peaks = np.flatnonzero(power[1:-1] > np.maximum(power[:-2], power[2:])) + 1
+    around = sliding_window_view(np.pad(power, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
     # Few windows leave a rougher spectrum, with higher peaks by chance.
-    prominence = _PROMINENCE * (1 + 16 / len(powers))
-    peaks = peaks[lasting[peaks] > prominence * np.median(around[peaks], axis=1)]
-    peaks = peaks[np.argsort(-lasting[peaks])][:_MOST_TONES]
-    below, top, above = (np.log(lasting[peaks + side]) for side in (-1, 0, 1))
-    offsets = (above - below) / (2 * (2 * top - below - above))
-    heights = np.exp(top + (above - below) * offsets / 4)
-    return list(zip(((peaks + offsets) * sample_rate / size).tolist(), heights.tolist(), strict=True))
+    is_high = power[peaks] > (3 + 20 / len(spectra)) * np.median(around[peaks], axis=1)
+    peaks = peaks[is_high & (hertz[peaks] > _LOWEST_HZ)]
+    return [float(hertz[peak]) for peak in peaks[np.argsort(-power[peaks])][:_MOST_TONES]]
 
 
 def without_tones(samples: Samples, sample_rate: int, hertz: list[float]) -> Samples:
@@ -73,6 +63,6 @@ def _steady_part(heard: NDArray[np.complex128]) -> NDArray[np.complex128]:
     return steady
 
 
-def _smoothed(values: NDArray[np.inexact], width: int) -> NDArray[np.inexact]:
+def _smoothed(values: NDArray[Any], width: int) -> NDArray[Any]:
     window = np.hanning(width + 2)[1:-1]
     return np.convolve(values, window / window.sum())[width // 2 :][: len(values)]

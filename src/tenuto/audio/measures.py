@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tenuto.audio.files import Samples, Sound
+from tenuto.audio.noise import noise_level
 
 _FRAME_SECONDS = 0.01
 # Frames this far below the speech level are pauses.
@@ -29,7 +30,8 @@ _EMPTY_BAND = 10 ** (-70 / 10)
 class Measures:
     """`level` is that of the speech, in dBFS. `floor`, `start` and `end` are in dB from it.
 
-    Those three leave out any silence that the clip was padded with.
+    Those three leave out any silence that the clip was padded with. `noise` is in dB below
+    the speech.
     """
 
     samples: int
@@ -43,6 +45,7 @@ class Measures:
     clipped_share: float
     piled_share: float
     bandwidth: float
+    noise: float
 
     @property
     def seconds(self) -> float:
@@ -70,6 +73,7 @@ def measure(sound: Sound) -> Measures:
         clipped_share=clipped_share(sound.channels, sound.peak),
         piled_share=piled_share(sound.channels),
         bandwidth=_bandwidth(mono) * rate / 2,
+        noise=noise_level(mono, rate),
     )
 
 

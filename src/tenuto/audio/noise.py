@@ -23,7 +23,7 @@ _FIRST_BIN, _LAST_BIN, _FEWEST_BINS = 2, 400, 3
 _BLOCK_SECONDS, _PADDING, _PAUSE = 0.005, 1e-6, 1e-3
 # A band rests while it is within 3 dB of its floor.
 _AT_REST, _SHARE_AT_REST, _REST_SECONDS = 2.0, 0.2, 0.25
-_SHORT_SECONDS, _MOST_KEPT = 4, 9
+_SHORT_SECONDS, _MOST_KEPT = 3, 0.3
 _SAME_SPECTRUM, _COHERENT = 0.95, 0.7
 # In dB. A floor that does not show itself to be noise is taken for no more than a quiet room's.
 _MOST_HIDDEN, _UNPROVEN = 6, 35
@@ -61,8 +61,7 @@ def noise_level(samples: Samples, sample_rate: int) -> float:
     if needs_cleaning(level) and len(heard) < _SHORT_SECONDS * sample_rate:
         # A few words may rest by chance. Then the network hears a voice there, and keeps it.
         kept = _analysed(speech_in(heard, sample_rate), hop)[2]
-        global K; K=kept[at_rest].sum() / bands[at_rest].sum()
-        if K > _MOST_KEPT:
+        if kept[at_rest].sum() / bands[at_rest].sum() > _MOST_KEPT:
             level = _UNPROVEN
     return float(min(level, NONE_FOUND))
 

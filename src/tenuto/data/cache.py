@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -12,8 +12,10 @@ import numpy as np
 
 import tenuto.text
 from tenuto.audio.decoding import AudioError
+from tenuto.audio.denoising import cleaned
 from tenuto.audio.files import AudioTooLongError, Samples, Sound, read_sound, resampled_length
 from tenuto.audio.measures import Measures, measure
+from tenuto.audio.noise import needs_cleaning
 from tenuto.caching import digest, recall, remembered, store, store_bytes
 from tenuto.errors import InputError, listed
 from tenuto.files import cache_folder, file_sha256
@@ -21,7 +23,7 @@ from tenuto.terminal import with_progress
 from tenuto.text.legibility import UnreadableTextError
 
 # Raise these when a change makes old entries wrong.
-_CACHE_VERSION, _MEASURES_VERSION = 2, 4
+_CACHE_VERSION, _MEASURES_VERSION, _CLEANING_VERSION = 2, 5, 1
 _SAMPLE_TYPE = np.dtype("<f4")
 
 
@@ -42,6 +44,7 @@ class CachedAudio:
     path: Path
     samples: int
     source: Path
+    is_cleaned: bool = False
 
     def read(self) -> Samples:
         """[samples]"""
@@ -57,29 +60,46 @@ def examine(source: Path, max_seconds: float) -> tuple[Sound, Measures]:
     return sound, measure(sound)
 
 
-def cached_audio(source: Path, sample_rate: int, max_seconds: float) -> CachedAudio:
-    return place_in_cache(source, examine_and_cache(source, sample_rate, max_seconds), sample_rate)
+def as_trained_on(sound: Sound, denoise: bool) -> Sound:
+    """With its mix cleaned, if it needs that and `denoise` allows it."""
+    samples = cleaned(sound.mono, sound.sample_rate) if denoise else None
+    return sound if samples is None else replace(sound, mono=samples)
 
 
-def place_in_cache(source: Path, measures: Measures, sample_rate: int) -> CachedAudio:
+def cached_audio(
+    source: Path, sample_rate: int, max_seconds: float, denoise: bool = True
+) -> CachedAudio:
+    measures = examine_and_cache(source, sample_rate, max_seconds, denoise)
+    return place_in_cache(source, measures, sample_rate, denoise)
+
+
+def place_in_cache(
+    source: Path, measures: Measures, sample_rate: int, denoise: bool
+) -> CachedAudio:
     """Where `examine_and_cache` keeps these samples. Copies of a file share the place."""
     key = digest(_CACHE_VERSION, measures.digest, measures.sample_rate, sample_rate)
+    if is_cleaned := denoise and needs_cleaning(measures.noise):
+        key = digest(key, _CLEANING_VERSION)
     length = resampled_length(measures.samples, measures.sample_rate, sample_rate)
-    return CachedAudio(_place("audio", key, ".f32"), length, source)
+    return CachedAudio(_place("audio", key, ".f32"), length, source, is_cleaned)
 
 
-def examine_and_cache(source: Path, sample_rate: int, max_seconds: float) -> Measures:
+def examine_and_cache(
+    source: Path, sample_rate: int, max_seconds: float, denoise: bool
+) -> Measures:
+    """The measures are those of the file, also where the cache gets a cleaned copy."""
     path = _place("measures", _key_of_file(source))
     # A crash of the machine can leave a file of the wrong size. It is then made again.
     if known := recall(path):
         measures = Measures(**known)
-        audio = place_in_cache(source, measures, sample_rate)
+        audio = place_in_cache(source, measures, sample_rate, denoise)
         size = audio.path.stat().st_size if audio.path.exists() else None
         if size == audio.samples * _SAMPLE_TYPE.itemsize and measures.seconds <= max_seconds:
             return measures
     sound, measures = examine(source, max_seconds)
-    samples = sound.at_rate(sample_rate).astype(_SAMPLE_TYPE)
-    store_bytes(place_in_cache(source, measures, sample_rate).path, samples.tobytes())
+    audio = place_in_cache(source, measures, sample_rate, denoise)
+    samples = as_trained_on(sound, audio.is_cleaned).at_rate(sample_rate).astype(_SAMPLE_TYPE)
+    store_bytes(audio.path, samples.tobytes())
     store(path, asdict(measures))
     cached_sha256(source)  # Now, while the system still holds the file in memory.
     return measures

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tenuto.audio.noise import needs_cleaning
 from tenuto.caching import digest
 from tenuto.data.cache import CachedAudio, examine_and_cache, place_in_cache
 from tenuto.data.manifest import read_listing
@@ -32,7 +34,7 @@ _MOST_HELD_OUT = 100
 class Clip:
     """`tokens`: [tokens]. Clips compare by identity, so a repeated row is two clips.
 
-    `sound` is a digest of the samples in its file.
+    `sound` is a digest of the samples in its file, also where `audio` is a cleaned copy.
     """
 
     name: str
@@ -70,15 +72,19 @@ def load_corpus(data: Path, settings: DataSettings, rules: ClipRules) -> Corpus:
         ids[index] = np.array(tokens.ids, np.int32)
 
     examine = partial(
-        examine_and_cache, sample_rate=rules.sample_rate, max_seconds=settings.max_seconds
+        examine_and_cache,
+        sample_rate=rules.sample_rate,
+        max_seconds=settings.max_seconds,
+        denoise=settings.denoise,
     )
     with doing("Checking the clips"):
         screening = screen(listing, rules, settings, examine, keep_ids)
     _report(screening, settings.max_left_out)
+    _report_noise([screening.measured[index].noise for index in screening.kept], settings.denoise)
     clips = []
     for index in screening.kept:
         entry, measured = listing.entries[index], screening.measured[index]
-        audio = place_in_cache(entry.audio, measured, rules.sample_rate)
+        audio = place_in_cache(entry.audio, measured, rules.sample_rate, settings.denoise)
         frames = audio.samples // rules.hop_size
         clips.append(
             Clip(
@@ -135,8 +141,20 @@ def split_clips(clips: Sequence[Clip], held_out: int | None) -> tuple[list[Clip]
     return [clip for clip in clips if clip not in chosen], validation
 
 
+def _report_noise(levels: Sequence[float], denoise: bool) -> None:
+    if noisy := list(filter(needs_cleaning, levels)):
+        logger.warning(
+            "%d of %d clips are noisy: the noise is about %.0f dB below the speech, and %.0f dB in "
+            "the worst. %s",
+            *(len(noisy), len(levels), median(noisy), min(noisy)),
+            "Training uses cleaned copies, and your files stay as they are."
+            if denoise
+            else "data.denoise is false, so the voice will learn the noise.",
+        )
+
+
 def _report(screening: Screening, allowed: float) -> None:
-    warnings = [problem for problem in screening.problems if problem.severity == "warning"]
+    warnings = [p for p in screening.problems if p.severity == "warning" and p.kind != "noisy"]
     for kind, count in Counter(problem.kind for problem in warnings).items():
         first = next(problem for problem in warnings if problem.kind == kind)
         more = f" `tenuto check` lists {count - 1} more like it." if count > 1 else ""

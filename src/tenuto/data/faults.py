@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tenuto.audio.files import resampled_length
 from tenuto.audio.measures import LOUD_EDGE, Measures
+from tenuto.audio.noise import needs_cleaning
 from tenuto.data.manifest import Entry
 from tenuto.data.problems import Severity
 from tenuto.data.rules import ClipRules, Tokens
@@ -53,6 +54,13 @@ def audio_faults(measures: Measures, sample_rate: int) -> Iterator[Fault]:
         )
     if measures.floor > _STEADY:
         yield "warning", "noise", "is as steady as noise or a tone. Listen whether it has speech."
+    if needs_cleaning(measures.noise):
+        yield (
+            "warning",
+            "noisy",
+            f"has noise {measures.noise:.0f} dB below the speech. `train` cleans a copy, unless "
+            "data.denoise is false. A quieter room gives a better voice.",
+        )
     loud = max(LOUD_EDGE, measures.floor + 10)
     levels = {"start": measures.start, "end": measures.end}
     if edges := " and ".join(edge for edge, level in levels.items() if level > loud):

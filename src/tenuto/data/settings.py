@@ -46,6 +46,8 @@ class DataSettings(Frozen):
     """How many clips to hold out for validation. By default 5%, from 2 to 100."""
     max_seconds: Annotated[float, Field(gt=0, le=120)] = 30.0
     """A longer clip is left out."""
+    denoise: bool = True
+    """Whether noisy clips are cleaned. Their files are never changed."""
     keep: tuple[Literal["clipped", "duplicate", "garbled", "ipa", "pace"], ...] = ()
     """Kinds of error to take as warnings, so that their clips are kept."""
     max_left_out: Annotated[float, Field(ge=0, le=1)] = 0.25

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file, save
 
 from tenuto.audio.files import Samples, read_audio
 from tenuto.caching import digest, is_stored, store_bytes
+from tenuto.data.cache import as_trained_on
 from tenuto.data.manifest import read_listing, readable
 from tenuto.errors import InputError, listed
 from tenuto.files import cache_folder
@@ -174,7 +175,8 @@ def _some_clips(data: Path, settings: RunSettings) -> tuple[list[str], list[Samp
     shuffled = (own[at] for at in np.random.default_rng(0).permutation(len(own)))
     # The screening that follows names those that cannot be read.
     some = list(islice(readable(shuffled, settings.data.max_seconds, logging.DEBUG), _CLIPS_HEARD))
-    return [entry.spoken for entry, _ in some], [sound.at_rate(SAMPLE_RATE) for _, sound in some]
+    heard = [as_trained_on(sound, settings.data.denoise).at_rate(SAMPLE_RATE) for _, sound in some]
+    return [entry.spoken for entry, _ in some], heard
 
 
 def _speech_of(base: PublishedBase, texts: Sequence[str]) -> list[Samples]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tenuto.caching import digest
+from tenuto.data.cache import as_trained_on
 from tenuto.data.manifest import read_listing, readable
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError, listed
@@ -157,7 +158,8 @@ def _read_recordings(
     wanted = speaker if speaker in names and speaker is not None else next(iter(names), None)
     entries = [each for each in listing.entries[listing.first_held_out :] if each.speaker == wanted]
     entries.sort(key=lambda entry: digest(entry.name))
-    sounds = islice(readable(entries, min(settings.max_seconds, 30)), _MOST_RECORDINGS)
+    read = islice(readable(entries, min(settings.max_seconds, 30)), _MOST_RECORDINGS)
+    sounds = ((entry, as_trained_on(sound, settings.denoise)) for entry, sound in read)
     recordings = [
         Recording(entry.text or entry.spoken, wanted, True, sound.mono, sound.sample_rate)
         for entry, sound in sounds
