@@ -103,6 +103,25 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def flush(path: Path) -> None:
+    """Make a file, or a folder's list of names, survive a power cut."""
+    if path.is_file() or os.name == "posix":
+        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def replacing_durably(path: Path) -> Iterator[Path]:
+    """As `replacing`, and the file is on the disk when the block ends."""
+    with replacing(path) as scratch:
+        yield scratch
+        flush(scratch)
+    flush(path.parent)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")

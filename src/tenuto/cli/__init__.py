@@ -6,7 +6,8 @@ import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
 
-from tenuto.cli import coqui as coqui  # Adds its command to the app.
+from tenuto.cli import coqui as coqui  # Each adds its command to the app.
+from tenuto.cli import studio as studio
 from tenuto.cli.commands import app
 from tenuto.cli.heartbeat import Heartbeat
 from tenuto.errors import TenutoError, harmless

@@ -165,7 +165,7 @@ def _fault_of(record: Record) -> str | None:
     return None
 
 
-def _tidy(cell: str) -> str:
+def tidy(cell: str) -> str:
     return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", cell)).split())
 
 
@@ -174,8 +174,8 @@ def _entry(record: Record, audio: Path) -> Entry:
     return Entry(
         name=cells["audio"],
         audio=audio,
-        text=_tidy(cells.get("text", "")),
-        speaker=sys.intern(_tidy(cells.get("speaker", ""))) or None,
+        text=tidy(cells.get("text", "")),
+        speaker=sys.intern(tidy(cells.get("speaker", ""))) or None,
         token_ids=tuple(map(int, cells["ids"].split())) if "ids" in cells else None,
         place=record.place,
         phonemes=" ".join(cells.get("phonemes", "").strip("[]").split()) or None,

@@ -50,14 +50,19 @@ class Licence(Frozen):
     freedom: Freedom = Freedom.UNCLEAR
     stated_at: str = UNKNOWN
 
+    @property
+    def use(self) -> str:
+        """What it means for a voice that is made from the base."""
+        return _USES[self.freedom]
+
     def __str__(self) -> str:
         where = "" if self.stated_at == UNKNOWN else f" ({self.stated_at})"
-        return f"Licence of {self.base}: {self.terms}{where}. {_USES[self.freedom]}"
+        return f"Licence of {self.base}: {self.terms}{where}. {self.use}"
 
     def notice(self) -> str:
         """The text that lies beside an export."""
         return (
-            f"Base: {self.base}\nLicence: {self.terms}\nUse: {_USES[self.freedom]}\n"
+            f"Base: {self.base}\nLicence: {self.terms}\nUse: {self.use}\n"
             f"Stated at: {self.stated_at}\n\n"
             "The recordings that this voice was trained on have terms of their own.\n"
         )

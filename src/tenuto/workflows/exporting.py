@@ -8,9 +8,11 @@ from pathvalidate import sanitize_filename
 
 from tenuto.errors import InputError
 from tenuto.files import as_stem, explaining_file_errors, make_folder, write_text
+from tenuto.models.interface import Voice
 from tenuto.ownership import Ledger, drafting
 from tenuto.quality.verdict import repeat_a_bad_verdict
 from tenuto.terminal import doing
+from tenuto.text.lexicon import Lexicon, read_lexicon
 from tenuto.workflows.licensing import NOTICE_SUFFIX, announce, licence_of
 from tenuto.workflows.voices import load_voice, place_of, run_of
 
@@ -29,13 +31,23 @@ _OF_NO_VOICE = "espeak-ng-data"
 
 
 @explaining_file_errors()
-def export(voice: str | Path, format: str, out: str | Path, *, name: str | None = None) -> Path:
+def export(
+    voice: str | Path,
+    format: str,
+    out: str | Path,
+    *,
+    name: str | None = None,
+    lexicon: str | Path | None = None,
+) -> Path:
     """Write the voice into the folder `out`, and return the main file.
 
     Nothing reaches `out` until the export has been checked against the model. It replaces only an
     earlier export of the same voice in the same format. The base's licence is written beside it.
+    The entries of the file `lexicon` come on top of the voice's own.
     """
     loaded, source = load_voice(voice), Path(voice).absolute()
+    if lexicon is not None:
+        _add_words(loaded, read_lexicon(lexicon, loaded.language))
     folder = make_folder(Path(out))
     if (
         folder.resolve() == (source if source.is_dir() else source.parent).resolve()
@@ -58,6 +70,17 @@ def export(voice: str | Path, format: str, out: str | Path, *, name: str | None 
     if place := place_of(loaded):
         repeat_a_bad_verdict(*place)
     return folder / renamed.get(main.as_posix(), main)
+
+
+def _add_words(voice: Voice, words: Lexicon) -> None:
+    """Each model's spec holds its lexicon, or a front end that does."""
+    if not (spec := getattr(model := getattr(voice, "model", None), "spec", None)) or not model:
+        raise InputError("lexicon: this model's exports take none. Leave it out.")
+    if front_end := getattr(spec, "front_end", None):
+        change = {"front_end": front_end.speaking(voice.language, words)}
+    else:
+        change = {"lexicon": {**spec.lexicon, **words}}
+    model.spec = spec.model_copy(update=change)
 
 
 def _deliver(scratch: Path, folder: Path, format: str, stem: str, purpose: str) -> dict[str, str]:
