@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import signal
 import sys
 from contextlib import contextmanager
 
@@ -13,6 +14,7 @@ from tenuto.cli.heartbeat import Heartbeat
 from tenuto.errors import InputError
 from tenuto.nn.cpu import allocator
 from tenuto.terminal import doing, progress_bar
+from tests.humming import HummingVoice
 from tests.support import run_python
 
 
@@ -124,6 +126,14 @@ def test_say_reads_a_pipe(command, tiny_run, tmp_path, monkeypatch, words):
         command("say", tiny_run, *words, "--speed", 2, "--out", tmp_path / "a.wav")
     tenuto.say(tiny_run, "Café.", tmp_path / "b.wav", speed=2)
     assert (tmp_path / "a.wav").read_bytes() == (tmp_path / "b.wav").read_bytes()
+
+
+def test_say_leaves_no_file_after_sigterm(command, tmp_path, monkeypatch):
+    voice = HummingVoice()
+    voice.before_each = lambda text: text == "Stop." and signal.raise_signal(signal.SIGTERM)
+    monkeypatch.setattr("tenuto.workflows.speaking.load_voice", lambda _: voice)
+    code, _ = command("say", "voice", "On. " * 25 + "Stop.", "--out", tmp_path / "a.mp3")
+    assert (code, list(tmp_path.iterdir())) == (143, [])
 
 
 def test_the_errors_are_there_after_a_plain_import():

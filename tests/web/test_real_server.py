@@ -143,6 +143,9 @@ def test_a_signal_stops_it_in_the_middle_of_an_answer(server, log):
             if event.type == "audio-start":
                 server.process.send_signal(signal.SIGTERM)
 
-    asyncio.run(interrupt())
+    with openai.OpenAI(base_url=server.url, api_key="any") as client:
+        asked = {"model": "tts-1", "voice": PIPER, "input": " ".join(UNSEEN * 9)}
+        with client.audio.speech.with_streaming_response.create(**asked):
+            asyncio.run(interrupt())
     assert server.process.wait(60) == 143
     assert "Traceback" not in log.read_text()

@@ -130,8 +130,9 @@ async def test_audio_starts_with_the_first_sentence_and_decodes_whole(voice, ser
             content += data
             if not server.gate.is_set():
                 samples, rate = heard(content)
-                assert len(samples) / rate > 0.7
-                server.gate.set()
+                if len(samples) / rate > 0.7:
+                    server.gate.set()
+    assert server.gate.is_set()
     samples, rate = heard(content)
     assert len(samples) / rate == pytest.approx(2, abs=0.1)
     assert pitch_of(samples, rate) == pytest.approx(pitch_of(hum(1), RATE), rel=0.02)

@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import signal
 import stat
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
@@ -216,6 +218,16 @@ def _text_or_file(text: str | None, file: Path | None) -> str | Path | BinaryIO:
     return text
 
 
+@contextmanager
+def _tidy_after_sigterm() -> Iterator[None]:
+    """Python would die at once, and leave the unfinished file."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 @app.command()
 def say(
     voice: VoiceArgument,
@@ -234,17 +246,10 @@ def say(
 ) -> None:
     """Speak a text, from a sentence to a book, into an audio file."""
     source = _text_or_file(text, file)
-    tenuto.say_to_file(
-        voice,
-        source,
-        out,
-        speaker=speaker,
-        reference=reference,
-        language=language,
-        seed=seed,
-        speed=speed,
-        settings=_settings(assignments),
-    )
+    who: dict[str, Any] = {"speaker": speaker, "reference": reference, "language": language}
+    with _tidy_after_sigterm():
+        settings = _settings(assignments)
+        tenuto.say_to_file(voice, source, out, **who, seed=seed, speed=speed, settings=settings)
     print(out)
 
 

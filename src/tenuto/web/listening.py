@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import ipaddress
+import logging
 import os
 import re
 import secrets
@@ -122,6 +123,7 @@ class Site:
 
         # uvicorn passes on the signal that stopped it. Waiting is no work to report on.
         with StopRequest() as stop, doing(""):
+            logging.getLogger("uvicorn.error").addFilter(_is_no_part_of_stopping)
             asyncio.run(serve())
         if stop.signal_number is not None:
             raise StoppedError(stop.signal_number)
@@ -133,6 +135,12 @@ class Site:
             print(self.link, flush=True)
         else:
             print(f"{self.url}/?token=YOUR-TOKEN", flush=True)
+
+
+def _is_no_part_of_stopping(record: logging.LogRecord) -> bool:
+    """uvicorn reports each answer that it cuts short on its way out, with a traceback."""
+    is_cut = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not is_cut and "graceful shutdown" not in str(record.msg)
 
 
 @contextmanager

@@ -33,6 +33,8 @@ MOST_WAITING = 64
 _LOUDNESS = -19.0
 # In seconds: a text that stands still so long after a full stop has ended its sentence.
 _HESITATION = 0.25
+# In seconds: sent ahead, since compressing a sentence takes up to a fifth as long as making it.
+_OPENING = 0.4
 # In characters. A text that has no end of a sentence so far is cut after a word.
 _LONGEST_SENTENCE = 1000
 
@@ -121,10 +123,13 @@ class Service:
         answer = _Answer(text.voice, format, speed, sample_rate)
         due = time.monotonic()
         async for gap, part in text.parts():
-            sounds = answer.sounds(part, gap)
-            while sound := await self._turns.take(partial(next, sounds, None), due):
+            step = partial(next, answer.sounds(part, gap), None)
+            while sound := await (
+                asyncio.to_thread(step) if answer.holds_speech else self._turns.take(step, due)
+            ):
                 due, answer.seconds = max(due, time.monotonic()) + answer.seconds, 0
-                yield sound
+                if sound.data:
+                    yield sound
         if answer.own_rate is None:
             raise NothingToSpeakError
 
@@ -136,7 +141,7 @@ class Service:
 
 @dataclass
 class _Answer:
-    """`seconds` counts the speech that has been made."""
+    """`seconds` counts the speech made. While it `holds_speech`, its next step needs no voice."""
 
     voice: ServedVoice
     format: str
@@ -144,6 +149,7 @@ class _Answer:
     sample_rate: int | None
     own_rate: int | None = None
     seconds: float = 0
+    holds_speech: bool = False
 
     def sounds(self, text: str, gap: Gap) -> Iterator[Sound]:
         read, passages = self.voice.reader(), []
@@ -155,13 +161,19 @@ class _Answer:
         if not (first := next(pieces, None)):
             return
         self.own_rate, rate = first.sample_rate, self.sample_rate or first.sample_rate
-        samples = resampled(map(self._counted, chain([first], pieces)), first.sample_rate, rate)
-        for data in filter(None, streamed(samples, rate, self.format)):
+        samples = resampled(self._samples(first, pieces), first.sample_rate, rate)
+        for data in streamed(samples, rate, self.format):
             yield Sound(data, rate)
 
-    def _counted(self, piece: Speech) -> Samples:
-        self.seconds += len(piece.samples) / piece.sample_rate
-        return piece.samples
+    def _samples(self, first: Speech, others: Iterator[Speech]) -> Iterator[Samples]:
+        cut = round(_OPENING * first.sample_rate)
+        if self.format != "pcm" and len(first.samples) > 2 * cut:
+            self.seconds, self.holds_speech = self.seconds + _OPENING, True
+            yield first.samples[:cut]
+            first, self.holds_speech = Speech(first.samples[cut:], first.sample_rate), False
+        for piece in chain([first], others):
+            self.seconds += len(piece.samples) / piece.sample_rate
+            yield piece.samples
 
 
 def _levelled(piece: Speech) -> Speech:
