@@ -23,10 +23,10 @@ _FIRST_BIN, _LAST_BIN, _FEWEST_BINS = 2, 400, 3
 _BLOCK_SECONDS, _PADDING, _PAUSE = 0.005, 1e-6, 1e-3
 # A band rests while it is within 3 dB of its floor.
 _AT_REST, _SHARE_AT_REST, _REST_SECONDS = 2.0, 0.2, 0.25
-_SHORT_SECONDS, _MOST_KEPT = 3, 0.3
+_FEWEST_SECONDS, _SHORT_SECONDS, _SHARE_IF_SHORT, _MOST_KEPT = 0.4, 3, 0.25, 0.65
 _SAME_SPECTRUM, _COHERENT = 0.95, 0.7
 # In dB. A floor that does not show itself to be noise is taken for no more than a quiet room's.
-_MOST_HIDDEN, _UNPROVEN = 6, 35
+_MOST_HIDDEN, _UNPROVEN = 6, 35.0
 
 
 def needs_cleaning(level: float) -> bool:
@@ -37,18 +37,21 @@ def noise_level(samples: Samples, sample_rate: int) -> float:
     """The dB by which the noise in [samples] is below the speech, at most `NONE_FOUND`."""
     hop = max(round(sample_rate * _HOP_SECONDS), 8)
     heard = samples[recorded(samples, sample_rate)]
-    if len(heard) < _REST_SECONDS * sample_rate + 4 * hop:
+    if len(heard) < _FEWEST_SECONDS * sample_rate:
         return NONE_FOUND
     spectra, edges, bands = _analysed(heard, hop)
     floor = _floor(bands, np.diff(edges))
+    at_rest = bands < _AT_REST * floor
+    # A tone does not dip, so its floor is no higher than where it rests.
+    floor = np.minimum(floor, bands.mean(0, where=at_rest))
     totals = bands.sum(1)
     speech = totals[totals >= totals.max() * _PAUSE].mean() - floor.sum()
-    if speech < floor.sum():
+    if speech < floor.sum() / 2:
         return NONE_FOUND  # One steady sound, such as a held vowel: nothing stands out from it.
 
     # A synthetic note is as steady as hum, but its floor is only itself at its softest.
     may_hum = not _is_alike(floor, bands.mean(0) - floor)
-    at_rest, certain = bands < _AT_REST * floor, 1e-30
+    certain = 1e-30
     fewest = max(_SHARE_AT_REST * len(bands), _REST_SECONDS / _HOP_SECONDS)
     for band in np.flatnonzero(at_rest.sum(0) >= fewest):
         own, rests = spectra[:, edges[band] : edges[band + 1]], at_rest[:, band]
@@ -59,10 +62,12 @@ def noise_level(samples: Samples, sample_rate: int) -> float:
     if at_most > level + _MOST_HIDDEN:
         level = max(level, min(at_most, _UNPROVEN))
     if needs_cleaning(level) and len(heard) < _SHORT_SECONDS * sample_rate:
-        # A few words may rest by chance. Then the network hears a voice there, and keeps it.
+        # A few words may rest by chance: not for long, or on what RNNoise takes for a voice.
+        if np.average(at_rest.mean(0), weights=floor) < _SHARE_IF_SHORT:
+            return _UNPROVEN
         kept = _analysed(speech_in(heard, sample_rate), hop)[2]
-        if kept[at_rest].sum() / bands[at_rest].sum() > _MOST_KEPT:
-            level = _UNPROVEN
+        if kept[at_rest].sum() > _MOST_KEPT * bands[at_rest].sum():
+            return _UNPROVEN
     return float(min(level, NONE_FOUND))
 
 
