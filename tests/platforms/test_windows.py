@@ -154,10 +154,10 @@ def test_a_checkpoint_that_another_program_holds_goes_later(tmp_path, monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr(Path, "rename", refuse)
         patch.setattr(busy_files, "_WAITS", [0])
-        store.prune(1, None, 0)
+        store.prune(1, [], 0)
     assert store.steps() == [1, 2, 3]
     assert "stays for now" in caplog.text
-    store.prune(1, None, 0)
+    store.prune(1, [], 0)
     assert store.steps() == [3]
 
 

@@ -9,7 +9,7 @@ import torch
 
 import tenuto
 from tenuto.engine import Callback, Checkpoint
-from tenuto.errors import InputError
+from tests.data.editing import add_clips, held_out
 from tests.stored.runs import WENT_ON, losses_after, unpack
 from tests.support import assert_same_tensors, summary
 
@@ -78,10 +78,15 @@ def test_it_resumes_to_its_end_and_speaks_and_exports(name, dataset, tmp_path):
         assert samples.std() > 0
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_changed_clips_are_still_refused(name, dataset, tmp_path):
+@pytest.mark.parametrize("name", ["vits", "vits-fine-tune", "styletts2", "xtts"])
+def test_it_goes_on_with_changed_clips_and_holds_out_the_same(name, dataset, tmp_path):
     data = shutil.copytree(dataset, tmp_path / "data")
     manifest = data / "metadata.csv"
     manifest.write_text(manifest.read_text().replace("One, two.", "One, one."))
-    with pytest.raises(InputError, match="not the clips that the run began with"):
-        tenuto.train(data, unpack(name, tmp_path))
+    # Of these names, some would be chosen for validation before the run's own.
+    add_clips(data, range(6, 26))
+    run = unpack(name, tmp_path)
+    tenuto.train(data, run, steps=summary(run)["step"] + 2 + (name == "xtts"))
+    assert summary(run)["status"] == "finished"
+    assert "The data has changed" in (run / "train.log").read_text()
+    assert held_out(run) == ["c4"]

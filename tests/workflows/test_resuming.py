@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-import soundfile
 
 import tenuto
 from tenuto.data.preparing.settings import PrepareSettings
@@ -60,20 +59,6 @@ def test_reordered_rows_resume_exactly_as_the_first_order(dataset, data, run, tm
     tenuto.train(data, run, steps=7)
     tenuto.train(dataset, twin, steps=7)
     assert_same_tensors(Checkpoint.latest(run).weights(), Checkpoint.latest(twin).weights())
-
-
-def test_each_changed_clip_is_named(data, run):
-    samples, rate = soundfile.read(data / "wavs/c1.wav")
-    soundfile.write(data / "wavs/c1.wav", samples[::-1], rate)
-    (data / "wavs/c4.wav").rename(data / "wavs/c9.wav")
-    edit(data / "metadata.csv", "c4|", "c9|")
-    edit(data / "metadata.csv", "One, two.", "One, three.")
-    # The same sound in another file is no change.
-    soundfile.write(data / "wavs/c0.flac", *soundfile.read(data / "wavs/c0.wav", dtype="int16"))
-    (data / "wavs/c0.wav").unlink()
-    named = "with: c1 has other audio; c3 has another text; c4 is gone or left out; c9 is new"
-    with pytest.raises(InputError, match=named):
-        tenuto.train(data, run, steps=7)
 
 
 @pytest.mark.parametrize(

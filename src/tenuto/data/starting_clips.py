@@ -1,94 +1,90 @@
-"""The clips that a run began with, so that a resume can tell which of them have changed."""
+"""The clips that a run has taken, so that a resume can follow what has become of them."""
 
 import hashlib
 from collections import defaultdict, deque
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Self
 
 from tenuto.data.cache import cached_sha256
 from tenuto.data.corpus import Clip, Corpus
-from tenuto.errors import InputError, listed
 from tenuto.terminal import with_progress
 from tenuto.validation import Frozen
 
 _DIGITS = 16
 
 
-class _Known(NamedTuple):
-    """Either digest of the audio will do: tags change a file, and decoders differ in last bits."""
+class Known(NamedTuple):
+    """Either digest of the audio will do: tags change a file, and decoders differ in last bits.
+
+    `cached` names the samples that were trained on, which cleaning changes.
+    """
 
     name: str
     speaker: str | None
     text: str
     sound: str
     file: str
+    cached: str = ""
 
-    def difference(self, clip: Clip) -> str | None:
-        if clip.speaker != self.speaker:
-            return "has another speaker"
-        if _text_digest(clip) != self.text:
-            return "has another text"
-        if clip.sound[:_DIGITS] != self.sound and _file_digest(clip) != self.file:
-            return "has other audio"
-        return None
+    @classmethod
+    def of(cls, clip: Clip) -> Self:
+        text = hashlib.sha256(repr(clip.tokens.tolist()).encode()).hexdigest()
+        digests = text, clip.sound, cached_sha256(clip.audio.source), clip.audio.path.stem
+        return cls(clip.name, clip.speaker, *(each[:_DIGITS] for each in digests))
+
+    def sounds_like(self, other: "Known") -> bool:
+        return self.sound == other.sound or self.file == other.file
 
 
 class StartingClips(Frozen):
-    """`training` and `validation` are places in `clips`."""
+    """`training` and `validation` are places in `clips`. `edition` counts the data's changes.
 
-    clips: list[_Known]
+    Clips that have left are remembered, since one that comes back must keep its side.
+    """
+
+    clips: list[Known]
     training: list[int]
     validation: list[int]
+    edition: int = 0
+    once_trained: tuple[Known, ...] = ()
+    once_held_out: tuple[Known, ...] = ()
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
         places = {clip: place for place, clip in enumerate(corpus.clips)}
         return cls(
-            clips=[
-                _Known(c.name, c.speaker, _text_digest(c), c.sound[:_DIGITS], _file_digest(c))
-                for c in with_progress(corpus.clips, len(corpus.clips), "Noting the clips")
-            ],
+            clips=noted(corpus.clips),
             training=[places[clip] for clip in corpus.training],
             validation=[places[clip] for clip in corpus.validation],
         )
 
-    def restore(self, corpus: Corpus, data: Path) -> Corpus:
-        """`corpus` in the first order, so that reordered rows change nothing of the run."""
-        by_name: dict[str, deque[Clip]] = defaultdict(deque)
-        for clip in corpus.clips:
-            by_name[clip.name].append(clip)
-        clips, changes = [], []
-        for known in self.clips:
-            if not (named := by_name[known.name]):
-                changes.append(f"{known.name} is gone or left out")
-                continue
-            clips.append(clip := next((c for c in named if not known.difference(c)), named[0]))
-            named.remove(clip)
-            if difference := known.difference(clip):
-                changes.append(f"{known.name} {difference}")
-        changes += [f"{clip.name} is new" for rest in by_name.values() for clip in rest]
-        if not changes:
-            training, validation = (
-                [clips[at] for at in places] for places in (self.training, self.validation)
-            )
-            moved = {clip.name for clip in set(training) ^ set(corpus.training)}
-            changes = [f"{name} has moved to or from the held-out clips" for name in sorted(moved)]
-        if changes:
-            raise other_clips(data, listed(changes, separator="; "))
-        return replace(corpus, clips=clips, training=training, validation=validation)
+
+def noted(clips: Sequence[Clip]) -> list[Known]:
+    return [Known.of(clip) for clip in with_progress(clips, len(clips), "Noting the clips")]
 
 
-def other_clips(data: Path, difference: str) -> InputError:
-    return InputError(
-        f"{data}: these are not the clips that the run began with: {difference}. Restore them, or "
-        "start a new run from this one: --from RUN --out NEW."
-    )
+# The audio counts before the name, so that numbering the files anew mixes no clips up.
+_SAME_CLIP: tuple[Callable[[Known], Hashable], ...] = (
+    lambda clip: (clip.name, clip.speaker, clip.text, clip.sound),
+    lambda clip: (clip.name, clip.speaker, clip.text, clip.file),
+    lambda clip: (clip.name, clip.sound),
+    lambda clip: (clip.name, clip.file),
+    lambda clip: clip.sound,
+    lambda clip: clip.file,
+    lambda clip: (clip.name, clip.text),
+    lambda clip: clip.name,
+)
 
 
-def _text_digest(clip: Clip) -> str:
-    return hashlib.sha256(repr(clip.tokens.tolist()).encode()).hexdigest()[:_DIGITS]
-
-
-def _file_digest(clip: Clip) -> str:
-    return cached_sha256(clip.audio.source)[:_DIGITS]
+def matched(before: Sequence[Known], now: Sequence[Known]) -> dict[int, int]:
+    """For each place in `before` whose clip is still there, in their order, its place in `now`."""
+    found: dict[int, int] = {}
+    for key in _SAME_CLIP:
+        taken, free = set(found.values()), defaultdict[Hashable, deque[int]](deque)
+        for place, clip in enumerate(now):
+            if place not in taken:
+                free[key(clip)].append(place)
+        for place, clip in enumerate(before):
+            if place not in found and (alike := free.get(key(clip))):
+                found[place] = alike.popleft()
+    return dict(sorted(found.items()))

@@ -5,7 +5,15 @@ Describe training as a `Recipe`, and hand it to a `Trainer`.
 
 from tenuto.engine.recipe.batches import EpochBatches, Portion
 from tenuto.engine.recipe.context import Context, Loss
-from tenuto.engine.recipe.declarations import Optimizer, Phase, Recipe, Shared, Stage, Watch
+from tenuto.engine.recipe.declarations import (
+    DataChange,
+    Optimizer,
+    Phase,
+    Recipe,
+    Shared,
+    Stage,
+    Watch,
+)
 from tenuto.engine.recipe.evaluation import Evaluation, Glance, Occasion, Review
 from tenuto.engine.recipe.media import Audio, Image
 from tenuto.engine.recipe.settings import TrainerSettings
@@ -19,6 +27,7 @@ __all__ = [
     "Callback",
     "Checkpoint",
     "Context",
+    "DataChange",
     "EpochBatches",
     "Evaluation",
     "Glance",

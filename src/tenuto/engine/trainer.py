@@ -13,6 +13,7 @@ import torch
 from tenuto.engine.guard.health import Trouble
 from tenuto.engine.loop import plan
 from tenuto.engine.loop.budget import Budget
+from tenuto.engine.loop.continuing import Continuation
 from tenuto.engine.loop.evaluation import Evaluator
 from tenuto.engine.loop.progress_bar import showing_progress
 from tenuto.engine.loop.recovery import roll_back
@@ -86,8 +87,9 @@ class Trainer:
             self._folder, settings, state, metrics, ranks, clock, announce
         )
         self._evaluator = Evaluator(
-            recipe, settings, state, metrics, ranks, clock, budget, events.emit
+            recipe, settings, state, metrics, ranks, clock, budget, events.emit, self._folder.path
         )
+        self._continuation = Continuation(recipe, state, budget)
         # By stage: the most items that a micro-batch may hold, as the rehearsal found.
         self._most_items: Mapping[str, int | None] = {}
 
@@ -122,6 +124,9 @@ class Trainer:
             stack.enter_context(memory.capped(device, memory.usable_bytes(device)))
             if self.settings.rehearse and not self._budget.is_used(self.progress):
                 self._rehearse()
+            elif self._continuation.change:
+                self._clock.agree(self.progress)
+                self._continuation.set_out()
             with self._ranks.together("begin"):
                 self._folder.write_config(self.settings.model_dump(mode="json"))
             self._checkpointer.discard_what_follows()
@@ -167,7 +172,7 @@ class Trainer:
         if spoiled := state.non_finite():
             raise InputError(f"The weights to start from are not finite: {listed(spoiled)}.")
         self._clock.continue_from(self.progress)
-        self._budget.continue_from(self.progress)
+        self._continuation.take_up()
         self._evaluator.forget_a_best_by_another_metric()
         device, precision = state.hardware.device, state.hardware.precision
         # NCCL takes its memory at first use, which must come before batches are sized.
@@ -184,6 +189,7 @@ class Trainer:
         self._most_items = findings.most_items
         self._clock.note_closing_cost("checkpoint", findings.checkpoint_seconds)
         self._clock.agree(self.progress)
+        self._continuation.set_out()
         logger.info("The rehearsal took %.1f s", self._clock.now() - began)
         with ranks.together("plan"):
             if ranks.is_first:
@@ -206,6 +212,10 @@ class Trainer:
             if not resumed:
                 if self.settings.evaluate_first:
                     self._evaluator.evaluate()
+                self._checkpointer.save(essential=True)
+            elif change := self._continuation.change:
+                self._continuation.announce()
+                self._metrics.write("data", self.progress, {"change": change.description})
                 self._checkpointer.save(essential=True)
             if budget.is_used(self.progress):
                 logger.info("The budget is used. Raise steps or minutes to train on.")

@@ -1,18 +1,27 @@
 """What every model does to plan a run: its settings, its data, its stages and its rates."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from tenuto.data.changes import START_ANEW
 from tenuto.data.corpus import Corpus, load_corpus
+from tenuto.data.reading.sources import find_source, validation_beside
+from tenuto.data.resuming import with_a_note, without_a_note
 from tenuto.data.rules import ClipRules
-from tenuto.data.starting_clips import other_clips
+from tenuto.data.settings import DataSettings
+from tenuto.data.starting_clips import StartingClips
 from tenuto.engine.runtime.hardware import cpu_has_bf16
 from tenuto.errors import InputError, listed
+from tenuto.models.clips import UNNAMED_SPEAKER, by_speaker
 from tenuto.models.interface import TrainingRequest
 from tenuto.models.settings import RunSettings, dotted, layered
+from tenuto.quality.recordings import kept_recordings
+from tenuto.text.front_end import describe_symbols
 from tenuto.validation import validated
 
 logger = logging.getLogger(__name__)
@@ -75,14 +84,75 @@ def in_bf16_on_a_cpu(
     return settings.model_copy(update={"precision": "bf16" if cpu_has_bf16() else "fp32"})
 
 
-def corpus_of(request: TrainingRequest, settings: RunSettings, rules: ClipRules) -> Corpus:
-    """A resumed run gets its clips in the order that it began with, and refuses any others."""
+def corpus_of(
+    request: TrainingRequest,
+    settings: RunSettings,
+    rules: ClipRules,
+    speakers: Collection[str] | None = None,
+) -> Corpus:
+    """A resumed run keeps its order and its validation clips, whatever else has changed.
+
+    Given its voice's `speakers`, it refuses others. A voice of one speaker may have none.
+    """
     corpus = load_corpus(request.data, settings.data, rules)
-    if request.starting_clips:
-        corpus = request.starting_clips.restore(corpus, request.data)
-    if request.checkpoint and corpus.fingerprint() != request.checkpoint.metadata["data"]:
-        raise other_clips(request.data, "their names, order, texts or lengths differ")
-    return corpus
+    if not (checkpoint := request.checkpoint):
+        return corpus
+    data, before = request.data, request.starting_clips
+    is_listed = _has_a_validation_list(data, settings.data)
+    if before:
+        resumed = with_a_note(before, checkpoint, corpus, data, is_listed)
+    else:
+        recordings = partial(kept_recordings, checkpoint.path.parents[1])
+        resumed = without_a_note(recordings, checkpoint, corpus, data, is_listed)
+    if resumed.changes:
+        if speakers is not None:
+            _check_speakers(resumed, before, speakers, data)
+        logger.info("The data has changed: %s.", resumed.changes)
+        if held_out := sorted(c.name for c in set(resumed.validation) - set(resumed.training)):
+            logger.info("The run holds out only these clips: %s", listed(held_out))
+    return resumed
+
+
+def _has_a_validation_list(data: Path, settings: DataSettings) -> bool:
+    if settings.validation or settings.validation_clips is not None or not data.is_dir():
+        return bool(settings.validation)
+    return isinstance(source := find_source(data), Path) and bool(validation_beside(source))
+
+
+def _check_speakers(
+    corpus: Corpus, before: StartingClips | None, speakers: Collection[str], data: Path
+) -> None:
+    now, trained = by_speaker(corpus.clips), by_speaker(corpus.training)
+    if not speakers and len(now) == 1:
+        return
+    earlier = [clip.speaker or UNNAMED_SPEAKER for clip in before.clips] if before else []
+    taught = {earlier[at] for at in before.training} if before else set()
+    known = {*speakers, *taught, *(set(earlier) - trained.keys())}
+    if new := [name for name in now if name not in known]:
+        named = [f"{name} ({listed([clip.name for clip in now[name]], 3)})" for name in new]
+        raise InputError(
+            f"{data}: a run that has begun cannot take a new speaker: {listed(named)}. Give those "
+            f"clips a speaker that it has, take them out, or {START_ANEW}."
+        )
+    if gone := sorted(taught - trained.keys()):
+        logger.warning(
+            "No clip of %s is left to train on. The voice keeps that speaker, who may get worse. "
+            "Choose among its speakers with --speaker.",
+            listed(gone),
+        )
+
+
+def refuse_new_symbols(corpus: Corpus, new: Mapping[str, Collection[int]], data: Path) -> None:
+    """`new` has the ids of the symbols that a resumed run's table lacks."""
+    symbols = {row: symbol for symbol, rows in new.items() for row in rows}
+    clips = [clip for clip in corpus.clips if symbols and symbols.keys() & clip.tokens.tolist()]
+    if clips:
+        used = sorted({symbols[row] for clip in clips for row in clip.tokens if row in symbols})
+        raise InputError(
+            f"{data}: the text of {listed([clip.name for clip in clips])} needs "
+            f"{describe_symbols(used)}, and a run that has begun cannot add a symbol. Write that "
+            f"another way, or {START_ANEW}."
+        )
 
 
 def metadata_of(settings: RunSettings, spec: BaseModel, corpus: Corpus) -> dict[str, Any]:

@@ -52,6 +52,7 @@ class _RankingState:
     """`basis` names what the scores are made of. `stale` counts judgings since the best.
 
     `sound_step` is the last at which the watch heard a voice that had not collapsed.
+    `was_short` tells that the last judging had no time for all the sentences.
     """
 
     cost: float
@@ -62,6 +63,7 @@ class _RankingState:
     best_step: int = 0
     stale: int = 0
     sound_step: int | None = None
+    was_short: bool = False
 
 
 class CheckpointRanker:
@@ -81,6 +83,7 @@ class CheckpointRanker:
         self._state = _RankingState(_FIRST_GUESS_SECONDS)
         self._budget_seconds = (plan.settings.minutes or math.inf) * 60
         self._loads_ahead, self._has_warned = True, False
+        self._judged_texts, self._judgings_at_the_end = trial.texts, 1
         if self._is_on:
             trial.check()
 
@@ -133,6 +136,7 @@ class CheckpointRanker:
 
     def glance(self, occasion: Occasion) -> Glance:
         progress, found = occasion.progress, Glance()
+        self._expect_a_look_back(progress)
         if self._is_fine_tune and self._settings.watch:
             found = self._listen(progress)
         # Halfway, so that the voice starts at once and the end's cost is known before it is due.
@@ -164,7 +168,10 @@ class CheckpointRanker:
 
     def review(self, occasion: Occasion) -> Review:
         progress, state = occasion.progress, self._state
-        metric = self._plan.settings.best_metric
+        if occasion.looks_back:
+            return self._judge_again(occasion)
+        self._expect_a_look_back(progress)
+        metric, earlier_best = self._plan.settings.best_metric, progress.course.earlier_best
         # The base, or a voice that lacks its last stage, must not win by any metric.
         forget = progress.best_step is not None and not self._is_trained(progress)
         if metric == "shortfall":
@@ -173,6 +180,12 @@ class CheckpointRanker:
         if not self._is_on:
             # No later checkpoint could beat a best from when the voice was still judged.
             state.best = None
+            if occasion.ends_run and metric in METRICS and progress.course.earlier_end:
+                logger.warning(
+                    "This run is not judged, so its newest checkpoint counts, even if step %d, "
+                    "where it had finished before, was better.",
+                    progress.course.earlier_end,
+                )
             return Review(forget_best=forget or metric in METRICS)
         found = Review()
         # The finished voice gets a second try.
@@ -184,8 +197,10 @@ class CheckpointRanker:
         if occasion.ends_run and not found.values:
             # A checkpoint known to be clean is safer than the newest, but a flawed one is not.
             keeps = state.best is not None and state.best < CLEAN_BELOW
+            # What a finished run gave is given up only for a voice that is known to be better.
+            keeps |= bool(earlier_best and progress.best_step)
             forget |= metric in METRICS and not keeps
-            counts = f"step {state.best_step}" if keeps else "the newest checkpoint"
+            counts = f"step {progress.best_step}" if keeps else "the newest checkpoint"
             logger.warning("The finished voice was not judged, so %s counts.", counts)
         return replace(
             found, forget_best=found.forget_best or forget, closing_seconds=self._closing_seconds
@@ -193,10 +208,14 @@ class CheckpointRanker:
 
     def _is_trained(self, progress: Progress) -> bool:
         """Whether the best checkpoint has had steps of a stage that is ranked."""
-        if self._plan.ranked_stages:
+        if self._plan.ranked_stages or progress.best_step == progress.course.earlier_best:
             return bool(progress.best_step)
         in_last_stage = progress.stage == self._plan.recipe.stages[-1].name
         return in_last_stage and (progress.best_step or 0) > progress.stage_first_step
+
+    def _expect_a_look_back(self, progress: Progress) -> None:
+        is_short = self._state.was_short and progress.course.earlier_best is not None
+        self._judgings_at_the_end = 2 if progress.best_is_stale or is_short else 1
 
     @contextmanager
     def _spending(self, otherwise: str) -> Iterator[None]:
@@ -212,7 +231,7 @@ class CheckpointRanker:
 
     @property
     def _closing_seconds(self) -> float:
-        needed = self._loading_seconds + self._state.cost
+        needed = self._loading_seconds + self._judgings_at_the_end * self._state.cost
         return min(needed, _MOST_FOR_THE_END * self._budget_seconds)
 
     def _has_time_for(self, judgings: int, occasion: Occasion) -> bool:
@@ -250,6 +269,8 @@ class CheckpointRanker:
             if may_be_short and is_late and len(speech) >= _FEWEST_SENTENCES:
                 logger.info("There is time to judge the voice on %d sentences", len(speech))
                 break
+        self._judged_texts = [each.text for each in speech]
+        state.was_short = len(speech) < len(trial.texts)
         scores = trial.judge.score(speech, remember=is_base)[0]
         card = Scorecard(scores, trial.target, trial.judge.names)
         if not is_base:
@@ -258,7 +279,7 @@ class CheckpointRanker:
         notes = {f"judges/{name}": each for name, each in trial.judge.names.items()}
         found = Review(scores.measured() | recorded, notes=notes, in_words=card.in_words)
 
-        basis = repr((trial.judge.identity, [each.text for each in speech]))
+        basis = repr((trial.judge.identity, self._judged_texts))
         changed = state.best is not None and basis != state.basis
         state.basis = basis
         if changed:
@@ -266,12 +287,7 @@ class CheckpointRanker:
             state.best = None
         if is_base:
             return found
-        comparison, settings = card.comparison, self._plan.settings
-        if not trial.judge.whisper:
-            # Likeness, pitch and pace would also pass babble.
-            loss = occasion.values.get(self._plan.main_loss, math.nan)
-            comparison = replace(comparison, besides=1 / (1 + loss))
-        shortfall = comparison.shortfall
+        shortfall, settings = self._shortfall(card, occasion), self._plan.settings
         stop = self._note(shortfall, occasion) if math.isfinite(shortfall) else None
         # From scratch, a voice goes on improving in ways that a few sentences do not show.
         may_stop = self._is_fine_tune and trial.judge.whisper and not occasion.ends_run
@@ -280,12 +296,29 @@ class CheckpointRanker:
             values={"shortfall": shortfall, **found.values},
             stop=stop if may_stop and settings.best_metric == "shortfall" else None,
             forget_best=changed and settings.best_metric in METRICS,
+            is_flawed=not card.comparison.is_clean,
         )
+
+    def _judge_again(self, occasion: Occasion) -> Review:
+        """An earlier checkpoint, by the judge and the sentences of the last judging."""
+        trial = self._trial
+        with self._spending("An earlier voice could not be judged again."):
+            scores = trial.judge.score(list(trial.speak(self._judged_texts)), remember=False)[0]
+            card = Scorecard(scores, trial.target, trial.judge.names)
+            return Review({"shortfall": self._shortfall(card, occasion), **scores.measured()})
+        return Review()
+
+    def _shortfall(self, card: Scorecard, occasion: Occasion) -> float:
+        if self._trial.judge.whisper:
+            return card.comparison.shortfall
+        # Likeness, pitch and pace would also pass babble.
+        loss = occasion.values.get(self._plan.main_loss, math.nan)
+        return replace(card.comparison, besides=1 / (1 + loss)).shortfall
 
     def _note(self, shortfall: float, occasion: Occasion) -> str | None:
         """The reason to stop, once the stage has doubled in length without a better voice."""
         state, progress = self._state, occasion.progress
-        if state.best is None or shortfall < state.best:
+        if state.best is None or progress.best_is_stale or shortfall < state.best:
             state.best, state.best_step, state.stale = shortfall, progress.step, 0
             return None
         state.stale += 1

@@ -1,13 +1,16 @@
-"""What a run notes of its start, so that a resume can tell what the user has changed since."""
+"""What a run notes at each start, so that a resume can tell what the user has changed since."""
 
 import json
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from tenuto.data.changes import ResumedCorpus
+from tenuto.data.corpus import Corpus
 from tenuto.data.starting_clips import StartingClips
-from tenuto.engine import Callback, Checkpoint, Trainer
+from tenuto.engine import Callback, Checkpoint, DataChange, Recipe, Trainer
 from tenuto.engine.storage.folder import RunFolder
 from tenuto.errors import DiskError, InputError, listed
 from tenuto.files import read_json_object, write_text
@@ -22,11 +25,15 @@ _FILE = "resume.json"
 
 
 class _Start(Frozen):
-    """`settings` are what Tenuto last wrote into config.yaml."""
+    """`settings` are what Tenuto last wrote into config.yaml.
+
+    `earlier` is the roster before the last change, for as long as a checkpoint may need it.
+    """
 
     format: Literal[1] = 1
     settings: dict[str, Any]
     roster: StartingClips
+    earlier: StartingClips | None = None
 
 
 def resumed_request(
@@ -43,7 +50,18 @@ def resumed_request(
     if edits.keys() & set(BUDGET):
         edits |= {key: now.get(key) for key in BUDGET}
     given = layered(nested(edits), given)
-    return TrainingRequest(data, given, None, checkpoint, start.settings, start.roster)
+    is_behind = start.earlier and start.earlier.edition == checkpoint.data_edition
+    roster = start.earlier if is_behind else start.roster
+    return TrainingRequest(data, given, None, checkpoint, start.settings, roster)
+
+
+def with_its_data(recipe: Recipe, corpus: Corpus) -> Recipe:
+    """So that the engine knows of a change."""
+    if not isinstance(corpus, ResumedCorpus):
+        return recipe
+    found = corpus.changes
+    change = DataChange(found.share, found.withdraws, str(found)) if found else None
+    return replace(recipe, data_edition=corpus.roster.edition, data_change=change)
 
 
 def _read_start(run: Path) -> _Start | None:
@@ -59,13 +77,15 @@ def _read_start(run: Path) -> _Start | None:
 
 
 class StartNote(Callback):
-    """For the first rank. `clips` are the run's own, if it has noted them already."""
+    """For the first rank. `before` are the clips of the run's checkpoint, if it has noted them."""
 
-    def __init__(self, run: Path, plan: Plan, clips: StartingClips | None) -> None:
-        self._path = run / _FILE
+    def __init__(self, run: Path, plan: Plan, before: StartingClips | None) -> None:
+        self._path, corpus = run / _FILE, plan.corpus
+        roster = corpus.roster if isinstance(corpus, ResumedCorpus) else StartingClips.of(corpus)
         self._start = _Start(
             settings=plan.settings.model_dump(mode="json"),
-            roster=clips or StartingClips.of(plan.corpus),
+            roster=roster,
+            earlier=before if before and before.edition != roster.edition else None,
         )
 
     def on_run_start(self, trainer: Trainer) -> None:

@@ -28,7 +28,7 @@ from tenuto.workflows.licensing import with_licence
 from tenuto.workflows.ranking import CheckpointRanker, with_its_direction
 from tenuto.workflows.reporting import Reporter, recordings_of
 from tenuto.workflows.requests import first_plan, first_request, given_settings
-from tenuto.workflows.resuming import StartNote, resumed_request
+from tenuto.workflows.resuming import StartNote, resumed_request, with_its_data
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ def train(
             recordings = recordings_of(plan)
             ranking = CheckpointRanker(plan, recordings, nearest.speaker_model if nearest else None)
             ranking.check_settings(asked.given)
-            recipe = ranking.added_to(plan.recipe)
+            recipe = with_its_data(ranking.added_to(plan.recipe), plan.corpus)
             if ranks.is_first:
                 note = StartNote(folder.path, plan, asked.starting_clips)
                 callbacks = [note, Reporter(folder.path, plan, recordings), *callbacks]

@@ -15,7 +15,7 @@ from tenuto.models.vits.training.settings import VitsSettings
 from tenuto.models.vits.voice import VitsVoice
 from tests.models.vits.models import quiet_speech, small_model
 from tests.models.vits.test_convert import LETTERS
-from tests.support import QUICK, TEXTS, assert_same_tensors, metrics, summary, write_dataset
+from tests.support import QUICK, assert_same_tensors, metrics, summary, write_dataset
 
 FULL = {"recipe": "full", "architecture.discriminator_channels": 32}
 # An untrained base buzzes an octave below the clips, which would get it a harmonic source.
@@ -190,8 +190,6 @@ def test_a_changed_setting_is_applied_and_logged_or_refused_by_name(dataset, tmp
         InputError, match="cannot change seed from 0 to 4, preset from tiny to high"
     ):
         tenuto.train(dataset, run, preset="high", seed=4)
-    with pytest.raises(InputError, match="not the clips that the run began with"):
-        tenuto.train(write_dataset(tmp_path / "other", TEXTS[:4]), run, steps=3)
     assert (summary(run)["status"], config(run)["steps"]) == ("finished", 2)
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tenuto.engine.recipe.declarations import Recipe
+from tenuto.engine.recipe.declarations import Recipe, Stage
 from tenuto.engine.recipe.settings import TrainerSettings
 from tenuto.engine.runtime.clock import Clock
 from tenuto.engine.runtime.progress import Progress
@@ -12,11 +12,18 @@ from tenuto.terminal import clock_time
 
 LAST_STAGE_COMPLETE = "last stage complete"
 
+# Loading and judging would use up less than this.
+_FEWEST_SECONDS_ADDED = 120
+
 
 @dataclass(frozen=True)
 class _StageLimits:
     steps: float
     seconds: float
+
+
+def _most_steps(stage: Stage, progress: Progress) -> float:
+    return math.ceil(stage.max_steps * progress.course.strength) if stage.max_steps else math.inf
 
 
 class Budget:
@@ -55,11 +62,46 @@ class Budget:
         epochs_done = (progress.step - progress.epoch_origin) / (progress.steps_per_epoch or 1)
         progress.epoch_origin = progress.step - round(epochs_done * self._steps_per_epoch)
         progress.steps_per_epoch = self._steps_per_epoch
-        self.steps = self._step_limit(progress.epoch_origin)
+        self._set_limits(progress)
         if progress.finished_budget not in (None, self.limits):
             progress.early_stop = None
         if (until := self._stages[-1].until) and not until(progress):
             progress.finished_budget = None
+
+    def _set_limits(self, progress: Progress) -> None:
+        steps, seconds = progress.course.extended_to or (None, None)
+        self.steps = self._step_limit(progress.epoch_origin)
+        if self.steps and steps:
+            self.steps = max(self.steps, int(steps))
+        if self._settings.minutes:
+            self.seconds = max(self._settings.minutes * 60, seconds or 0)
+
+    @property
+    def asked(self) -> list[float | None]:
+        return [self._settings.steps, self._settings.epochs, self._settings.minutes]
+
+    def share_left(self, progress: Progress) -> float:
+        """Of the budget that was given."""
+        steps, minutes, left = self._step_limit(0), self._settings.minutes, [1.0]
+        if self.steps is not None:
+            left.append((self.steps - progress.step) / (steps or 1))
+        if self.seconds and minutes:
+            left.append((self.seconds - progress.seconds) / (minutes * 60))
+        return max(min(left), 0.0)
+
+    def extend(self, progress: Progress, share: float) -> None:
+        """Leave at least this `share` of the budget that was given, from where the run stands."""
+        steps: float | None = None
+        seconds: float | None = None
+        if given := self._step_limit(0):
+            # An epoch for each stage, so that all of them meet every item.
+            fewest = self._steps_per_epoch * len(self._stages_from(progress.stage))
+            steps = progress.step + min(max(math.ceil(share * given), fewest), given)
+        if minutes := self._settings.minutes:
+            added = min(max(share * minutes * 60, _FEWEST_SECONDS_ADDED), minutes * 60)
+            seconds = progress.seconds + added + self._clock.closing_seconds
+        progress.course.extended_to = [steps, seconds]
+        self._set_limits(progress)
 
     def is_used(self, progress: Progress) -> bool:
         return progress.finished_budget == self.limits or self.steps == 0
@@ -74,7 +116,7 @@ class Budget:
     def _limits_of_stage(self, progress: Progress) -> _StageLimits:
         stage, *later = self._stages_from(progress.stage)
         share = stage.share / (stage.share + sum(other.share for other in later))
-        steps: float = stage.max_steps or math.inf
+        steps = _most_steps(stage, progress)
         seconds = math.inf
         if self.steps is not None:
             left = self.steps - progress.stage_first_step
@@ -115,7 +157,7 @@ class Budget:
         if self.steps is not None and progress.step >= self.steps:
             return "step budget reached"
         last = self._stages[-1]
-        if progress.stage_step >= (last.max_steps or math.inf) or (
+        if progress.stage_step >= _most_steps(last, progress) or (
             last.until and last.until(progress)
         ):
             return LAST_STAGE_COMPLETE
@@ -136,7 +178,7 @@ class Budget:
         return f", {clock_time(self.seconds_left(progress))} left" if is_known else ""
 
     def seconds_left(self, progress: Progress) -> float:
-        steps = sum(each.max_steps or math.inf for each in self._stages_from(progress.stage))
+        steps = sum(_most_steps(each, progress) for each in self._stages_from(progress.stage))
         steps -= progress.stage_step
         if self.steps is not None:
             steps = min(steps, self.steps - progress.step)

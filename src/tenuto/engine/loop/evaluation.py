@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from tenuto.engine.guard.health import Trouble
@@ -20,9 +21,10 @@ from tenuto.engine.recipe.settings import TrainerSettings
 from tenuto.engine.runtime import memory
 from tenuto.engine.runtime.clock import Clock
 from tenuto.engine.runtime.distributed import Ranks
+from tenuto.engine.storage.checkpoint import Checkpoint
 from tenuto.engine.storage.metrics import MetricsLog
 from tenuto.engine.storage.state import TrainingState
-from tenuto.errors import RecipeError
+from tenuto.errors import DamagedCheckpointError, RecipeError
 from tenuto.terminal import doing
 
 logger = logging.getLogger(__name__)
@@ -42,6 +44,7 @@ class Evaluator:
     clock: Clock
     budget: Budget
     emit: Callable[..., None]
+    run: Path
 
     def __post_init__(self) -> None:
         self.begin_stage()
@@ -89,11 +92,8 @@ class Evaluator:
         self._keep_time_for_the_last_review(found.closing_seconds)
         if found.stop and in_last_stage:
             progress.early_stop = found.stop
-        if found.forget_best:
-            progress.best_step, progress.best_value = None, None
         progress.evaluated_step = progress.step
-        if not progress.newly_spoiled:
-            self._note(found.values.get(self.settings.best_metric or "", math.nan))
+        self._rank(evaluation, found)
         self.clock.agree(progress)
         self.emit("on_evaluation_end", values := dict(found.values))
         return values
@@ -146,13 +146,16 @@ class Evaluator:
         return found
 
     def _ask(
-        self, question: Callable[[Occasion], Finding], values: Mapping[str, float]
+        self,
+        question: Callable[[Occasion], Finding],
+        values: Mapping[str, float],
+        looks_back: bool = False,
     ) -> Finding | None:
         """None if it ran out of memory."""
         progress = self.state.progress
         expected = self.budget.expected_seconds(progress)
         ends_run = self._ends_stage and self.recipe.is_last(progress.stage)
-        occasion = Occasion(progress, values, expected, ends_run, self._ends_stage)
+        occasion = Occasion(progress, values, expected, ends_run, self._ends_stage, looks_back)
         with undisturbed(self.recipe, self.state.hardware, self.settings.seed):
             return memory.if_it_fits(partial(question, occasion))
 
@@ -160,12 +163,59 @@ class Evaluator:
         self.state.progress.review_seconds = seconds
         self.clock.note_closing_cost("review", seconds)
 
-    def _note(self, value: float) -> None:
+    def _rank(self, evaluation: Evaluation, found: Review) -> None:
+        """Only values that were measured alike are compared."""
+        progress, course = self.state.progress, self.state.progress.course
+        value = found.values.get(self.settings.best_metric or "", math.nan)
+        if progress.newly_spoiled or not math.isfinite(value):
+            if found.forget_best:
+                progress.best_step, progress.best_value = None, None
+            return
+        best = None if found.forget_best else progress.best_step
+        if best is not None and best <= course.outdated_until and not found.is_flawed:
+            logger.info("Step %d learned from data that has changed, so it no longer counts", best)
+        elif best is not None and not progress.best_is_stale:
+            self._note(progress.step, value)
+            return
+        rivals = {
+            step
+            for step in (best, course.earlier_best)
+            if step is not None and step != progress.step
+            if step > course.outdated_until or found.is_flawed
+        }
+        own = {s: self._look_back(evaluation, s) for s in sorted(rivals) if self.ranks.is_first}
+        values = self.ranks.share("rivals", own)[0]
+        if (step := progress.best_step) in values and values[step] is None:
+            logger.warning("Step %d could not be judged again, so it stays the best.", step)
+            progress.best_is_stale = True
+            return
+        progress.best_step, progress.best_value, progress.best_is_stale = None, None, False
+        for step, each in {**values, progress.step: value}.items():
+            self._note(step, math.nan if each is None else each)
+
+    def _look_back(self, evaluation: Evaluation, step: int) -> float | None:
+        """An earlier checkpoint's value today. NaN if it is lost, and None if that failed."""
+        state, metric = self.state, self.settings.best_metric or ""
+        try:
+            weights = Checkpoint(self.run / "checkpoints" / f"step-{step}").weights()
+        except DamagedCheckpointError as error:
+            logger.warning("%s So step %d no longer counts.", error, step)
+            return math.nan
+        with doing(f"Judging step {step} again"), state.with_weights(weights):
+            plain = replace(evaluation, media=None)
+            values, _ = measure(self.recipe, plain, state.hardware, step, self.settings.seed)
+            if metric not in values and evaluation.review:
+                values |= (self._ask(evaluation.review, values, True) or Review()).values
+        if metric in values:
+            logger.info("Step %d, judged again: %s %.4g", step, metric, values[metric])
+        return values.get(metric)
+
+    def _note(self, step: int, value: float) -> None:
         progress, sign = self.state.progress, 1 if self.settings.best_is == "lowest" else -1
         if math.isfinite(value) and (
             progress.best_value is None or sign * value < sign * progress.best_value
         ):
-            progress.best_step, progress.best_value = progress.step, value
+            progress.best_step, progress.best_value = step, value
 
 
 def describe(values: Mapping[str, float]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tenuto.engine.guard.health import Trouble
+from tenuto.engine.loop.continuing import meet_the_data
 from tenuto.engine.runtime.hardware import Hardware
 from tenuto.engine.runtime.progress import Recovery
 from tenuto.engine.storage.saving import Checkpointer
@@ -29,6 +30,8 @@ def roll_back(trouble: Trouble, checkpointer: Checkpointer, most_tries: int) -> 
     if first_choice and 2 < recovery.tries <= most_tries:
         # Twice was not enough, so that checkpoint may already carry the trouble.
         limit = min(limit, first_choice - 1)
+    # Going back further would take a finished model out of the run.
+    limit = max(limit, before.course.earlier_end or limit)
     if not checkpointer.go_back(limit):
         message = f"{what}, and no intact checkpoint is left to go back to. {trouble.advice}"
         raise TrainingFailedError(message.strip())
@@ -38,7 +41,12 @@ def roll_back(trouble: Trouble, checkpointer: Checkpointer, most_tries: int) -> 
         skipped=before.skipped,
         recovery=recovery,
         early_stop=None,
+        course=before.course,
     )
+    if progress.data_edition != before.data_edition:
+        progress.course.outdated_until = min(progress.course.outdated_until, progress.step)
+        progress.course.strength = 1.0
+        meet_the_data(before.data_edition, state)
     checkpointer.discard_what_follows(spare=first_choice)
     if recovery.tries > most_tries:
         tried = [each["change"] for each in earlier_tries]

@@ -105,11 +105,15 @@ class Rehearsal:
             for optimizer in state.optimizers.values():
                 # No overflow, so that the optimizers really step.
                 optimizer.scale = LossScale(LossScale.LOWEST)
+            if self._recipe.on_data_change and not progress.has_met_the_data:
+                with _rehearsing("the change of data"):
+                    self._recipe.on_data_change(progress)
             for stage in self._recipe.stages_from(progress.stage):
                 with _rehearsing(f"stage {stage.name!r}"):
                     state.set_modes(stage)
+                    is_entered = stage.name == progress.stage and progress.stage_entered
                     if stage.on_enter and not (
-                        stage.name == progress.stage and progress.stage_entered
+                        is_entered or stage.name in progress.finished_stages
                     ):
                         stage.on_enter()
                     self._rehearse_stage(stage)

@@ -102,6 +102,8 @@ class StageLoop:
 
     def _take_step(self, updater: GuardedUpdater, window: list[Any], taken: int) -> None:
         progress, began = self.progress, self.progress.seconds
+        if not progress.has_met_the_data:
+            self._meet_the_data()
         self.emit("on_step_start")
         result = updater.step(window, taken, self._rate_factor())
         progress.step += 1
@@ -116,10 +118,19 @@ class StageLoop:
         self.show(progress)
         self.emit("on_step_end", result.phases)
 
+    def _meet_the_data(self) -> None:
+        """No sooner, since a checkpoint of this step must keep the weights that were judged."""
+        if self.recipe.on_data_change:
+            self.recipe.on_data_change(self.progress)
+            self.ranks.copy_from_first(list(self.state.weights().values()))
+        self.progress.has_met_the_data = True
+
     def _rate_factor(self) -> float:
         """Taken at the middle of the step, so that neither end of a ramp has a rate of 0."""
         stage, progress = self.stage, self.progress
-        rate = stage.rate(self.budget.stage_fraction(progress, 0.5)) if stage.rate else 1.0
+        rate = 1.0
+        if stage.rate:
+            rate = stage.rate(self.budget.stage_fraction(progress, 0.5)) * progress.course.strength
         if progress.stage_step < stage.rise_steps:
             rate *= (progress.stage_step + 0.5) / stage.rise_steps
         return rate
@@ -149,7 +160,7 @@ class StageLoop:
             progress.stage_first_step = progress.step
             progress.stage_first_second = self.clock.agree(progress)
             state.guard.reset()
-            if stage.on_enter:
+            if stage.on_enter and stage.name not in progress.finished_stages:
                 stage.on_enter()
                 self.ranks.copy_from_first(list(state.weights().values()))
             progress.stage_entered = True
@@ -168,6 +179,7 @@ class StageLoop:
             progress.batches_into_epoch = 0
         else:
             progress.finished_budget = self.budget.limits
+            progress.course.earlier_end = progress.course.earlier_best = None
         self.checkpointer.save(essential=not self._following)
 
     def _measure_epoch(self) -> None:

@@ -150,6 +150,18 @@ class Stateful(Protocol):
 
 
 @dataclass(frozen=True)
+class DataChange:
+    """`share` is the part of the training data that is new, different or gone.
+
+    It `withdraws` if the run has learned from something that the data no longer has.
+    """
+
+    share: float = 0.0
+    withdraws: bool = False
+    description: str = ""
+
+
+@dataclass(frozen=True)
 class Recipe:
     """Everything the engine needs to train a model.
 
@@ -159,6 +171,10 @@ class Recipe:
     `item_names` names them. `state` is saved and restored with the weights, and `metadata` (JSON)
     is stored in every checkpoint. The rehearsal calls `export` with an empty folder, and if the
     recipe `compiles`, it does not take a stage's first step for the time of the others.
+
+    A run that resumes under another `data_edition` makes room to learn its `data_change`, and
+    goes back to the stage `relearns_from` if it is past that. Before its next step it calls
+    `on_data_change`, to renew what the parts and the state have kept of the data.
     """
 
     parts: Mapping[str, nn.Module]
@@ -175,6 +191,10 @@ class Recipe:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     export: Callable[[Path], object] | None = None
     compiles: bool = False
+    data_edition: int = 0
+    data_change: DataChange | None = None
+    relearns_from: str | None = None
+    on_data_change: Callable[[Progress], None] | None = None
 
     def data_of(self, stage: Stage) -> Batches:
         return self.data if stage.data is None else stage.data

@@ -12,13 +12,17 @@ from tenuto.engine.runtime.progress import Progress
 
 @dataclass(frozen=True)
 class Occasion:
-    """An evaluation that has its `values`. The run should last `expected_seconds` in all."""
+    """An evaluation that has its `values`. The run should last `expected_seconds` in all.
+
+    With `looks_back`, the parts hold an earlier checkpoint, to be judged as the last one was.
+    """
 
     progress: Progress
     values: Mapping[str, float]
     expected_seconds: float
     ends_run: bool
     ends_stage: bool = False
+    looks_back: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ class Review:
 
     `stop` is a reason to end the last stage now. With `forget_best`, the values so far cannot be
     compared with those from here on. `notes` are texts for the evaluation's line of metrics.
-    The log shows `in_words`, if given, in place of the values.
+    The log shows `in_words`, if given, in place of the values. A model that `is_flawed` must
+    outscore even a checkpoint that learned from data which has been withdrawn since.
     """
 
     values: Mapping[str, float] = field(default_factory=dict)
@@ -36,6 +41,7 @@ class Review:
     forget_best: bool = False
     notes: Mapping[str, str] = field(default_factory=dict)
     in_words: str = ""
+    is_flawed: bool = False
 
 
 @dataclass(frozen=True)

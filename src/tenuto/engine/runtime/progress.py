@@ -23,6 +23,23 @@ class Recovery:
 
 
 @dataclass
+class Course:
+    """What a new budget or changed data has made of the run. A rollback does not take it back."""
+
+    # The steps, epochs and minutes last given, and the step and second limits that replace them.
+    asked: list[float | None] | None = None
+    extended_to: list[float | None] | None = None
+    # A factor on the `rate` and `max_steps` of stages that have begun again.
+    strength: float = 1.0
+
+    # Where the run had finished, and what it then gave. Both stay until it finishes again.
+    earlier_end: int | None = None
+    earlier_best: int | None = None
+    # Checkpoints up to this step learned from something that the data no longer has.
+    outdated_until: int = -1
+
+
+@dataclass
 class Progress:
     """Counters of a run. `step` and `epoch` count finished ones; `seconds` spans resumes."""
 
@@ -42,6 +59,11 @@ class Progress:
     # Why a review ended the run before its budget, if one did.
     early_stop: str | None = None
 
+    course: Course = field(default_factory=Course)
+    data_edition: int = 0
+    # False from a change of the data until the recipe's `on_data_change` has run.
+    has_met_the_data: bool = True
+
     # A budget in epochs ends at step `epoch_origin + epochs * steps_per_epoch`.
     steps_per_epoch: int = 0
     epoch_origin: int = 0
@@ -59,6 +81,8 @@ class Progress:
     best_metric: list[str] | None = None
     best_step: int | None = None
     best_value: float | None = None
+    # The best must be measured again before another can be compared with it.
+    best_is_stale: bool = False
 
     @property
     def newly_spoiled(self) -> list[str]:

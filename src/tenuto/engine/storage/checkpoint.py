@@ -44,6 +44,7 @@ class Checkpoint:
         self.step: int = manifest["step"]
         self.finished_stages: list[str] = manifest["finished_stages"]
         self.metadata: dict[str, Any] = manifest["metadata"]
+        self.data_edition: int = manifest.get("data_edition", 0)
         self._unverified: dict[str, str] = manifest["sha256"]
 
     @classmethod

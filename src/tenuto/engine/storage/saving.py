@@ -81,8 +81,11 @@ class Checkpointer:
             self.folder.checkpoints.abandon_after(progress.step, spare)
         self.metrics.begin(self._saved_metrics, progress.step)
         # An old checkpoint's best may have been pruned since.
-        if progress.best_step not in self.saved_steps():
-            progress.best_step, progress.best_value = None, None
+        saved, earlier = self.saved_steps(), progress.course.earlier_best
+        if progress.best_step not in saved:
+            progress.best_is_stale = progress.best_step is not None and earlier in saved
+            progress.best_step = earlier if progress.best_is_stale else None
+            progress.best_value = None
         self._saved_best = (progress.best_step, progress.best_value)
 
     def saved_steps(self) -> list[int]:
@@ -184,13 +187,14 @@ class Checkpointer:
         if not self.ranks.is_first:
             return lambda: None
         store, settings = self.folder.checkpoints, self.settings
-        best_step = self.state.progress.best_step
+        progress = self.state.progress
+        protected = [progress.best_step, progress.course.earlier_end, progress.course.earlier_best]
         state = {**state, "metrics": self.metrics.state_dict()}
         complete = store.begin_writing(self.state.weights(), state, self.state.description())
 
         def rest() -> None:
             complete()
-            store.prune(settings.keep_checkpoints, best_step, settings.checkpoints_gb * 1e9)
+            store.prune(settings.keep_checkpoints, protected, settings.checkpoints_gb * 1e9)
 
         return rest
 

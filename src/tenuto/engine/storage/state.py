@@ -13,7 +13,7 @@ from tenuto.engine.recipe.declarations import Recipe, Stage
 from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.distributed import ALONE, Ranks
 from tenuto.engine.runtime.hardware import Hardware
-from tenuto.engine.runtime.progress import Progress, Recovery
+from tenuto.engine.runtime.progress import Course, Progress, Recovery
 from tenuto.engine.runtime.tensors import map_tensors, tensors_in
 from tenuto.engine.storage.checkpoint import Checkpoint
 from tenuto.engine.update.optimizers import RunningOptimizer
@@ -42,7 +42,11 @@ class TrainingState:
         }
         self.guard = Guard()
         phases = [phase.name for stage in recipe.stages for phase in stage.phases]
-        self.progress = Progress(stage=recipe.stages[0].name, updates=dict.fromkeys(phases, 0))
+        self.progress = Progress(
+            stage=recipe.stages[0].name,
+            updates=dict.fromkeys(phases, 0),
+            data_edition=recipe.data_edition,
+        )
         # A buffer that begins with infinities, such as an attention mask, is meant to have them.
         self._meant_infinite = {
             name
@@ -100,6 +104,7 @@ class TrainingState:
             "stage": progress.stage,
             "finished_stages": progress.finished_stages,
             "metadata": self._recipe.metadata,
+            "data_edition": progress.data_edition,
         }
 
     def state_dict(self, ranks: Ranks) -> dict[str, Any]:
@@ -158,11 +163,24 @@ class TrainingState:
         finally:
             self._load(weights, saved, ALONE)
 
-    def _load(self, weights: Mapping[str, Tensor], saved: dict[str, Any], ranks: Ranks) -> None:
+    @contextmanager
+    def with_weights(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
+        """Other weights of the same run, inside the block only."""
+        own = {name: tensor.to("cpu", copy=True) for name, tensor in self.weights().items()}
+        try:
+            self._load_weights(weights)
+            yield
+        finally:
+            self._load_weights(own)
+
+    def _load_weights(self, weights: Mapping[str, Tensor]) -> None:
         for part, module in self._recipe.parts.items():
             module.load_state_dict(
                 {name: weights[f"{part}.{name}"] for name in module.state_dict()}
             )
+
+    def _load(self, weights: Mapping[str, Tensor], saved: dict[str, Any], ranks: Ranks) -> None:
+        self._load_weights(weights)
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(saved["optimizers"][name])
         for name, stateful in self._recipe.state.items():
@@ -174,7 +192,8 @@ class TrainingState:
         recovery = Recovery(**saved["progress"]["recovery"])
         if saved["precision"] != self._configured_hardware.precision:
             recovery.precision = None
-        self.progress = Progress(**saved["progress"] | {"recovery": recovery})
+        course = Course(**saved["progress"].get("course", {}))
+        self.progress = Progress(**saved["progress"] | {"recovery": recovery, "course": course})
         randomness.restore(_own(saved, ranks)["random"], self._configured_hardware.device)
         if ranks.rank >= len(saved["ranks"]):
             self.reseed(ranks)

@@ -108,11 +108,13 @@ class CheckpointStore:
                 raise DiskError(f"{final} could not be written ({error}). {fix}.") from error
             raise
 
-    def prune(self, keep_latest: int, best_step: int | None, budget_bytes: float) -> None:
+    def prune(
+        self, keep_latest: int, protected: Collection[int | None], budget_bytes: float
+    ) -> None:
         sizes = {step: folder_bytes(path) for step, path in by_step(self._folder).items()}
         # The trail never takes the room that the next two checkpoints need.
         room = sum(sizes.values()) + shutil.disk_usage(self._folder).free - 2 * max(sizes.values())
-        for step in steps_to_remove(sizes, keep_latest, [best_step], min(budget_bytes, room)):
+        for step in steps_to_remove(sizes, keep_latest, protected, min(budget_bytes, room)):
             try:
                 self._remove(self._folder / f"step-{step}")
             except PermissionError as error:

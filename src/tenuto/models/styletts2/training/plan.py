@@ -129,7 +129,10 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint) -> _Start:
 
     settings = planning.resumed_settings(StyleTts2Settings, request, settle)
     warn_if_edited(settings.data.lexicon, spec.lexicon, settings.language)
-    corpus = planning.corpus_of(request, settings, StyleTts2Rules(spec))
+    rules = StyleTts2Rules(spec)
+    corpus = planning.corpus_of(request, settings, rules, spec.speakers)
+    new = {symbol: [rules.spec.symbols[symbol]] for symbol in rules.new_symbols}
+    planning.refuse_new_symbols(corpus, new, request.data)
     return StyleTts2(spec), settings, corpus, _speech_model(settings)
 
 

@@ -21,6 +21,7 @@ from tenuto.models.styletts2.training.batch import collate
 from tenuto.models.styletts2.training.objectives import Aims, Objectives
 from tenuto.models.styletts2.training.optimizers import PARTS_OF, Optimizers
 from tenuto.models.styletts2.training.shared import by_diffusion, shared_values
+from tenuto.models.styletts2.training.start import store_references
 from tenuto.models.styletts2.training.texts import load_texts
 from tenuto.models.styletts2.training.validation import validation
 from tenuto.nn.recomputing import recompute_activations
@@ -88,6 +89,7 @@ def build_recipe(
         evaluation=validation(model, objectives.mel_loss, corpus.validation, entry is not None),
         metadata=metadata,
         export=export,
+        on_data_change=lambda _: store_references(model, corpus.training),
     )
 
 

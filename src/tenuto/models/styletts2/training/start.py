@@ -123,9 +123,10 @@ def store_references(model: StyleTts2, clips: Sequence[Clip]) -> None:
     def misfit(clip: Clip) -> tuple[bool, int]:
         return clip.audio.samples < wanted, abs(clip.audio.samples - wanted)
 
-    for row, own in enumerate(by_speaker(clips).values()):
-        clip = min(own, key=misfit)
+    for speaker, own in by_speaker(clips).items():
+        row, clip = model.spec.speakers.index(speaker), min(own, key=misfit)
         waveform = with_margins(clip)[MARGIN if clip.audio.samples >= wanted else 0 :]
-        mel = model.mel(waveform[None])[0, :, :REFERENCE_MEL_FRAMES]
+        mel = model.mel(waveform[None].to(model.device))[0, :, :REFERENCE_MEL_FRAMES]
+        model.references.mels[row] = 0
         model.references.mels[row, :, : mel.shape[1]] = mel
         model.references.mel_frame_counts[row] = mel.shape[1]

@@ -49,6 +49,9 @@ class KeptAlignments:
         self.uses[index] = self.uses.get(index, 0) + 1
         return self.durations[index]
 
+    def forget(self) -> None:
+        self.durations, self.uses = {}, {}
+
     def state_dict(self) -> dict[str, Any]:
         return {"durations": self.durations, "uses": self.uses}
 

@@ -57,7 +57,7 @@ class _Start:
 def plan_training(request: TrainingRequest) -> Plan:
     start = _resume(request, request.checkpoint) if request.checkpoint else _begin(request)
     settings = methods.with_fastest_precision(start.settings, request.given, request.stored)
-    metadata = planning.metadata_of(settings, start.model.spec, start.corpus) | start.notes
+    metadata = start.notes | planning.metadata_of(settings, start.model.spec, start.corpus)
     revoices = settings.recipe == "revoice"
     build = revoicing.build_recipe if revoices else build_recipe
     logger.info("The method is %s", settings.recipe)
@@ -94,7 +94,10 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint) -> _Start:
     settings = planning.resumed_settings(VitsSettings, request, methods.with_effect)
     spec = spec_of(checkpoint)
     warn_if_edited(settings.data.lexicon, spec.front_end.lexicon, settings.language)
-    corpus = planning.corpus_of(request, settings, VitsRules(spec.front_end, settings.audio))
+    rules = VitsRules(spec.front_end, settings.audio)
+    corpus = planning.corpus_of(request, settings, rules, spec.speakers)
+    new = {symbol: rules.front_end.symbols[symbol] for symbol in rules.new_symbols}
+    planning.refuse_new_symbols(corpus, new, request.data)
     if settings.recipe == "revoice":
         # The clips are studied with these weights, before the trainer would load them.
         weights = {n: t for n, t in checkpoint.weights().items() if not n.startswith(LEARNER)}

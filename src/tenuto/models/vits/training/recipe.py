@@ -80,6 +80,7 @@ def build_recipe(
     rebuilt = [part for part, stage in metadata["ready_after"].items() if stage == "rebuild"]
     stages = _stages(objectives, list(parts), rebuilt, training)
     reconstructing = [part for part in _RECONSTRUCTING if part in parts]
+    alignments = objectives.alignments if isinstance(objectives, LightObjectives) else None
     return SpeechRecipe(
         parts={"spectrogram": model.spectrogram, **parts},
         optimizers=_optimizers(settings, [part for part in parts if part != "discriminator"]),
@@ -97,9 +98,8 @@ def build_recipe(
             "outputs": Shared(objectives.discriminate, ["discriminator"], uses=["reconstruction"]),
         },
         evaluation=validation(Objectives(model, settings), held_out, unrounded),
-        state={"alignments": objectives.alignments}
-        if isinstance(objectives, LightObjectives)
-        else {},
+        state={"alignments": alignments} if alignments else {},
+        on_data_change=(lambda _: alignments.forget()) if alignments else None,
         metadata=metadata,
         compiles=settings.compile,
         export=lambda folder: write_piper(speaking_copy(model), folder, "rehearsal"),

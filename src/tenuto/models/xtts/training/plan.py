@@ -130,7 +130,7 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint) -> tuple[Xtts, Xtt
     rules = XttsRules(
         settings, spec.vocabulary, spec.lexicon, extends=False, normalises=spec.normalises
     )
-    corpus = planning.corpus_of(request, settings, rules)
+    corpus = planning.corpus_of(request, settings, rules, spec.recorded_speakers)
     with Unfilled():
         return Xtts(spec, _optional_parts(settings)), settings, corpus
 

@@ -22,6 +22,7 @@ from tenuto.models.xtts.training.objectives import (
     output_spectrogram,
 )
 from tenuto.models.xtts.training.settings import XttsSettings
+from tenuto.models.xtts.training.starting import record_speakers_again
 from tenuto.models.xtts.training.validation import Validation
 from tenuto.nn.compiling import compile_training_passes
 from tenuto.nn.recomputing import recompute_activations
@@ -98,6 +99,9 @@ def build_recipe(
         metadata=metadata,
         compiles=settings.compile,
         export=partial(write_coqui, model),
+        # The decoder alone would never learn a corrected text.
+        relearns_from="gpt" if "gpt" in settings.stages else None,
+        on_data_change=lambda _: record_speakers_again(model, clips),
     )
 
 

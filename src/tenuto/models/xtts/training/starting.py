@@ -64,6 +64,15 @@ def record_speakers(model: Xtts, clips: Sequence[Clip]) -> None:
         model.speakers.vectors[row] = identity.vector.flatten()
 
 
+def record_speakers_again(model: Xtts, clips: Sequence[Clip]) -> None:
+    """From changed clips. The length is fixed, so too little audio is repeated."""
+    groups = by_speaker(clips)
+    for name, audio in model.speakers.recorded().items():
+        if name in groups:
+            new = _recording(groups[name], len(audio)).numpy()
+            audio.copy_(torch.from_numpy(np.resize(new, len(audio))))
+
+
 def _recording(clips: Sequence[Clip], most_samples: int) -> Tensor:
     pieces, samples = [], 0
     for clip in _in_fixed_order(clips):

@@ -51,6 +51,7 @@ class Lessons:
 
     def __init__(self, clips: Sequence[Clip], base: str, packs: Mapping[str, Tensor]) -> None:
         self._clips_of, self._speakers = by_speaker(dict.fromkeys(clips)), list(packs)
+        self.base = base
         self._paths: dict[Clip, Path] = {}
         for speaker, own in self._clips_of.items():
             # A speaker's clips are aligned together, so each study depends on all of them.

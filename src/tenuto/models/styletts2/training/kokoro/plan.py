@@ -132,17 +132,18 @@ def _resume(request: TrainingRequest, checkpoint: Checkpoint) -> Plan:
 
     spec, settings = spec_of(checkpoint), planning.resumed_settings(KokoroSettings, request, settle)
     warn_if_edited(settings.data.lexicon, spec.lexicon, settings.language)
-    corpus = planning.corpus_of(request, settings, KokoroRules(spec))
+    corpus = planning.corpus_of(request, settings, KokoroRules(spec), spec.speakers)
     notes = {key: checkpoint.metadata[key] for key in ("base", "stock", "minutes_heard")}
     training, held_out = _clips_of(corpus, notes["minutes_heard"])
     hardware = Hardware.choose(settings.device, settings.precision)
     speech_model = start.speech_model_of(settings.slm, hardware)
     pupil = _pupil(spec, settings, hardware, speech_model)
     pupil.load(checkpoint)
-    # If the cache is gone, the voice as it is now aligns the clips again.
+    # If the cache is gone or the clips have changed, the voice as it is now aligns them again.
     digest = digest_of_model(pupil.weights())
     preparation = start.Preparation(pupil, hardware, [*training, *held_out], digest)
     lessons = preparation.lessons(pupil.voice().packs, notes["base"])
+    notes["base"] = lessons.base
     return _plan(pupil, settings, corpus, (training, held_out), lessons, speech_model, notes)
 
 

@@ -93,6 +93,7 @@ def build_recipe(
         shared=shared,
         evaluation=validation(pupil, objectives, lessons, held_out),
         metadata=metadata,
+        relearns_from=schedule.relearning_stage(settings.stages),
         # A pack is exported as it is.
         export=None if settings.stages == ("pack",) else export,
     )

@@ -1,6 +1,6 @@
 """The stages of a Kokoro run: what each is for, how long it lasts, and how fast it learns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +71,12 @@ def scheduled(settings: KokoroSettings, given: Mapping[str, Any]) -> KokoroSetti
         only_a_pack = stages == ("pack",)
         changes["minutes"] = float(MINUTES_FOR_A_PACK if only_a_pack else MINUTES_FOR_THE_WEIGHTS)
     return settings.model_copy(update=changes)
+
+
+def relearning_stage(stages: Sequence[str]) -> str | None:
+    """The last from which a run still learns both melody and sound from changed clips."""
+    wanted = ("sound", "prosody") if "joint" in stages else ("prosody", "sound")
+    return next((stage for stage in wanted if stage in stages), None)
 
 
 def most_steps(stage: str, settings: KokoroSettings, seconds: float, ranks: int) -> int | None:

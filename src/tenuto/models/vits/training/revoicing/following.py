@@ -49,6 +49,11 @@ class Follower:
     def take_over(self) -> None:
         """From here on, the revoicer speaks, as the recordings' speakers."""
         self._revoicer.predictors.load_state_dict(self._learner.state_dict())
+        self.take_the_habits()
+
+    @torch.no_grad()
+    def take_the_habits(self) -> None:
+        """The learner's targets are in units of these, so they follow a change of the clips."""
         for name, value in vars(self._lessons.habits).items():
             getattr(self._revoicer, name).copy_(value)
         self._fit()

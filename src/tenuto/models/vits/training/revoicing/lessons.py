@@ -59,7 +59,14 @@ class Lessons:
     @cached_property
     def habits(self) -> Habits:
         lengths, hertz, spreads, means, offsets = [], [], [], [], []
-        for _, clips in sorted(self._by_speaker.items()):
+        revoicer = self._model.revoicer
+        for row in range(len(revoicer.usual_hz)):
+            if not (clips := self._by_speaker.get(row)):
+                # The speaker has left the data since the run began.
+                hertz.append(revoicer.usual_hz[row].cpu())
+                spreads.append(revoicer.pitch_spread[row].cpu())
+                means.append(revoicer.usual_envelope[row].cpu())
+                continue
             share = _FRAMES_FOR_HABITS / len(self._by_speaker)
             studies = [self[clip] for clip in spread_over(clips, share)]
             pitch, voiced, cepstra = (

@@ -10,7 +10,18 @@ import torch
 import torch.nn.functional as F
 
 from tenuto.data.corpus import Corpus
-from tenuto.engine import Audio, Context, Evaluation, Image, Loss, Phase, Recipe, Stage, Watch
+from tenuto.engine import (
+    Audio,
+    Context,
+    Evaluation,
+    Image,
+    Loss,
+    Phase,
+    Progress,
+    Recipe,
+    Stage,
+    Watch,
+)
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.models.clips import SpeechRecipe, affordable
 from tenuto.models.planning import ramp
@@ -88,6 +99,10 @@ def build_recipe(
             shown[f"alignment/{number}"] = Image(F.one_hot(owners, len(clip.tokens)).T)
         return shown
 
+    def on_data_change(progress: Progress) -> None:
+        if progress.stage == "train" and progress.stage_entered:
+            follower.take_the_habits()
+
     crops = Crops(training, settings.batch_size, collate, settings.seed)
     parts = dict(model.named_children())
     learning = Phase("revoice", losses, [LEARNER], watch={"envelope": Watch(0.5)})
@@ -122,6 +137,7 @@ def build_recipe(
         data=crops,
         evaluation=Evaluation(validation, losses, objectives.METRICS, media),
         state={"follower": follower},
+        on_data_change=on_data_change,
         metadata=metadata,
         export=lambda folder: write_piper(speaking_copy(model), folder, "rehearsal"),
     )
