@@ -36,12 +36,11 @@ def data(dataset, tmp_path):
 
 @pytest.fixture
 def first(data):
-    return load(data)
+    return follow(StartingClips.of(load(data)), load(data), data, False)
 
 
 def again(before, data, **options):
-    roster = getattr(before, "roster", None) or StartingClips.of(before)
-    return follow(roster, load(data, **options), data, "validation" in options)
+    return follow(before.roster, load(data, **options), data, "validation" in options)
 
 
 def test_each_change_is_named_and_new_clips_only_train(data, first):
@@ -108,7 +107,7 @@ def test_without_its_validation_clips_a_run_holds_out_only_new_ones(data, first,
 def test_a_validation_list_may_change_but_takes_no_clip_that_has_trained(data):
     add_clips(data, [20, 21], manifest="held.csv")
     listed = {"validation": data / "held.csv"}
-    first = load(data, **listed)
+    first = follow(StartingClips.of(load(data, **listed)), load(data, **listed), data, True)
     add_clips(data, [22], manifest="held.csv")
     remove(data, "c20", manifest="held.csv")
     add_clips(data, [20])
@@ -129,25 +128,25 @@ def test_other_recordings_under_the_same_names_are_another_dataset(data, first):
 
 
 def test_cleaning_a_clip_in_another_way_asks_for_no_more_training(data, first):
-    clip, *rest = first.clips
+    clip, *rest = (corpus := load(data)).clips
     cleaned = replace(clip, audio=replace(clip.audio, path=clip.audio.path.with_stem("other")))
-    found = follow(StartingClips.of(first), replace(first, clips=[cleaned, *rest]), data, False)
+    found = follow(first.roster, replace(corpus, clips=[cleaned, *rest]), data, False)
     assert (found.changes.names, found.changes.share) == ({"cleaned in another way": ["c0"]}, 0)
 
 
 def test_no_series_of_edits_holds_out_a_clip_that_has_trained(data, first):
     add_clips(data, range(12, 30))
-    pool = load(data).clips
+    pool = (whole := load(data)).clips
 
     @settings(max_examples=25)
     @given(st.lists(st.tuples(st.sets(st.integers(0, 29)), st.integers(0, 2)), max_size=4))
     def check(editions):
-        roster, trained = StartingClips.of(first), {clip.sound for clip in first.training}
+        roster, trained = first.roster, {clip.sound for clip in first.training}
         kept_apart = {clip.sound for clip in first.validation}
         for chosen, shift in editions:
             numbers = sorted({*chosen, int(first.training[0].name[1:])}, reverse=True)
             clips = [replace(pool[at], name=f"c{at + shift}") for at in numbers]
-            corpus = replace(first, clips=clips, training=clips, validation=clips[:2])
+            corpus = replace(whole, clips=clips, training=clips, validation=clips[:2])
             now = follow(roster, corpus, data, False)
             assert {*now.training, *now.validation} == set(clips)
             trained |= {clip.sound for clip in now.training}

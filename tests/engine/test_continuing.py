@@ -67,7 +67,7 @@ def test_a_finished_run_learns_a_change_at_a_fresh_rate_and_then_rests(tmp_path)
     assert Checkpoint.latest(tmp_path).data_edition == 4
 
 
-@pytest.mark.parametrize(("stopped", "end"), [(10, 20), (19, 29)])
+@pytest.mark.parametrize(("stopped", "end"), [(10, 20), (18, 28)])
 def test_an_unfinished_run_keeps_its_budget_unless_too_little_is_left(tmp_path, stopped, end):
     interrupt(falling(), tmp_path, stopped, steps=20)
     assert fit(falling(QUARTER), tmp_path, steps=20).progress.step == end
@@ -112,10 +112,10 @@ def test_what_is_added_resumes_exactly_and_passes_the_stages_that_relearn(tmp_pa
 
 def test_a_rollback_to_before_a_change_meets_it_again(tmp_path):
     calls = []
-    interrupt(falling(), tmp_path, 19, steps=20)
+    interrupt(falling(), tmp_path, 18, steps=20)
     recipe = falling(QUARTER, on_data_change=lambda progress: calls.append(progress.step))
     progress = fit(recipe, tmp_path, [At(21, trouble)], steps=20).progress
-    assert (calls, progress.step) == ([19, 0], 29)
+    assert (calls, progress.step) == ([18, 0], 28)
     assert Checkpoint.latest(tmp_path).data_edition == 1
 
 

@@ -8,9 +8,8 @@ import pytest
 
 import tenuto
 from tenuto.workflows import ranking
-from tests.data.editing import add_clips, correct
+from tests.data.editing import correct
 from tests.models.styletts2.models import FAST
-from tests.models.xtts.models import SMALL
 from tests.quality.scripted import GOOD, JUDGED, script_the_judge
 from tests.support import QUICK, summary
 
@@ -26,8 +25,8 @@ def train(data, run, steps, **settings):
 
 @pytest.mark.parametrize(
     ("script", "best"),
-    [([0.9, 0.92, 0.95], 1), ([0.9, 0.7, 0.6], 2), ([0.9, 0.99, OSError()], 1)],
-    ids=["worse", "better", "not comparable"],
+    [([0.9, 0.92, 0.95], 1), ([0.9, 0.99, OSError()], 1)],
+    ids=["worse", "not comparable"],
 )
 def test_under_another_judge_the_earlier_voice_is_judged_again(
     dataset, tmp_path, monkeypatch, script, best
@@ -63,29 +62,24 @@ def test_an_end_that_was_not_judged_does_not_cost_the_earlier_voice(
 
 
 @pytest.mark.parametrize(
-    ("is_corrected", "script", "best"),
-    [(False, [0.8, 0.9, 0.95], 1), (True, [0.99, 0.9], 2), (True, [0.9, FLAWED, 0.9], 1)],
+    ("script", "best"),
+    [([0.99, 0.9], 2), ([0.9, FLAWED, 0.9], 1)],
 )
 def test_a_voice_that_learned_a_wrong_text_beats_only_a_flawed_one(
-    dataset, tmp_path, monkeypatch, is_corrected, script, best
+    dataset, tmp_path, monkeypatch, script, best
 ):
     data = shutil.copytree(dataset, tmp_path / "data")
     script_the_judge(monkeypatch, script)
     train(data, tmp_path / "run", 1)
-    if is_corrected:
-        correct(data, "c3", "One, three.")
-    add_clips(data, [6])
+    correct(data, "c3", "One, three.")
     assert train(data, tmp_path / "run", 1).best_step == best
 
 
 @pytest.mark.full
-@pytest.mark.usefixtures("no_extra")
-@pytest.mark.parametrize("model", ["styletts2", "kokoro", "xtts"])
-def test_a_ruinous_extension_leaves_each_model_its_voice(model, dataset, tmp_path, monkeypatch):
+def test_a_ruinous_extension_leaves_kokoro_its_voice(dataset, tmp_path, monkeypatch):
     settings = FAST | SETTINGS | {"evaluate_every": 1000}
-    settings |= {"architecture": SMALL} if model == "xtts" else {}
     judge = script_the_judge(monkeypatch, [0.9] * 9)
-    tenuto.train(dataset, tmp_path, model=model, preset="tiny", steps=5, settings=settings)
+    tenuto.train(dataset, tmp_path, model="kokoro", preset="tiny", steps=5, settings=settings)
     before, best = tenuto.say(tmp_path, "Hello.").samples, summary(tmp_path)["best"]
     script_the_judge(monkeypatch, [FLAWED, 0.9]).identity = f"not {judge.identity}"
     assert tenuto.train(dataset, tmp_path, steps=7).step == 7

@@ -48,11 +48,11 @@ def test_a_run_from_scratch_is_never_stopped_early(dataset, tmp_path, monkeypatc
 
 
 @pytest.mark.usefixtures("free")
-def test_a_bad_voice_is_not_given_up_and_other_sentences_begin_anew(
+def test_a_bad_voice_is_not_given_up_and_is_judged_again_on_other_sentences(
     dataset, tiny_run, tmp_path, monkeypatch
 ):
     run = tmp_path / "run"
-    script_the_judge(monkeypatch, [0.1, 0.5, 0.4, 0.4, 0.4, 0.3])
+    script_the_judge(monkeypatch, [0.1, 0.5, 0.4, 0.4, 0.4, 0.3, 0.2])
     assert fine_tune(dataset, run, tiny_run, 4, {"quality.patience": 1}).best_step == 1
     assert summary(run)["stop_reason"] == "step budget reached"
     assert "The voice does not sound like the speaker." in (run / "report.html").read_text()

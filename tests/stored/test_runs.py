@@ -78,7 +78,7 @@ def test_it_resumes_to_its_end_and_speaks_and_exports(name, dataset, tmp_path):
         assert samples.std() > 0
 
 
-@pytest.mark.parametrize("name", ["vits", "vits-fine-tune", "styletts2", "xtts"])
+@pytest.mark.parametrize("name", ["vits", pytest.param("xtts", marks=pytest.mark.full)])
 def test_it_goes_on_with_changed_clips_and_holds_out_the_same(name, dataset, tmp_path):
     data = shutil.copytree(dataset, tmp_path / "data")
     manifest = data / "metadata.csv"

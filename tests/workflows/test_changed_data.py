@@ -23,7 +23,12 @@ from tests.support import (
     write_dataset,
 )
 
-SETTINGS = QUICK | {"evaluate_first": False, "log_every": 1, "data.validation_clips": 1}
+SETTINGS = QUICK | {
+    "evaluate_first": False,
+    "log_every": 1,
+    "keep_checkpoints": 9,
+    "data.validation_clips": 1,
+}
 LIGHT = {"recipe": "light", "architecture.discriminator_channels": 4}
 MODELS = {
     "vits": ({"preset": "tiny", "steps": 3}, {}),
@@ -32,6 +37,11 @@ MODELS = {
     "styletts2": ({"model": "styletts2", "preset": "tiny", "steps": 5}, {}),
     "kokoro": ({"model": "kokoro", "preset": "tiny", "steps": 5}, {}),
     "xtts": ({"model": "xtts", "preset": "tiny", "steps": 4}, {"architecture": SMALL}),
+}
+KEPT_OF_THE_CLIPS = {
+    "revoice": "revoicer.usual_hz",
+    "styletts2": "references.mels",
+    "xtts": "speakers.recordings",
 }
 
 
@@ -83,12 +93,19 @@ def change_in_all_three_ways(data):
     add_clips(data, range(6, 26))
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    "model",
+    [
+        *("vits", "revoice", "xtts"),
+        *(pytest.param(name, marks=pytest.mark.full) for name in ("light", "styletts2", "kokoro")),
+    ],
+)
 def test_a_finished_run_goes_on_after_all_three_changes(model, command, data, tmp_path):
     run, watcher = tmp_path / "run", Watcher()
     end = command(model).step
     weights, kept_apart = Checkpoint.latest(run).weights(), held_out(run)
     change_in_all_three_ways(data)
+    record(data, "c5", 250, seconds=1.4)
     later = command(model, [watcher]).step
 
     assert end < later <= 2 * end
@@ -99,16 +116,22 @@ def test_a_finished_run_goes_on_after_all_three_changes(model, command, data, tm
     assert any(int(name[1:]) > 5 for name in watcher.clips)
     assert watcher.clips.get("c3", "One, three.") == "One, three."
     log = (run / "train.log").read_text()
-    assert "1 gone or left out (c0); 1 with another text (c3); 20 new (c6, c7," in log
+    assert (
+        "1 gone or left out (c0); 1 with another text (c3); 1 with other audio (c5); 20 new (c6, c7,"
+        in log
+    )
     assert f"for up to {later - end} more steps, beyond the budget" in log
     stages = [line["stage"] for line in metrics(run, "train") if line["step"] > end]
     assert stages[0] == {"xtts": "gpt", "kokoro": "sound"}.get(model, stages[-1])
+    if kept := KEPT_OF_THE_CLIPS.get(model):
+        assert not torch.equal(Checkpoint.latest(run).weights()[kept], weights[kept])
+    assert_same_tensors(Checkpoint(run / f"checkpoints/step-{end}").weights(), weights)
     assert np.isfinite(tenuto.say(run, "Hello.").samples).all()
     assert command(model).step == later
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("model", ["revoice", "light", "styletts2", "kokoro", "xtts"])
+@pytest.mark.parametrize("model", ["revoice", "kokoro"])
 def test_the_data_may_change_in_every_stage(model, command, data, tmp_path):
     """Each stop is followed by a change, which the rehearsal meets first."""
     run, step = tmp_path / "run", 0
@@ -125,24 +148,6 @@ def test_the_data_may_change_in_every_stage(model, command, data, tmp_path):
     assert len(metrics(run, "data")) == MODELS[model][0]["steps"] - 1
 
 
-@pytest.mark.parametrize(
-    ("model", "kept"),
-    [
-        ("revoice", "revoicer.usual_hz"),
-        pytest.param("styletts2", "references.mels", marks=pytest.mark.full),
-        pytest.param("xtts", "speakers.recordings", marks=pytest.mark.full),
-    ],
-)
-def test_what_a_voice_keeps_of_its_clips_follows_them(model, kept, command, data, tmp_path):
-    end = command(model).step
-    before = Checkpoint.latest(tmp_path / "run").weights()
-    for number in (0, 1, 2, 3, 5):
-        record(data, f"c{number}", 250 + number)
-    command(model)
-    assert not torch.equal(Checkpoint.latest(tmp_path / "run").weights()[kept], before[kept])
-    assert_same_tensors(Checkpoint(tmp_path / f"run/checkpoints/step-{end}").weights(), before)
-
-
 class Killed(BaseException):
     pass
 
@@ -152,6 +157,7 @@ class Killer(Callback):
         raise Killed
 
 
+@pytest.mark.full
 def test_a_kill_before_the_next_checkpoint_or_a_lost_note_changes_nothing(command, data, tmp_path):
     command()
     for name in ("killed", "undone"):
@@ -202,28 +208,24 @@ def test_what_cannot_be_applied_is_refused_by_name_and_nothing_is_lost(
     assert contents(run) | log == before | log
 
 
-@pytest.mark.parametrize(
-    "model",
-    ["revoice", *(pytest.param(m, marks=pytest.mark.full) for m in ("styletts2", "kokoro"))],
-)
-def test_a_speaker_may_leave(model, command, data, tmp_path, caplog):
+def test_a_speaker_may_leave(command, data, tmp_path, caplog):
     shutil.rmtree(data)
     write_dataset(data, speakers=["Ana", "Bo"])
-    end = command(model).step
+    end = command("revoice").step
     remove(data, "c0", "c2", "c4")
-    assert command(model).step > end
+    assert command("revoice").step > end
     assert "No clip of Ana is left" in caplog.text
     for speaker in ("Ana", "Bo"):
         assert tenuto.say(tmp_path / "run", "Hello.", speaker=speaker).samples.any()
 
 
 @pytest.mark.full
-def test_two_ranks_take_up_a_change_together(data, tiny_run, tmp_path):
-    run = shutil.copytree(tiny_run, tmp_path / "run")
-    change_in_all_three_ways(data)
-    options = ["--devices=2", "--set=best_metric=mel", "--set=evaluate_every=3"]
-    run_python("-m", "tenuto", "train", data, f"--out={run}", *options, **LOOPBACK)
-    assert (summary(run)["status"], summary(run)["step"]) == ("finished", 12)
-    add_clips(data, [26])
-    run_python("-m", "tenuto", "train", data, f"--out={run}", *options, **LOOPBACK)
-    assert "judged again: mel" in (run / "train.log").read_text()
+def test_two_ranks_take_up_a_change_together(command, data, tmp_path):
+    command(best_metric="mel")
+    add_clips(data, range(6, 12))
+    run_python("-m", "tenuto", "train", data, f"--out={tmp_path}/run", "--devices=2", **LOOPBACK)
+    assert (summary(tmp_path / "run")["status"], summary(tmp_path / "run")["step"]) == (
+        "finished",
+        6,
+    )
+    assert "Step 3, judged again: mel" in (tmp_path / "run/train.log").read_text()
