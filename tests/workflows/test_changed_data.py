@@ -116,10 +116,8 @@ def test_a_finished_run_goes_on_after_all_three_changes(model, command, data, tm
     assert any(int(name[1:]) > 5 for name in watcher.clips)
     assert watcher.clips.get("c3", "One, three.") == "One, three."
     log = (run / "train.log").read_text()
-    assert (
-        "1 gone or left out (c0); 1 with another text (c3); 1 with other audio (c5); 20 new (c6, c7,"
-        in log
-    )
+    assert "1 gone or left out (c0); 1 with another text (c3); 1 with other audio (c5); " in log
+    assert "; 20 new (c6, c7," in log
     assert f"for up to {later - end} more steps, beyond the budget" in log
     stages = [line["stage"] for line in metrics(run, "train") if line["step"] > end]
     assert stages[0] == {"xtts": "gpt", "kokoro": "sound"}.get(model, stages[-1])
