@@ -71,7 +71,7 @@ def test_each_change_keeps_the_manifests_form_and_is_undone(data, layout):
         Dataset(data.path, data.bounds).undo()
     assert manifest.read_bytes().removesuffix(b"\n") == LAYOUTS[layout].removesuffix(b"\n")
     assert audio.items() <= contents(data.folder / "wavs").items()
-    assert data.left_out(data.rows()) == []
+    assert [each.text for each in data.left_out(data.rows())] == ["Well, hello."]
 
 
 @pytest.mark.parametrize("layout", ["plain", "excel", "json"])

@@ -130,6 +130,15 @@ def test_another_language_reads_from_a_text(client):
     assert client.get("prompts", params=new).json() == ["Wo wohnst du denn?"]
 
 
+def test_texts_that_are_not_english_wait_for_their_language(client, root):
+    rows = "".join(f"c{number}|Дверь открыта, и идёт дождь.\n" for number in range(6))
+    (root / "data/metadata.csv").write_text(rows, "utf-8")
+    start = {"name": "mine", "base": "auto", "minutes": 1}
+    assert "Choose their language" in client.post("runs", params=DATA, json=start).text
+    client.post("language", params=DATA, json={"language": "ru"}).raise_for_status()
+    assert not client.get("amount", params=DATA).json()["lacks_language"]
+
+
 def test_a_pronunciation_is_heard_and_kept_beside_the_users_own(client, root, run):
     def said(text):
         return client.post("say", params=RUN, json={"voice": "step-6", "text": text}).content
@@ -149,6 +158,8 @@ def test_a_run_from_the_command_line_is_shown_and_keeps_to_its_dataset(client, r
     state = client.get("run", params=RUN).json()
     assert (state["status"], state["step"], state["sample"]["step"]) == ("finished", 6, 6)
     assert client.get("run/sample", params=RUN).content.startswith(b"RIFF")
+    shutil.rmtree(run / "samples/step-6")
+    assert client.get("run/sample", params=RUN | {"step": 6}).content.startswith(b"RIFF")
     write_dataset(root / "other", ["Quite another text."])
     refused = client.post("run/resume", params=RUN | {"dataset": "other"}, json={"minutes": 1})
     assert "Choose the dataset" in refused.text

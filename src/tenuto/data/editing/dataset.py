@@ -19,7 +19,8 @@ from tenuto.data.editing.notes import LeftOut, Notes, Step
 from tenuto.data.editing.rows import Row, read_rows
 from tenuto.data.editing.sounds import Verdict, judge_take, write_take, write_trimmed
 from tenuto.data.editing.spelling import Spelling
-from tenuto.data.manifest import MAX_TEXT_CHARACTERS, tidy
+from tenuto.data.manifest import MAX_TEXT_CHARACTERS, Entry, tidy
+from tenuto.data.outliers import not_english
 from tenuto.data.preparing.journal import Journal
 from tenuto.data.preparing.metadata import as_cell
 from tenuto.data.preparing.settings import PrepareSettings
@@ -68,6 +69,14 @@ class Dataset:
     @property
     def language(self) -> str:
         return self.notes.language or self.prepared_with.language or "en-us"
+
+    def lacks_language(self, rows: Iterable[Row]) -> bool:
+        """Whether nobody has named it, and the texts do not look like English."""
+        if self.notes.language or self.prepared_with.language:
+            return False
+        written = (row for row in rows if not row.has_sounds)
+        entries = [Entry(row.name, row.file, row.text, None, None, "") for row in written]
+        return any(not_english(entries, self.language))
 
     def set_language(self, language: str) -> None:
         phonemise("a", language)  # Raises for a language that it lacks.
@@ -145,10 +154,7 @@ class Dataset:
             self._manifest("left out")
             file, rows, row = self._find(id)
             _refuse_a_json_list(file)
-            step = self._step(f"Leave out {row.name}", file, row, None)
-            audio = row.audio and os.path.relpath(row.audio, self.folder)
-            gone = LeftOut(id=id, name=row.name, text=row.text, audio=audio, step=step)
-            notes.left_out = [*(each for each in notes.left_out if each.id != id), gone]
+            step = self._leaving(notes, file, row)
             if self._try(notes, step, file, [each for each in rows if each is not row]) is None:
                 raise _not_in_this_form(file)
 
@@ -162,7 +168,7 @@ class Dataset:
             notes.steps.append(step)
 
     def undo(self) -> str:
-        """Takes back the last change, and returns its label."""
+        """Takes back the last change, and returns its label. A new row is then left out."""
         with self._changing() as notes:
             if not notes.steps:
                 raise InputError("There is nothing to undo.")
@@ -170,6 +176,9 @@ class Dataset:
             file = self._open(self.folder / step.file)
             # A row that was put back by hand must not come twice.
             is_back = step.new is None and step.old in file.lines
+            for row in self.rows() if step.old is None else ():
+                if row.file == file.path and file.lines[row.line - 1 : row.line] == [step.new]:
+                    self._leaving(notes, file, row)
             if is_done := not is_back and step.backwards("").apply(file):
                 file.save()
         if not is_done and not is_back:
@@ -265,6 +274,14 @@ class Dataset:
         number, name = row.line if row else len(lines) - 1, os.path.relpath(file.path, self.folder)
         old, above = lines[number], lines[number - 1]
         return Step(label=label, file=name, line=number, old=old, new=new, above=above)
+
+    def _leaving(self, notes: Notes, file: SavedText, row: Row) -> Step:
+        """Notes `row` as left out, and gives the step that removes it."""
+        step = self._step(f"Leave out {row.name}", file, row, None)
+        audio = row.audio and os.path.relpath(row.audio, self.folder)
+        gone = LeftOut(id=row.id, name=row.name, text=row.text, audio=audio, step=step)
+        notes.left_out = [*(each for each in notes.left_out if each.id != row.id), gone]
+        return step
 
     def _change(
         self,

@@ -20,8 +20,6 @@ from tenuto.files import replacing_durably
 
 # In dBFS. Speech that peaks at -12 dB, as is usually advised, lies 15 dB above this.
 _QUIET = -38
-# In dB below the speech.
-_NOISY = 30
 _HIGHEST_RATE = 48_000
 _FADE_SECONDS, _SHORTEST_SECONDS = 0.005, 0.2
 _ADVICE = {
@@ -52,7 +50,7 @@ def judge_take(take: Sound) -> Verdict:
     found = {
         "clipped": "clipped" in kinds,
         "quiet": measures.level < _QUIET,
-        "noisy": bool(spans) and -measures.floor < _NOISY,
+        "noisy": bool(spans) and "noisy" in kinds,
         "speechless": not spans,
         "cut": bool(spans) and "edge" in kinds,
         "narrow": "upsampled" in kinds,

@@ -23,10 +23,8 @@ router = APIRouter()
 
 
 @router.get("/bases")
-def list_bases(
-    workspace: Folder, data: Data, model: Literal["piper", "kokoro"]
-) -> list[bases.Base]:
-    return bases.bases(workspace, model, data.language)
+def list_bases(data: Data, model: Literal["piper", "kokoro"]) -> list[bases.Base]:
+    return bases.bases(model, data.language)
 
 
 @router.get("/base/sound")
@@ -60,8 +58,8 @@ def resume_run(
 
 
 @router.get("/run/sample")
-def sample(path: Run, step: int | None = None) -> Response:
-    return FileResponse(runs.sample_file(path, step), media_type="audio/wav")
+def sample(listener: Speaking, path: Run, step: int | None = None) -> Response:
+    return as_wav(runs.sample_sound(listener, path, step))
 
 
 @router.get("/voices")

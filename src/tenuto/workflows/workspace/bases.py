@@ -11,7 +11,7 @@ from tenuto.models.interface import PublishedBase
 from tenuto.text.languages import is_english
 from tenuto.weights.hub import HubError
 from tenuto.workflows.licensing import licences_of
-from tenuto.workflows.workspace.folder import Dataset, Workspace
+from tenuto.workflows.workspace.folder import Dataset
 from tenuto.workflows.workspace.listening import MOST_CHARACTERS, Listener
 
 KOKORO = "kokoro"
@@ -31,15 +31,14 @@ class Base:
     stated_at: str
 
 
-def bases(workspace: Workspace, model: str, language: str) -> list[Base]:
+def bases(model: str, language: str) -> list[Base]:
     """Of `piper` or `kokoro`, in the order that `--from auto` prefers."""
     published = {} if model == KOKORO else _pipers(language)
     sources = list(published) or [KOKORO]
-    with workspace.speaking:
-        found = [
-            Base(source, each.terms, each.use, each.freedom, each.stated_at)
-            for source, each in zip(sources, licences_of(sources), strict=True)
-        ]
+    found = [
+        Base(source, each.terms, each.use, each.freedom, each.stated_at)
+        for source, each in zip(sources, licences_of(sources), strict=True)
+    ]
     is_other = {source: each.is_other_dialect for source, each in published.items()}
     return sorted(found, key=lambda base: (is_other.get(base.source, False), base.freedom))
 

@@ -16,6 +16,8 @@ from tenuto.workflows.workspace.pronouncing import lexicon_for
 
 @dataclass(frozen=True)
 class Format:
+    """In `steps`, NAME is the main file's, and code stands in backticks."""
+
     name: str
     title: str
     steps: tuple[str, ...]
@@ -31,22 +33,23 @@ _PIPER = Format(
     (
         "Home Assistant: copy the .onnx and .onnx.json files, without renaming them, to the folder "
         "share/piper. Restart the Piper add-on, and choose the voice under Voice assistants.",
-        "Or copy nothing: `tenuto serve` speaks this run to Home Assistant from this machine.",
-        'Piper: python -m piper -m NAME.onnx -f hello.wav -- "Hello."',
+        "Or let this machine speak to Home Assistant, with your pronunciations: run `tenuto serve "
+        "NAME.onnx --wyoming-host ADDRESS`, and add the Wyoming integration with that address.",
+        'Piper: `python -m piper -m NAME.onnx -f hello.wav -- "Hello."`',
         "sherpa-onnx: give it the .onnx file, tokens.txt and espeak-ng-data.",
     ),
 )
 _COQUI = Format(
     "coqui",
     "Coqui TTS",
-    ('Install espeak-ng. Then: tts --model_path model.pth --config_path config.json --text "Hi."',),
+    ("Install espeak-ng, then `tts --model_path model.pth --config_path config.json --text Hi`",),
 )
 _KOKOROS = (
     Format(
         "kokoro-onnx",
         "kokoro-onnx and kokoro-js",
         (
-            'kokoro-onnx: Kokoro("NAME.onnx", "voices.npz").create(text, "NAME"). If the archive '
+            'kokoro-onnx: `Kokoro("NAME.onnx", "voices.npz").create(text, "NAME")`. If the archive '
             "has no .onnx file, use the published one.",
             "kokoro-js: copy NAME.bin over one of its voices, such as voices/af_sky.bin, and "
             "NAME.onnx over onnx/model.onnx.",
@@ -58,8 +61,8 @@ _KOKOROS = (
         (
             "Kokoro-FastAPI: copy voices/NAME.pt to api/src/voices/v1_0, as af_NAME.pt. Put any "
             ".pth file and config.json in place of its own.",
-            'kokoro: call a KPipeline with voice="voices/NAME.pt". If there is a .pth file, build '
-            'it with model=KModel(config="config.json", model="NAME.pth").eval().',
+            'kokoro: call a KPipeline with `voice="voices/NAME.pt"`. If there is a .pth file, '
+            'build it with `model=KModel(config="config.json", model="NAME.pth").eval()`.',
         ),
     ),
     Format(

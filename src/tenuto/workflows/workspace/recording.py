@@ -23,6 +23,7 @@ from tenuto.text.languages import is_english
 from tenuto.text.saved_text import STUDIO_FOLDER
 from tenuto.workflows.prompting import prompts
 from tenuto.workflows.workspace.folder import Workspace
+from tenuto.workflows.workspace.reviewing import require_language
 
 WHISPERS = ("tiny", "base", "small", "large-v3-turbo")
 
@@ -34,10 +35,10 @@ _SCRIPTS = "script"
 
 def sentences_to_read(workspace: Workspace, dataset: Dataset) -> list[str] | None:
     """Those that the dataset lacks most come first. None if its language needs a text."""
-    text, language = workspace.bounds.require(dataset.own / "reading.txt"), dataset.language
+    text = workspace.bounds.require(dataset.own / "reading.txt")
+    language = require_language(dataset, rows := dataset.rows())
     if not text.is_file() and not is_english(language):
         return None
-    rows = dataset.rows()
     is_counted = 0 < len(rows) <= _MOST_CLIPS_COUNTED and not any(r.is_outside for r in rows)
     with workspace.speaking:
         found = prompts(
@@ -117,7 +118,7 @@ class Import:
             uploads=str(self._folder),
             recordings=list(map(str, recordings)),
             out=workspace.name_of(dataset.folder),
-            language=dataset.language,
+            language=require_language(dataset, dataset.rows()),
             script=str(scripts[0]) if scripts else None,
             settings={key: value for key, value in given.items() if value},
         )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -48,6 +48,7 @@ class Amount:
     enough_minutes: float
     missing: list[str]
     speakers: list[str]
+    lacks_language: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def review(workspace: Workspace, dataset: Dataset) -> Review:
     rows, findings = dataset.rows(), _Findings(workspace, dataset)
     clips = sorted(map(findings.clip, rows), key=lambda c: (not c.is_unusable, not c.doubts))
     amount = _amount(clips, dataset.language, findings.checked.get("rare", []))
+    amount = replace(amount, lacks_language=dataset.lacks_language(rows))
     clips += [
         Clip(each.id, each.name, each.text, place="left-out") for each in dataset.left_out(rows)
     ]
@@ -104,9 +106,15 @@ def rows_within(dataset: Dataset) -> list[Row]:
     return rows
 
 
+def require_language(dataset: Dataset, rows: list[Row]) -> str:
+    if dataset.lacks_language(rows):
+        raise InputError("The texts do not look like English. Choose their language under Record.")
+    return dataset.language
+
+
 def start_check(workspace: Workspace, dataset: Dataset, *, transcripts: bool = False) -> None:
     """Run `check` as a job. With `transcripts`, Whisper hears each clip too."""
-    rows_within(dataset)
+    require_language(dataset, rows_within(dataset))
     arguments = {"root": str(workspace.root), "data": workspace.name_of(dataset.path)}
     workspace.job("check", dataset.path).start("check", transcripts=transcripts, **arguments)
 

@@ -26,9 +26,9 @@ from tenuto.workflows.base_choice import AUTO
 from tenuto.workflows.workspace.bases import KOKORO
 from tenuto.workflows.workspace.folder import Workspace
 from tenuto.workflows.workspace.jobs import JobState, last_lines
-from tenuto.workflows.workspace.listening import stock_voices_of
+from tenuto.workflows.workspace.listening import Listener, stock_voices_of
 from tenuto.workflows.workspace.pronouncing import Lexicon
-from tenuto.workflows.workspace.reviewing import rows_within
+from tenuto.workflows.workspace.reviewing import require_language, rows_within
 
 TRIAL = "trial"
 MOST_MINUTES = 10_000
@@ -65,8 +65,8 @@ def start_run(workspace: Workspace, dataset: Dataset, name: str, base: str, minu
     if not re.fullmatch(rf"{AUTO}|{KOKORO}|{TRIAL}|piper:[\w-]{{1,80}}", base):
         raise InputError(f"{base:.80}: not a base. Choose one from the list.")
     _check_minutes(minutes)
-    run, language = workspace.vacancy(workspace.outputs / "runs", name), dataset.language
-    rows_within(dataset)
+    run = workspace.vacancy(workspace.outputs / "runs", name)
+    language = require_language(dataset, rows_within(dataset))
     files = {
         "data.lexicon": Lexicon(workspace, language).file,
         "voices": stock_voices_of(workspace) if base == KOKORO else None,
@@ -142,7 +142,9 @@ def run_state(workspace: Workspace, run: Path) -> RunState:
         log=[workspace.plain(_LOGGED.sub("", line, 1)) for line in logged or own.log],
     )
     if own.is_busy or _is_locked(run):
-        since = time.time() - noted_at if summary.get("status") == "running" else 0
+        if summary.get("status") != "running":
+            return _under_way(known, own, logged=[])  # It is still setting up.
+        since = time.time() - noted_at
         return _under_way(replace(known, seconds=known.seconds + since), own, logged)
     # The command line may have taken the run further since.
     if own.status == "failed" and job.ended_at >= noted_at and summary.get("status") != "finished":
@@ -157,13 +159,17 @@ def run_state(workspace: Workspace, run: Path) -> RunState:
     return known if summary else replace(known, headline="Stopped before its first step.")
 
 
-def sample_file(run: Path, step: int | None) -> Path:
-    """What the voice of `step` made of the sample's text, or with None the speaker's recording."""
-    name = RECORDINGS + f"/{_shown(run).get('file')}"
-    path = run / (name if step is None else f"samples/step-{step}/speech-1.wav")
-    if not re.fullmatch(rf"{RECORDINGS}/\d+\.wav", name) or not path.is_file():
-        raise InputError("The run has no such sample.")
-    return path
+def sample_sound(listener: Listener, run: Path, step: int | None) -> bytes:
+    """A WAV file of the sample's text, by the voice of `step`, or with None by the speaker."""
+    name = f"{RECORDINGS}/{(shown := _shown(run)).get('file')}"
+    if re.fullmatch(rf"{RECORDINGS}/\d+\.wav", name):
+        path = run / (name if step is None else f"samples/step-{step}/speech-1.wav")
+        if path.is_file():
+            return path.read_bytes()
+        # A short run saves checkpoints more often than samples.
+        if (checkpoint := run / f"checkpoints/step-{step}").is_dir():
+            return listener.speak(str(checkpoint), shown["text"])
+    raise InputError("The run has no such sample.")
 
 
 def _check_minutes(minutes: float) -> float:
@@ -176,7 +182,11 @@ def _under_way(known: RunState, own: JobState, logged: list[str]) -> RunState:
     """The time left is the job's own word, or else that of the log, less the time since."""
     if own.status == "stopping":
         return replace(known, status="stopping", headline="Saving a checkpoint, then stopping.")
-    doing = own.doing if own.is_busy else "It was begun from the command line."
+    doing = (
+        own.doing.replace("Still working", "")
+        if own.is_busy
+        else "It was begun from the command line."
+    )
     known = replace(known, status="running", headline="Training is under way.", detail=doing)
     began = max((at for at, line in enumerate(logged) if "Training on" in line), default=0)
     for line in [doing, *reversed(logged[began:])]:
@@ -232,4 +242,5 @@ def _shown(run: Path) -> dict[str, Any]:
 def _newest_sample(run: Path) -> Sample | None:
     folders = by_step(run / "samples")
     steps = [step for step, folder in folders.items() if (folder / "speech-1.wav").is_file()]
+    steps += by_step(run / "checkpoints") if steps else ()
     return Sample(max(steps), shown["text"]) if steps and (shown := _shown(run)) else None

@@ -5,15 +5,24 @@ import { get, post } from "./server.js";
 import { decoded, play, stopSound, waveform } from "./sound.js";
 
 export function clipItem(clip, query, change) {
-  let buffer, span = {}, isPlaying = false;
+  let buffer,
+    span = {},
+    isPlaying = false;
   const [problem, wave] = [problems(), waveform()];
   const [title, doubts, trimming] = [h("p.name"), h("div"), h("div.trimming")];
   const text = h("textarea", { rows: 2, maxLength: 2000, dir: "auto", value: clip.text });
   const named = (control) => Object.assign(control, { ariaDescription: clip.name });
   const playing = named(button("Play", toggle));
-  const trim = named(button("Trim", () => (trimming.firstChild ? closeTrimming() : openTrimming())));
+  const trim = named(
+    button("Trim", () => (trimming.firstChild ? closeTrimming() : openTrimming())),
+  );
   const leave = named(button("Leave out", leaveOrReturn));
-  const element = h("li", {}, h("div", {}, title, wave, trimming), h("div", {}, text, doubts, problem, row(playing, trim, leave)));
+  const element = h(
+    "li",
+    {},
+    h("div", {}, title, wave, trimming),
+    h("div", {}, text, doubts, problem, row(playing, trim, leave)),
+  );
   const ask = (path, body) => post(`clip/${path}`, { ...query, id: clip.id }, body);
 
   function edit(label, work) {
@@ -23,10 +32,22 @@ export function clipItem(clip, query, change) {
 
   function show() {
     const isIn = clip.place === "in";
-    const facts = [clip.seconds && `${clip.seconds.toFixed(1)} s`, clip.speaker, { "left-out": "left out", "set-aside": "set aside" }[clip.place]];
-    fill(title, h("b", {}, clip.name), facts.filter(Boolean).map((fact) => ` · ${fact}`));
+    const facts = [
+      clip.seconds && `${clip.seconds.toFixed(1)} s`,
+      clip.speaker,
+      { "left-out": "left out", "set-aside": "set aside" }[clip.place],
+    ];
+    fill(
+      title,
+      h("b", {}, clip.name),
+      facts.filter(Boolean).map((fact) => ` · ${fact}`),
+    );
     const cost = clip.is_unusable && h("p.problem", {}, "Training will skip this clip.");
-    fill(doubts, clip.doubts.map((doubt) => h("p.doubt", {}, doubt)), cost);
+    fill(
+      doubts,
+      clip.doubts.map((doubt) => h("p.doubt", {}, doubt)),
+      cost,
+    );
     text.ariaLabel = `Text of ${clip.name}`;
     text.readOnly = trim.hidden = !isIn;
     write(leave, isIn ? "Leave out" : "Put back");
@@ -68,7 +89,8 @@ export function clipItem(clip, query, change) {
     await loading;
     if (!buffer) return;
     const max = Math.ceil(100 * buffer.duration) / 100;
-    const slider = (value) => Object.assign(h("input", { type: "range", max, step: 0.01, oninput }), { value });
+    const slider = (value) =>
+      Object.assign(h("input", { type: "range", max, step: 0.01, oninput }), { value });
     const [start, end, kept] = [slider(0), slider(max), h("span.hint")];
     function oninput() {
       span = { start: Math.min(start.value, end.value), end: Math.max(start.value, end.value) };
@@ -83,7 +105,12 @@ export function clipItem(clip, query, change) {
         await (loading = load());
       });
     const cancel = () => [closeTrimming(), trim.focus()];
-    fill(trimming, field("Start", start), field("End", end), row(button("Keep this part", apply, "primary"), button("Cancel", cancel), kept));
+    fill(
+      trimming,
+      field("Start", start),
+      field("End", end),
+      row(button("Keep this part", apply, "primary"), button("Cancel", cancel), kept),
+    );
     trim.ariaExpanded = true;
     oninput();
     start.focus();

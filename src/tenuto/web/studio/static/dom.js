@@ -81,5 +81,6 @@ export function log() {
   return element;
 }
 
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const counted = (count, noun) =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const isTyping = (event) => event.target.matches("textarea, select, input");

@@ -1,21 +1,43 @@
 // Dropping in recordings, and watching `prepare`.
 
-import { button, card, counted, field, fill, h, hint, log, problems, row, select, write } from "./dom.js";
+import {
+  button,
+  card,
+  counted,
+  field,
+  fill,
+  h,
+  hint,
+  log,
+  problems,
+  row,
+  select,
+  write,
+} from "./dom.js";
 import { isBusy, newName, post, upload, watch } from "./server.js";
 
 const SCRIPT = /\.(txt|text|md|srt|vtt)$/i;
-const WHISPERS = [["", "Best for this computer"], ["base", "Faster"], ["tiny", "Fastest, with most mistakes"]];
+const WHISPERS = [
+  ["", "Best for this computer"],
+  ["base", "Faster"],
+  ["tiny", "Fastest, with most mistakes"],
+];
 
 export function importing(page, speaker, onchange) {
   const query = { dataset: page.dataset };
-  let files = [], wasBusy = false;
+  let files = [],
+    wasBusy = false;
   const problem = problems();
   const [failure, lines] = [problems(), log()];
   const [list, status] = [h("ul.list"), h("p", { role: "status" })];
   const bar = h("progress", { max: 1, hidden: true, "aria-label": "Progress of the import" });
   const whisper = select(WHISPERS);
   const picker = h("input", { type: "file", multiple: true, onchange: () => add(picker.files) });
-  const zone = h("div.drop", { ondrop: (event) => add(event.dataTransfer.files) }, field("Drop recordings here, with their script if you have one", picker));
+  const zone = h(
+    "div.drop",
+    { ondrop: (event) => add(event.dataTransfer.files) },
+    field("Drop recordings here, with their script if you have one", picker),
+  );
   const start = problem.button("Import", send, "primary");
   const stop = problem.button("Stop importing", () => post("import/stop", query).then(look));
   const resume = problem.button("Try again", () => post("import/resume", query).then(look));
@@ -35,8 +57,16 @@ export function importing(page, speaker, onchange) {
       showFiles();
       picker.focus();
     };
-    const kind = (file) => (SCRIPT.test(file.name) ? "script" : `${(file.size / 2 ** 20).toFixed(1)} MB`);
-    const item = (file) => h("li", {}, h("span.grow", {}, file.name), h("span.hint", {}, kind(file)), button("Remove", () => remove(file)));
+    const kind = (file) =>
+      SCRIPT.test(file.name) ? "script" : `${(file.size / 2 ** 20).toFixed(1)} MB`;
+    const item = (file) =>
+      h(
+        "li",
+        {},
+        h("span.grow", {}, file.name),
+        h("span.hint", {}, kind(file)),
+        button("Remove", () => remove(file)),
+      );
     fill(list, files.map(item));
     ready.hidden = !files.length;
   }
@@ -51,7 +81,12 @@ export function importing(page, speaker, onchange) {
       for (const file of files) {
         write(status, `Copying ${file.name}`);
         bar.hidden = false;
-        await upload(pathOf(file), { ...query, batch, name: file.name }, file, (share) => (bar.value = share));
+        await upload(
+          pathOf(file),
+          { ...query, batch, name: file.name },
+          file,
+          (share) => (bar.value = share),
+        );
       }
       await post("import", query, { batch, whisper: whisper.value || null, speaker: speaker() });
       [files, wasBusy] = [[], true];
@@ -70,7 +105,8 @@ export function importing(page, speaker, onchange) {
     bar.hidden = stop.hidden = !isBusy(job);
     resume.hidden = job.status !== "failed" && job.status !== "stopped";
     const words = { running: job.doing, stopping: "Stopping", stopped: "The import was stopped." };
-    if (job.status === "done") words.done = `Imported. Recordings have given ${counted(job.result.clips, "clip")} in all.`;
+    if (job.status === "done")
+      words.done = `Imported. Recordings have given ${counted(job.result.clips, "clip")} in all.`;
     write(status, words[job.status] ?? "");
     write(failure, job.status === "failed" ? job.message : "");
     lines.show(job.log);
@@ -80,6 +116,20 @@ export function importing(page, speaker, onchange) {
 
   showFiles();
   const look = watch("import", query, show, problem, page.signal);
-  const limits = hint("Any usual audio or video format, up to 4 GB each. A script is plain text or subtitles, up to 20 MB. Tenuto cuts the speech into clips, and writes their texts.");
-  return card("Or import recordings", zone, limits, list, ready, status, bar, failure, problem, row(stop, resume), lines);
+  const limits = hint(
+    "Any usual audio or video format, up to 4 GB each. A script is plain text or subtitles, up to 20 MB. Tenuto cuts the speech into clips, and writes their texts.",
+  );
+  return card(
+    "Or import recordings",
+    zone,
+    limits,
+    list,
+    ready,
+    status,
+    bar,
+    failure,
+    problem,
+    row(stop, resume),
+    lines,
+  );
 }

@@ -1,6 +1,20 @@
 // Step 4: comparing voices, mending words, and exporting.
 
-import { card, empty, field, fill, form, h, hint, link, log, problems, row, select, write } from "./dom.js";
+import {
+  card,
+  empty,
+  field,
+  fill,
+  form,
+  h,
+  hint,
+  link,
+  log,
+  problems,
+  row,
+  select,
+  write,
+} from "./dom.js";
 import { runChoice } from "./run.js";
 import { address, get, isBusy, post, watch } from "./server.js";
 import { decoded, play, player } from "./sound.js";
@@ -13,21 +27,39 @@ export async function listen(page) {
   const query = { run: page.run };
   const { voices, formats } = await get("voices", query);
   if (!voices.length) {
-    return empty("This run has no checkpoint yet", "The first comes after an eighth of its time, or when you stop it.", runChoice(page), toTrain);
+    return empty(
+      "This run has no checkpoint yet",
+      "The first comes after an eighth of its time, or when you stop it.",
+      runChoice(page),
+      toTrain,
+    );
   }
-  return [comparing(page, query, voices), h("div.pair", {}, await pronouncing(query, voices[0]), exporting(page, query, voices, formats))];
+  return [
+    comparing(page, query, voices),
+    h("div.pair", {}, await pronouncing(query, voices[0]), exporting(page, query, voices, formats)),
+  ];
 }
 
 function comparing(page, query, voices) {
   const oninput = () => (typed = text.value);
-  const text = h("textarea", { rows: 2, dir: "auto", value: typed, maxLength: page.limits.characters, oninput });
+  const text = h("textarea", {
+    rows: 2,
+    dir: "auto",
+    value: typed,
+    maxLength: page.limits.characters,
+    oninput,
+  });
   const speakers = voices.map((voice) => {
     const [problem, audio] = [problems(), player(voice.label)];
-    const speak = problem.button("Speak", async () => {
-      audio.take(await post("say", query, { voice: voice.id, text: text.value }));
-      audio.hidden = false;
-      audio.play().catch(() => {}); // Another sound has taken its turn; its controls are there.
-    }, voice.is_chosen ? "primary" : "plain");
+    const speak = problem.button(
+      "Speak",
+      async () => {
+        audio.take(await post("say", query, { voice: voice.id, text: text.value }));
+        audio.hidden = false;
+        audio.play().catch(() => {}); // Another sound has taken its turn; its controls are there.
+      },
+      voice.is_chosen ? "primary" : "plain",
+    );
     speak.ariaLabel = `Speak with ${voice.label}`;
     audio.hidden = true;
     return h("li", {}, h("b.grow", {}, voice.label), audio, speak, problem);
@@ -38,7 +70,12 @@ function comparing(page, query, voices) {
     speakers[0].querySelector("button").click();
   };
   const label = `Type anything (up to ${page.limits.characters.toLocaleString("en")} characters)`;
-  return card("Listen and compare", row(runChoice(page)), field(label, text), h("ul.list", {}, speakers));
+  return card(
+    "Listen and compare",
+    row(runChoice(page)),
+    field(label, text),
+    h("ul.list", {}, speakers),
+  );
 }
 
 async function pronouncing(query, voice) {
@@ -46,17 +83,26 @@ async function pronouncing(query, voice) {
   const word = h("input", { required: true, maxLength: 100, placeholder: "SQL" });
   const spoken = h("input", { required: true, maxLength: 100, placeholder: "sequel" });
   const submit = h("button", {}, "Save and hear");
-  const hear = async (text) => void play(await decoded(await post("say", query, { voice: voice.id, text })));
+  const hear = async (text) =>
+    void play(await decoded(await post("say", query, { voice: voice.id, text })));
 
   async function show() {
     const item = ([text, sound]) => {
-      const remove = problem.button("Remove", () => post("words", query, { word: text }).then(show).then(() => word.focus()));
+      const remove = problem.button("Remove", () =>
+        post("words", query, { word: text })
+          .then(show)
+          .then(() => word.focus()),
+      );
       const again = problem.button("Hear", () => hear(text));
       remove.ariaDescription = again.ariaDescription = text;
       return h("li", {}, h("span.grow", {}, h("b", {}, text), ` as ${sound}`), again, remove);
     };
     const words = await get("words", query);
-    fill(list, words.slice(-100).reverse().map(item), words.length > 100 && h("li", {}, hint("The others are in words.txt.")));
+    fill(
+      list,
+      words.slice(-100).reverse().map(item),
+      words.length > 100 && h("li", {}, hint("The others are in words.txt.")),
+    );
   }
 
   async function save() {
@@ -71,7 +117,10 @@ async function pronouncing(query, voice) {
   return card(
     "Fix a pronunciation",
     hint("Spell the word as it sounds, or give its phonemes, as in [[sˈiːkwəl]]."),
-    form(() => problem.during(save, submit), row(field("Word", word), field("Sounds like", spoken), submit)),
+    form(
+      () => problem.during(save, submit),
+      row(field("Word", word), field("Sounds like", spoken), submit),
+    ),
     problem,
     list,
   );
@@ -82,17 +131,36 @@ function exporting(page, query, voices, formats) {
   const [problem, failure, lines] = [problems(), problems(), log()];
   const [steps, status, warnings] = [h("ul.bullets"), h("p", { role: "status" }), h("div")];
   const bar = h("progress", { hidden: true, "aria-label": "Progress of the export" });
-  const voice = select(voices.filter(({ id }) => id !== "base").map(({ id, label }) => [id, label]));
-  const format = select(formats.map(({ name, title }) => [name, title]), null, showSteps);
+  const voice = select(
+    voices.filter(({ id }) => id !== "base").map(({ id, label }) => [id, label]),
+  );
+  const format = select(
+    formats.map(({ name, title }) => [name, title]),
+    null,
+    showSteps,
+  );
   const archive = h("a", { href: address("export/archive", query), download: "", hidden: true });
-  const start = problem.button("Export and download", async () => {
-    await post("export", query, { voice: voice.value, format: format.value });
-    isAsked = true;
-    await look();
-  }, "primary");
+  const start = problem.button(
+    "Export and download",
+    async () => {
+      await post("export", query, { voice: voice.value, format: format.value });
+      isAsked = true;
+      await look();
+    },
+    "primary",
+  );
 
   function showSteps() {
-    fill(steps, formats[format.selectedIndex]?.steps.map((step) => h("li", {}, step)));
+    fill(
+      steps,
+      formats[format.selectedIndex]?.steps.map((step) =>
+        h(
+          "li",
+          {},
+          step.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part)),
+        ),
+      ),
+    );
   }
 
   function show(job) {
@@ -101,9 +169,16 @@ function exporting(page, query, voices, formats) {
     archive.hidden = !isDone;
     write(status, isBusy(job) ? "Exporting, and checking the export against the model…" : "");
     write(failure, job.status === "failed" ? job.message : "");
-    if (isDone) write(archive, `The last export: ${job.result.name}, ${(job.result.bytes / 2 ** 20).toFixed(0)} MB`);
+    if (isDone)
+      write(
+        archive,
+        `The last export: ${job.result.name}, ${(job.result.bytes / 2 ** 20).toFixed(0)} MB`,
+      );
     const warned = job.log.filter((line) => line.startsWith("Warning: "));
-    fill(warnings, warned.map((line) => h("p.doubt", {}, line.replace("Warning: ", ""))));
+    fill(
+      warnings,
+      warned.map((line) => h("p.doubt", {}, line.replace("Warning: ", ""))),
+    );
     lines.show(job.log);
     if (isDone && isAsked) archive.click();
     isAsked &&= isBusy(job);
@@ -111,5 +186,16 @@ function exporting(page, query, voices, formats) {
 
   showSteps();
   const look = watch("export", query, show, problem, page.signal);
-  return card("Take it away", row(field("Checkpoint", voice), field("For", format)), steps, row(start, archive), status, bar, failure, problem, warnings, lines);
+  return card(
+    "Take it away",
+    row(field("Checkpoint", voice), field("For", format)),
+    steps,
+    row(start, archive),
+    status,
+    bar,
+    failure,
+    problem,
+    warnings,
+    lines,
+  );
 }

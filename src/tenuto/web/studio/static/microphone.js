@@ -3,13 +3,19 @@
 // People begin a word as they press the key, and press it again before the last has died away.
 const SECONDS_BEFORE = 0.5;
 const SECONDS_AFTER = 0.4;
-const PROCESSING = { autoGainControl: false, noiseSuppression: false, echoCancellation: false, voiceIsolation: false };
+const PROCESSING = {
+  autoGainControl: false,
+  noiseSuppression: false,
+  echoCancellation: false,
+  voiceIsolation: false,
+};
 const FAULTS = {
   NotAllowedError:
     "The browser may not use the microphone. Allow it with the icon beside the address, and in the system's privacy settings. Then try again.",
   NotFoundError: "No microphone was found. Plug one in and try again, or import recordings below.",
   OverconstrainedError: "That microphone is gone. Plug it in again, or choose another.",
-  NotReadableError: "The microphone cannot be opened. Close other programs that use it, and try again.",
+  NotReadableError:
+    "The microphone cannot be opened. Close other programs that use it, and try again.",
 };
 
 export async function microphones() {
@@ -25,7 +31,9 @@ export class Microphone {
 
   static async open(id) {
     if (!navigator.mediaDevices) {
-      throw new Error("A browser gives the microphone only to localhost, or over https. Open the studio there, or import recordings below.");
+      throw new Error(
+        "A browser gives the microphone only to localhost, or over https. Open the studio there, or import recordings below.",
+      );
     }
     const audio = { ...PROCESSING, ...(id && { deviceId: { exact: id } }) };
     const stream = await navigator.mediaDevices.getUserMedia({ audio }).catch((error) => {
@@ -47,7 +55,11 @@ export class Microphone {
     await this.context.audioWorklet.addModule("capture.js");
     // An interface may have the microphone on either input. The server finds the one in use.
     const channelCount = Math.min(this.settings.channelCount ?? 1, 2);
-    const node = new AudioWorkletNode(this.context, "capture", { numberOfOutputs: 0, channelCount, channelCountMode: "explicit" });
+    const node = new AudioWorkletNode(this.context, "capture", {
+      numberOfOutputs: 0,
+      channelCount,
+      channelCountMode: "explicit",
+    });
     this.source = this.context.createMediaStreamSource(stream);
     this.source.connect(node);
     await this.context.resume();
@@ -59,8 +71,10 @@ export class Microphone {
   #add(block) {
     this.#blocks.push(block);
     this.#frames += block[0].length;
-    for (const samples of block) for (const sample of samples) this.#peak = Math.max(this.#peak, Math.abs(sample));
-    while (!this.#isRecording && this.seconds > SECONDS_BEFORE) this.#frames -= this.#blocks.shift()[0].length;
+    for (const samples of block)
+      for (const sample of samples) this.#peak = Math.max(this.#peak, Math.abs(sample));
+    while (!this.#isRecording && this.seconds > SECONDS_BEFORE)
+      this.#frames -= this.#blocks.shift()[0].length;
   }
 
   get seconds() {
@@ -101,10 +115,27 @@ function asWav(blocks, frames, rate) {
   const samples = new Float32Array(frames * channels);
   let at = 0;
   for (const block of blocks) {
-    for (let frame = 0; frame < block[0].length; frame++) for (const channel of block) samples[at++] = channel[frame];
+    for (let frame = 0; frame < block[0].length; frame++)
+      for (const channel of block) samples[at++] = channel[frame];
   }
-  const [long, short] = [(...values) => Uint32Array.from(values), (...values) => Uint16Array.from(values)];
-  const format = [long(16), short(3, channels), long(rate, 4 * channels * rate), short(4 * channels, 32)];
-  const parts = ["RIFF", long(36 + samples.byteLength), "WAVEfmt ", ...format, "data", long(samples.byteLength), samples];
+  const [long, short] = [
+    (...values) => Uint32Array.from(values),
+    (...values) => Uint16Array.from(values),
+  ];
+  const format = [
+    long(16),
+    short(3, channels),
+    long(rate, 4 * channels * rate),
+    short(4 * channels, 32),
+  ];
+  const parts = [
+    "RIFF",
+    long(36 + samples.byteLength),
+    "WAVEfmt ",
+    ...format,
+    "data",
+    long(samples.byteLength),
+    samples,
+  ];
   return new Blob(parts, { type: "audio/wav" });
 }

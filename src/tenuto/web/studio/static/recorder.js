@@ -1,28 +1,59 @@
 // One sentence at a time: record, hear, again, next.
 
-import { button, card, field, fill, h, hint, isTyping, problems, row, select, write } from "./dom.js";
+import {
+  button,
+  card,
+  field,
+  fill,
+  h,
+  hint,
+  isTyping,
+  problems,
+  row,
+  select,
+  write,
+} from "./dom.js";
 import { Microphone, microphones } from "./microphone.js";
 import { get, newName, post } from "./server.js";
 import { decoded, play, stopSound, waveform } from "./sound.js";
 import { save } from "./takes.js";
 
-const LONGEST_SECONDS = 29;
+const LONGEST_SECONDS = 28;
 
 export function recorder(page, language, speaker, onsaved) {
   const query = { dataset: page.dataset };
-  let sentences = [], at = 0, microphone, state = "idle", ending, device;
+  let sentences = [],
+    at = 0,
+    microphone,
+    state = "idle",
+    ending,
+    device;
 
   const problem = problems();
   const prompt = h("p.prompt", { dir: "auto", "aria-live": "polite" });
   const position = h("span.hint");
   const verdict = h("div.verdict", { role: "status" });
   const wave = waveform();
-  const meter = h("meter", { min: -60, max: 0, value: -60, high: -2, optimum: -20, "aria-label": "Level of the microphone" });
+  const meter = h("meter", {
+    min: -60,
+    max: 0,
+    value: -60,
+    high: -2,
+    optimum: -20,
+    "aria-label": "Level of the microphone",
+  });
   const level = h("span.hint.level");
-  const test = button("Test the level", () => state === "idle" && problem.during(() => open().then(() => keys.r.focus())));
+  const test = button(
+    "Test the level",
+    () => state === "idle" && problem.during(() => open().then(() => keys.r.focus())),
+  );
   const devices = h("div");
   const keyed = (label, key, action, kind) => {
-    const control = button([h("span", {}, label), h("kbd", { "aria-hidden": "true" }, key)], action, kind);
+    const control = button(
+      [h("span", {}, label), h("kbd", { "aria-hidden": "true" }, key)],
+      action,
+      kind,
+    );
     control.setAttribute("aria-keyshortcuts", key);
     return control;
   };
@@ -32,7 +63,14 @@ export function recorder(page, language, speaker, onsaved) {
     b: keyed("Back", "B", () => move(-1)),
     n: keyed("Next", "N", () => move(1)),
   };
-  const booth = h("div", { hidden: true }, wave, h("div.row.meter", {}, meter, level, test), row(Object.values(keys)), verdict);
+  const booth = h(
+    "div",
+    { hidden: true },
+    wave,
+    h("div.row.meter", {}, meter, level, test),
+    row(Object.values(keys)),
+    verdict,
+  );
   const current = () => sentences[at]?.takes.at(-1);
 
   async function load() {
@@ -58,7 +96,18 @@ export function recorder(page, language, speaker, onsaved) {
     keys.h.ariaDisabled = !take || !isIdle;
     keys.b.ariaDisabled = at === 0 || !isIdle;
     wave.draw(isIdle ? take?.buffer : null);
-    fill(verdict, isIdle ? judgement(take) : hint({ opening: "Opening the microphone…", recording: "Recording. Speak now.", stopping: "Saving…" }[state]));
+    fill(
+      verdict,
+      isIdle
+        ? judgement(take)
+        : hint(
+            {
+              opening: "Opening the microphone…",
+              recording: "Recording. Speak now.",
+              stopping: "Saving…",
+            }[state],
+          ),
+    );
   }
 
   function judgement(take) {
@@ -66,7 +115,14 @@ export function recorder(page, language, speaker, onsaved) {
     if (take.error) return h("p.problem", {}, `Not saved. ${take.error}`);
     if (!take.faults) return hint("Saving…");
     const faults = Object.values(take.faults).map((fault) => h("p.doubt", {}, fault));
-    return [h("p.good", {}, faults.length ? "Saved, but better record it again." : "Saved. It sounds clean."), faults];
+    return [
+      h(
+        "p.good",
+        {},
+        faults.length ? "Saved, but better record it again." : "Saved. It sounds clean.",
+      ),
+      faults,
+    ];
   }
 
   function enter(next) {
@@ -88,7 +144,11 @@ export function recorder(page, language, speaker, onsaved) {
       await release();
       write(problem, "The microphone was unplugged. Plug it in, and record the sentence again.");
     };
-    if (microphone.isProcessed) write(problem, "This browser insists on processing the sound, which the voice would learn. Try another.");
+    if (microphone.isProcessed)
+      write(
+        problem,
+        "This browser insists on processing the sound, which the voice would learn. Try another.",
+      );
     const found = (await microphones()).map((each) => [each.deviceId, each.label]);
     if (devices.contains(document.activeElement)) return;
     const list = select(found, microphone.settings.deviceId, async () => {
@@ -119,7 +179,14 @@ export function recorder(page, language, speaker, onsaved) {
     const { text, takes } = sentences[at];
     enter("stopping");
     const wav = await microphone.stop();
-    const take = { ...query, name: `take-${newName()}`, text, speaker: speaker(), wav, earlier: takes.slice(-20) };
+    const take = {
+      ...query,
+      name: `take-${newName()}`,
+      text,
+      speaker: speaker(),
+      wav,
+      earlier: takes.slice(-20),
+    };
     take.onchange = () => {
       if (take === current()) show();
       if (take.faults && !page.signal.aborted) onsaved();
@@ -165,7 +232,9 @@ export function recorder(page, language, speaker, onsaved) {
     control.click();
   };
   addEventListener("keydown", onkey, { signal: page.signal });
-  addEventListener("beforeunload", (event) => state !== "idle" && event.preventDefault(), { signal: page.signal });
+  addEventListener("beforeunload", (event) => state !== "idle" && event.preventDefault(), {
+    signal: page.signal,
+  });
 
   const text = h("input", { type: "file", accept: ".txt,.md,text/plain" });
   text.onchange = () =>
@@ -173,9 +242,19 @@ export function recorder(page, language, speaker, onsaved) {
       await stop();
       if (text.files.length) await post("reading", query, text.files[0]).then(load);
     });
-  const options = h("details", {}, h("summary", {}, "Microphone and sentences"), devices, field("Read from a text of your own (up to 20 MB)", text));
+  const options = h(
+    "details",
+    {},
+    h("summary", {}, "Microphone and sentences"),
+    devices,
+    field("Read from a text of your own (up to 20 MB)", text),
+  );
   const element = card(["Read aloud", position], prompt, booth, problem, options);
-  element.reload = () => Promise.resolve(stop()).then(load).catch((error) => write(problem, error.message));
+  element.reload = async () => {
+    await stop();
+    write(problem, "");
+    await load().catch((error) => write(problem, error.message));
+  };
   element.reload();
   return element;
 }

@@ -1,7 +1,21 @@
 // Step 2: every clip, a page at a time.
 
 import { clipItem } from "./clip.js";
-import { button, card, counted, empty, field, fill, h, hint, link, problems, row, select, write } from "./dom.js";
+import {
+  button,
+  card,
+  counted,
+  empty,
+  field,
+  fill,
+  h,
+  hint,
+  link,
+  problems,
+  row,
+  select,
+  write,
+} from "./dom.js";
 import { get, isBusy, post, watch } from "./server.js";
 
 const PAGE = 20;
@@ -13,24 +27,53 @@ const KINDS = {
 
 export async function review(page) {
   const query = { dataset: page.dataset };
-  let found = await get("clips", query), first = 0, wasBusy = false, isTouched = false, isFirstLook = true;
+  let found = await get("clips", query),
+    first = 0,
+    wasBusy = false,
+    isTouched = false,
+    isFirstLook = true;
   if (!found.clips.length) {
-    return empty("There are no clips yet", "They appear here as you record or import them.", link("Go to Record", "record"));
+    return empty(
+      "There are no clips yet",
+      "They appear here as you record or import them.",
+      link("Go to Record", "record"),
+    );
   }
   const [problem, failure] = [problems(), problems()];
-  const [list, summary, range] = [h("ol.clips"), h("span.hint"), h("span.hint", { role: "status" })];
-  const [news, checking] = [h("span.hint.grow", { role: "status" }), h("span.hint", { role: "status" })];
+  const [list, summary, range] = [
+    h("ol.clips"),
+    h("span.hint"),
+    h("span.hint", { role: "status" }),
+  ];
+  const [news, checking] = [
+    h("span.hint.grow", { role: "status" }),
+    h("span.hint", { role: "status" }),
+  ];
   const search = h("input", { type: "search", oninput: () => turn(0) });
-  const kind = select(Object.keys(KINDS).map((name) => [name]), null, () => turn(0));
+  const kind = select(
+    Object.keys(KINDS).map((name) => [name]),
+    null,
+    () => turn(0),
+  );
   const undo = problem.button("Undo", takeBack);
-  const refresh = button("Show what was found", () => [(refresh.hidden = true), problem.during(reload), search.focus()]);
+  const refresh = button("Show what was found", () => [
+    (refresh.hidden = true),
+    problem.during(reload),
+    search.focus(),
+  ]);
   const flip = (by, control) => () => {
     if (control().ariaDisabled === "true") return;
     turn(first + by);
     list.querySelector("button")?.focus();
   };
-  const previous = button("Previous", flip(-PAGE, () => previous));
-  const next = button("Next", flip(PAGE, () => next));
+  const previous = button(
+    "Previous",
+    flip(-PAGE, () => previous),
+  );
+  const next = button(
+    "Next",
+    flip(PAGE, () => next),
+  );
   refresh.hidden = true;
   undo.setAttribute("aria-keyshortcuts", "Control+Z");
 
@@ -49,8 +92,13 @@ export async function review(page) {
 
   function showCounts() {
     const counts = Object.values(KINDS).map((holds) => found.clips.filter(holds).length);
-    Object.keys(KINDS).forEach((name, at) => write(kind.options[at], `${name} (${counts[at].toLocaleString("en")})`));
-    const seconds = found.clips.reduce((sum, clip) => sum + (clip.place === "in" ? clip.seconds : 0), 0);
+    Object.keys(KINDS).forEach((name, at) =>
+      write(kind.options[at], `${name} (${counts[at].toLocaleString("en")})`),
+    );
+    const seconds = found.clips.reduce(
+      (sum, clip) => sum + (clip.place === "in" ? clip.seconds : 0),
+      0,
+    );
     write(summary, `${counted(counts[0], "clip")}, ${(seconds / 60).toFixed(1)} minutes`);
     undo.ariaDisabled = !found.undo;
     write(news, found.undo ? `Last change: ${found.undo}` : "Nothing to undo.");
@@ -58,12 +106,21 @@ export async function review(page) {
 
   function turn(to) {
     const words = search.value.trim().toLowerCase();
-    const fits = (clip) => KINDS[kind.value](clip) && `${clip.name} ${clip.text}`.toLowerCase().includes(words);
+    const fits = (clip) =>
+      KINDS[kind.value](clip) && `${clip.name} ${clip.text}`.toLowerCase().includes(words);
     const clips = found.clips.filter(fits);
     first = Math.max(Math.min(to, Math.floor((clips.length - 1) / PAGE) * PAGE), 0);
     const shown = clips.slice(first, first + PAGE);
-    fill(list, shown.map((clip) => clipItem(clip, query, change)));
-    write(range, clips.length ? `${first + 1} to ${first + shown.length} of ${clips.length.toLocaleString("en")}` : "No clip fits.");
+    fill(
+      list,
+      shown.map((clip) => clipItem(clip, query, change)),
+    );
+    write(
+      range,
+      clips.length
+        ? `${first + 1} to ${first + shown.length} of ${clips.length.toLocaleString("en")}`
+        : "No clip fits.",
+    );
     previous.ariaDisabled = first === 0;
     next.ariaDisabled = first + PAGE >= clips.length;
     previous.hidden = next.hidden = clips.length <= PAGE;
@@ -83,7 +140,8 @@ export async function review(page) {
     write(news, `Undone: ${label}`);
   }
 
-  const check = (transcripts) => post("check", { ...query, transcripts }).then(() => [(wasBusy = true), look()]);
+  const check = (transcripts) =>
+    post("check", { ...query, transcripts }).then(() => [(wasBusy = true), look()]);
   const hearAll = problem.button("Compare texts with Whisper", () => check(true));
 
   function showCheck(job) {

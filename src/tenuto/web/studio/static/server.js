@@ -5,7 +5,9 @@ import { write } from "./dom.js";
 export const GONE = "The studio does not answer. Start it again; training goes on without it.";
 
 export function address(path, query = {}) {
-  const pairs = Object.entries(query).flatMap(([key, value]) => [value ?? []].flat().map((each) => [key, each]));
+  const pairs = Object.entries(query).flatMap(([key, value]) =>
+    [value ?? []].flat().map((each) => [key, each]),
+  );
   return `api/${path}?${new URLSearchParams(pairs)}`;
 }
 
@@ -30,7 +32,8 @@ export function upload(path, query, file, onprogress) {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
     request.upload.onprogress = (event) => onprogress(event.loaded / event.total);
-    request.onload = () => (request.status === 200 ? resolve() : reject(new Error(request.responseText)));
+    request.onload = () =>
+      request.status === 200 ? resolve() : reject(new Error(request.responseText));
     request.onerror = () => reject(new Error(GONE));
     request.open("POST", address(path, query));
     request.send(file);
@@ -40,7 +43,9 @@ export function upload(path, query, file, onprogress) {
 // Shows a state each second while it is busy or cannot be had, and less often otherwise.
 // Returns the function that looks at once.
 export function watch(path, query, show, problem, signal) {
-  let timer, turn = 0, failure;
+  let timer,
+    turn = 0,
+    failure;
   async function look() {
     const own = ++turn;
     let wait = 1000;

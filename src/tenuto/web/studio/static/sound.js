@@ -40,7 +40,14 @@ export function waveform() {
   picture.setAttribute("viewBox", `0 -1 ${BARS} 2`);
   picture.setAttribute("preserveAspectRatio", "none");
   picture.append(path);
-  const element = h("div.waveform", { "aria-hidden": "true" }, picture, h("i.before"), h("i.after"), h("i.head"));
+  const element = h(
+    "div.waveform",
+    { "aria-hidden": "true" },
+    picture,
+    h("i.before"),
+    h("i.after"),
+    h("i.head"),
+  );
   let seconds = 1;
   const set = (name, second) => element.style.setProperty(name, `${(100 * second) / seconds}%`);
   element.draw = (buffer) => {

@@ -33,10 +33,17 @@ async function show() {
     content = await contentOf(name, signal);
   } catch (error) {
     const problem = h("p.problem", { role: "alert" }, error.message);
-    content = h("section.card", {}, h("h2", {}, "This step cannot be shown"), problem, button("Try again", show));
+    content = h(
+      "section.card",
+      {},
+      h("h2", {}, "This step cannot be shown"),
+      problem,
+      button("Try again", show),
+    );
   }
   if (signal.aborted) return;
-  const hadFocus = place.contains(document.activeElement) || document.activeElement.matches("nav a");
+  const hadFocus =
+    place.contains(document.activeElement) || document.activeElement.matches("nav a");
   fill(place, content).ariaBusy = null;
   if (hadFocus) place.parentElement.focus({ preventScroll: true });
 }
@@ -49,19 +56,33 @@ async function contentOf(name, signal) {
     if (step === name) show();
     else location.hash = step;
   };
-  const page = { ...contents, dataset: chosen(contents, "dataset"), run: chosen(contents, "run"), choose, signal, show };
+  const page = {
+    ...contents,
+    dataset: chosen(contents, "dataset"),
+    run: chosen(contents, "run"),
+    choose,
+    signal,
+    show,
+  };
   // A dataset that appears later must not take the place of the one in use.
   if (page.dataset) sessionStorage.setItem("dataset", page.dataset);
   showChoice(page);
   if (page.dataset || name === "listen" || (name === "train" && page.run)) return STEPS[name](page);
   if (name === "record" || name === "new") return newDataset(page);
-  return empty("There is no dataset yet", "Record or import some speech first.", link("Go to Record", "record"));
+  return empty(
+    "There is no dataset yet",
+    "Record or import some speech first.",
+    link("Go to Record", "record"),
+  );
 }
 
 function showChoice(page) {
   const choice = document.getElementById("choice");
   const hadFocus = choice.contains(document.activeElement);
-  const options = page.datasets.map((name) => [name, name === "." ? page.folder.split(/[\\/]/).pop() : name]);
+  const options = page.datasets.map((name) => [
+    name,
+    name === "." ? page.folder.split(/[\\/]/).pop() : name,
+  ]);
   const list = select(options, page.dataset, () => page.choose("dataset", list.value));
   fill(choice, page.dataset && [field("Dataset", list), h("a.button", { href: "#new" }, "New")]);
   if (hadFocus) list.focus();
@@ -71,6 +92,9 @@ function showChoice(page) {
 addEventListener("hashchange", show);
 // A file that is dropped beside its place would replace the page.
 for (const kind of ["dragover", "drop"]) {
-  addEventListener(kind, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  addEventListener(
+    kind,
+    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+  );
 }
 show();

@@ -51,8 +51,17 @@ function item(take) {
     showUnsaved();
   };
   const download = h("a.button", { href: take.url, download: `${take.name}.wav` }, "Download");
-  const actions = row(button("Save again", () => save(take)), download, button("Discard", discard));
-  return h("li", {}, h("div.grow", {}, h("q", { dir: "auto" }, take.text), hint(take.error)), actions);
+  const actions = row(
+    button("Save again", () => save(take)),
+    download,
+    button("Discard", discard),
+  );
+  return h(
+    "li",
+    {},
+    h("div.grow", {}, h("q", { dir: "auto" }, take.text), hint(take.error)),
+    actions,
+  );
 }
 
 addEventListener("beforeunload", (event) => unsaved.size && event.preventDefault());
