@@ -11,7 +11,6 @@ from tenuto.data.manifest import read_listing
 from tenuto.data.settings import DataSettings
 from tenuto.web.guard import Guard
 from tenuto.web.studio.app import LIMITS, make_app
-from tenuto.workflows.workspace.downloads import pack_export
 from tenuto.workflows.workspace.reviewing import check_for_review
 from tests.support import TEXTS, contents, hum, summary, write_dataset
 from tests.web.studio.running import Studio, as_take, until
@@ -163,15 +162,6 @@ def test_a_run_from_the_command_line_is_shown_and_keeps_to_its_dataset(client, r
     write_dataset(root / "other", ["Quite another text."])
     refused = client.post("run/resume", params=RUN | {"dataset": "other"}, json={"minutes": 1})
     assert "Choose the dataset" in refused.text
-
-
-@pytest.mark.full
-def test_an_export_has_the_pronunciations(run, tmp_path):
-    (words := tmp_path / "words.txt").write_text("SQL|sequel\n")
-    made = pack_export(str(run), "piper", "mine", str(words), [], str(tmp_path))
-    shutil.unpack_archive(tmp_path / made["name"], tmp_path / "out")
-    voice = tenuto.load_voice(next(tmp_path.glob("out/*.onnx")))
-    assert np.array_equal(voice.say("SQL").samples, voice.say("sequel").samples)
 
 
 @pytest.mark.full

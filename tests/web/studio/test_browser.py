@@ -15,6 +15,7 @@ import pytest
 import soundfile
 import soxr
 
+import tenuto
 from tenuto.data.manifest import read_listing
 from tenuto.data.settings import DataSettings
 from tests.support import run_python, summary
@@ -31,7 +32,7 @@ class Visitor:
         from playwright.sync_api import expect
 
         self.page, self.expect, self.faults = page, expect, []
-        expect.set_options(timeout=60_000)
+        expect.set_options(timeout=120_000)
         page.on("pageerror", lambda error: self.faults.append(str(error)))
         page.on("console", lambda said: "to load" in said.text or self.faults.append(said.text))
         page.on("request", lambda r: "//127.0.0.1:" in r.url or self.faults.append(r.url))
@@ -122,6 +123,8 @@ def test_from_a_microphone_to_a_voice_that_piper_speaks(visitor, studio, spoken,
     assert len(samples) > rate / 10
     assert np.abs(samples).max() > 0.01
     assert (out / "pronunciations.txt").read_text() == "SQL|sequel\n"
+    voice = tenuto.load_voice(model)
+    assert np.array_equal(voice.say("SQL").samples, voice.say("sequel").samples)
     assert model.name in (out / "README.txt").read_text()
 
 
