@@ -1,6 +1,5 @@
 """What Whisper hears in a clip."""
 
-import inspect
 import logging
 import re
 from collections.abc import Sequence
@@ -18,7 +17,9 @@ from tenuto.audio.files import Samples
 from tenuto.engine.runtime.hardware import choose_device, choose_precision
 from tenuto.errors import InputError, install_command
 from tenuto.listening import SAMPLE_RATE
+from tenuto.listening.whisper_passes import SAMPLES_A_FRAME, Decoder, Encoded, encode
 from tenuto.nn.attention import unplanned_attention
+from tenuto.nn.cpu.integers import has_quick_integers, use_integers
 from tenuto.text.languages import without_region
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ _WINDOW = 30 * SAMPLE_RATE
 _SIZES = re.compile(r"(tiny|base|small|medium)(\.en)?|large(-v[23])?(-turbo)?")
 # The larger one needs 2 GB of a GPU. On a CPU it would take several times the audio's length.
 _DEFAULTS = {"cuda": "large-v3-turbo", "mps": "small", "cpu": "small"}
-_BATCH_SIZES = {"cuda": 8, "mps": 4, "cpu": 4}
+_BATCH_SIZES = {"cuda": 8, "mps": 8, "cpu": 8}
 # espeak-ng's codes, where Whisper has others.
 _CODES = {"cmn": "zh", "hak": "zh", "jv": "jw", "nb": "no"}
 # Past this, Whisper is repeating itself. Scripts that it spells in bytes need the most.
@@ -55,6 +56,7 @@ class Whisper:
     """`name` is a size, a hub name or a folder. The weights load at the first use.
 
     With `spell_numbers` no digit is written, so that a year comes out as it was said.
+    A `quick` one skips most of the padding, and multiplies in int8 on a CPU that is good at it.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class Whisper:
         device: str = "auto",
         *,
         spell_numbers: bool = False,
+        quick: bool = False,
     ) -> None:
         if find_spec("transformers") is None:
             raise InputError(
@@ -75,7 +78,7 @@ class Whisper:
         self.batch_size = _BATCH_SIZES[self.device.type]
         family = without_region(language)
         self.language = _CODES.get(family, family)
-        self._spell_numbers = spell_numbers
+        self._spell_numbers, self._is_quick = spell_numbers, quick
         is_fp32 = choose_precision("auto", self.device) == "fp32"
         self._dtype = torch.float32 if is_fp32 else torch.float16
 
@@ -108,6 +111,8 @@ class Whisper:
             raise InputError(
                 f"language: {self.name} does not know {self.language!r}. Give another model."
             )
+        if self._is_quick and self.device.type == "cpu" and has_quick_integers():
+            use_integers(model)
         return processor, model.to(self.device).eval()
 
     @property
@@ -135,6 +140,29 @@ class Whisper:
         plain = tokenizer.normalize if self.language == "en" else tokenizer.basic_normalize
         # The normaliser would drop whatever stands in brackets.
         return str(plain(re.sub(r"[][()]", " ", text))).split()
+
+    @torch.inference_mode()
+    @unplanned_attention()
+    def log_likelihoods(self, clip: Samples, texts: Sequence[str]) -> list[float]:
+        """Of each text, as the whole of what is said in `clip`, [samples] of up to 30 s."""
+        processor, model = self._loaded
+        tokenizer, encoded, found = processor.tokenizer, self._encoded(clip), []
+        for text in texts:
+            words = tokenizer.encode(f" {text}", add_special_tokens=False)
+            whole = [*self._prompt, *words, tokenizer.eos_token_id]
+            tokens = torch.tensor(whole[: model.config.max_target_positions], device=model.device)
+            logits = Decoder(model, [encoded]).logits_after(tokens[None, :-1])[0]
+            scores = logits.log_softmax(-1).gather(1, tokens[1:, None])
+            found.append(float(scores[len(self._prompt) - 1 :].sum()))
+        return found
+
+    @cached_property
+    def _prompt(self) -> list[int]:
+        config = self._loaded[1].generation_config
+        task = []
+        if languages := getattr(config, "lang_to_id", None):
+            task = [languages[f"<|{self.language}|>"], config.task_to_id["transcribe"]]
+        return [config.decoder_start_token_id, *task, config.no_timestamps_token_id]
 
     @cached_property
     def _banned(self) -> list[int]:
@@ -166,6 +194,12 @@ class Whisper:
         wants_digit = digits[logits.argmax(-1)]
         return logits.masked_fill(digits | (wants_digit[:, None] & ~words), -torch.inf), wants_digit
 
+    def _encoded(self, clip: Samples) -> Encoded:
+        processor, model = self._loaded
+        features = processor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+        spoken = (len(clip) if self._is_quick else _WINDOW) // SAMPLES_A_FRAME
+        return encode(model.get_encoder(), features[0].to(model.device, self._dtype), spoken)
+
     @torch.inference_mode()
     @unplanned_attention()
     def _decode(self, clips: Sequence[Samples], spell_numbers: bool) -> list[Heard]:
@@ -173,36 +207,21 @@ class Whisper:
         processor, model = self._loaded
         device = model.device
         config, end = model.generation_config, processor.tokenizer.eos_token_id
-        features = processor(list(clips), sampling_rate=SAMPLE_RATE, return_tensors="pt")
-        encoded = model.get_encoder()(features.input_features.to(device, self._dtype))
+        decoder = Decoder(model, [self._encoded(clip) for clip in clips])
         languages = getattr(config, "lang_to_id", None) or {}
-        task = (
-            [languages[f"<|{self.language}|>"], config.task_to_id["transcribe"]]
-            if languages
-            else []
-        )
-        prompt = [config.decoder_start_token_id, *task, config.no_timestamps_token_id]
-        tokens = torch.tensor([prompt] * len(clips), device=device)
+        tokens = torch.tensor([self._prompt] * len(clips), device=device)
         banned = torch.tensor(self._banned, device=device)
         ended = torch.zeros(len(clips), dtype=torch.bool, device=device)
         spelled = torch.zeros_like(ended)
-        room = model.config.max_target_positions - len(prompt)
+        room = model.config.max_target_positions - len(self._prompt)
         steps = min(10 + _MOST_TOKENS_A_SECOND * max(map(len, clips)) // SAMPLE_RATE, room)
-        # transformers renamed this argument in the course of version 5.
-        is_renamed = "cache" in inspect.signature(model.forward).parameters
-        cache_name = "cache" if is_renamed else "past_key_values"
-        cache, chosen, scores = None, [], []
+        chosen, scores = [], []
         others: list[str | None] = [None] * len(clips)
         for step in range(steps):
-            output = model(
-                encoder_outputs=encoded,
-                decoder_input_ids=tokens,
-                use_cache=True,
-                **{cache_name: cache},
-            )
+            logits = decoder.logits_after(tokens)
             if step == 0 and languages:
-                others = self._other_languages(output.logits[:, 0].float(), languages)
-            logits = output.logits[:, -1].float().index_fill(1, banned, -torch.inf)
+                others = self._other_languages(logits[:, 0], languages)
+            logits = logits[:, -1].index_fill(1, banned, -torch.inf)
             if spell_numbers:
                 logits, wants_digit = self._spelling_out(logits)
                 spelled |= wants_digit & ~ended
@@ -212,7 +231,7 @@ class Whisper:
             ended = chosen[-1] == end
             if ended.all():
                 break
-            cache, tokens = output[cache_name], chosen[-1][:, None]
+            tokens = chosen[-1][:, None]
         rows = zip(
             torch.stack(chosen, 1).tolist(), torch.stack(scores, 1).tolist(), others, strict=True
         )
