@@ -2,6 +2,9 @@
 
     python -m benchmarks.data check LJSPEECH --clips 13100
     python -m benchmarks.data prepare LJSPEECH [--gap 0] [--whisper base]
+    python -m benchmarks.data prepare LJSPEECH --against OTHER_CHECKOUT
+    python -m benchmarks.data script READER --other READER [--gap 0.5] [--seed 0]
+    python -m benchmarks.data faults READER --other READER
     python -m benchmarks.data long LJSPEECH --hours 3
 
 Each command runs as a process of its own, with an empty cache.
@@ -11,6 +14,8 @@ import argparse
 import itertools
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,13 +25,22 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from tests.data.recordings import encode, joined, noisy_m4a, transcripts, word_error_rate
+from tests.data.recordings import (
+    against_the_truth,
+    encode,
+    joined,
+    noisy_m4a,
+    scripted_reading,
+    transcripts,
+    word_error_rate,
+)
 
 ALIGNER = "facebook/wav2vec2-base-960h"
 
 
-def start(folder, *arguments):
-    environment = os.environ | {"TENUTO_CACHE": str(folder / "cache")}
+def start(folder, *arguments, checkout=None):
+    environment = os.environ | {"TENUTO_CACHE": tempfile.mkdtemp(dir=folder)}
+    environment |= {"PYTHONPATH": str(checkout / "src")} if checkout else {}
     command = [sys.executable, "-m", "tenuto", *map(str, arguments)]
     with (folder / "stdout").open("w") as printed:
         return subprocess.Popen(command, env=environment, stdout=printed), time.monotonic()
@@ -84,6 +98,12 @@ def prepare(options, folder):
     talk = noisy_m4a(folder / "talk.m4a", speech, options.snr)
     whisper = ["--set", f"whisper={options.whisper}"] if options.whisper else []
     figures = finish(*start(folder, "prepare", talk, "--out", data, *whisper))
+    said = " ".join(texts.values())
+    if options.against:
+        arguments = "prepare", talk, "--out", folder / "other", *whisper
+        figures["against"] = finish(*start(folder, *arguments, checkout=options.against))
+        heard = " ".join(transcripts(folder / "other").values())
+        figures["against"]["wer"] = word_error_rate(said, heard)
     clips, words = planned_clips(data), list(word_times(options.ljspeech, options.gap))
     lengths = [clip["end"] - clip["start"] for clip in clips]
     broken = [w for w, a, b in words if not any(c["start"] <= a and b <= c["end"] for c in clips)]
@@ -97,11 +117,53 @@ def prepare(options, folder):
         "words": len(words),
         "words_cut_or_lost": broken,
         "loudest_cut_db": round(20 * np.log10(float(loudest))),
-        "wer": word_error_rate(" ".join(texts.values()), " ".join(transcripts(data).values())),
+        "wer": word_error_rate(said, " ".join(transcripts(data).values())),
         "doubtful": (data / "doubtful.txt").read_text().count("Doubt:"),
         "check_exit_code": finish(*start(folder, "check", data))["exit_code"],
         "train_exit_code": finish(*start(folder, *training))["exit_code"],
     }
+
+
+def script(options, folder):
+    """A reading with slips and a guest, prepared with its script and without."""
+    speech, lines, times = scripted_reading(
+        options.ljspeech, options.other, 40, options.gap or 0.5, seed=options.seed
+    )
+    talk = encode(folder / "talk.m4a", np.array_split(speech[:, None], 300), 48000, layout="mono")
+    (text := folder / "script.txt").write_text("\n".join(lines), encoding="utf-8")
+    whisper = ["--set", f"whisper={options.whisper}"] if options.whisper else []
+    figures = {"recording_seconds": round(len(speech) / 48000)}
+    for name, more in {"with": ["--script", text], "without": []}.items():
+        timing = finish(*start(folder, "prepare", talk, "--out", folder / name, *whisper, *more))
+        clips = {"clips": len(transcripts(folder / name))}
+        figures[name] = timing | clips | against_the_truth(folder / name, times)
+    return figures
+
+
+def faults(options, folder):
+    """Two pairs of texts are swapped, and three clips are the other reader's."""
+    data, rows = folder / "data", transcripts(options.ljspeech)
+    shutil.copytree(options.ljspeech, data, copy_function=shutil.copyfile)
+    for path in (data, data / "wavs"):
+        path.chmod(0o755)
+    generator = np.random.default_rng(options.seed)
+    swapped = generator.permutation(list(rows))[:4].tolist()
+    rows |= {name: rows[swapped[at ^ 1]] for at, name in enumerate(swapped)}
+    theirs = transcripts(options.other)
+    guests = generator.permutation(list(theirs))[:3].tolist()
+    for name in guests:
+        file = next(options.other.glob(f"wavs/{name}.*"))
+        shutil.copyfile(file, data / "wavs" / file.name)
+        rows[name] = theirs[name]
+    lines = (f"{name}|{text}\n" for name, text in rows.items())
+    (data / "metadata.csv").write_text("".join(lines), encoding="utf-8")
+    figures = {"planted": sorted(swapped + guests)}
+    for name, source in {"faulty": data, "clean": options.ljspeech, "other": options.other}.items():
+        run = folder / f"{name}-run"
+        finish(*start(folder, "train", source, "--out", run, "--preset", "tiny", "--steps", 1))
+        log = (run / "train.log").read_text(encoding="utf-8")
+        figures[f"left_out_of_{name}"] = sorted(set(re.findall(r"left out (\S+):", log)))
+    return figures
 
 
 def long(options, folder):
@@ -137,20 +199,23 @@ def repeat_packets(source, target, seconds):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("task", choices=["check", "prepare", "long"])
+    tasks = {task.__name__: task for task in (check, prepare, script, faults, long)}
+    parser.add_argument("task", choices=tasks)
     parser.add_argument("ljspeech", type=lambda path: Path(path).resolve())
     parser.add_argument("--clips", type=int, default=13_100)
     parser.add_argument("--gap", type=float, default=0, help="seconds between the joined clips")
     parser.add_argument("--snr", type=float, default=20, help="in dB")
     parser.add_argument("--whisper")
+    parser.add_argument("--against", type=Path, help="another checkout of Tenuto")
+    parser.add_argument("--other", type=Path, help="another reader's clips")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--hours", type=float, default=3)
     parser.add_argument("--keep", type=Path, help="a new folder to work in, and to leave")
     options = parser.parse_args()
-    task = {"check": check, "prepare": prepare, "long": long}[options.task]
     with tempfile.TemporaryDirectory() as scratch:
         if options.keep:
             options.keep.mkdir()
-        print(json.dumps(task(options, options.keep or Path(scratch))))
+        print(json.dumps(tasks[options.task](options, options.keep or Path(scratch))))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import soundfile
 import soxr
 from rapidfuzz.distance import Levenshtein
 
+from tenuto.data.preparing.journal import read_journal
+
 
 def transcripts(ljspeech):
     lines = (ljspeech / "metadata.csv").read_text(encoding="utf-8").splitlines()
@@ -100,4 +102,55 @@ def plant_faults(ljspeech, folder):
         24: "digits",
         25: "transcript",
         30: "transcript",
+    }
+
+
+def scripted_reading(reader, other, count, gap=0.5, rate=48000, seed=0):
+    """`count` clips in a row, with three false starts, a skipped line and a sentence of `other`'s.
+
+    Returns the samples, the script's lines, and (kind, text, start, end) of each piece.
+    """
+
+    def clip(folder, name):
+        samples, own = soundfile.read(next(folder.glob(f"wavs/{name}.*")), dtype="float32")
+        return soxr.resample(samples, own, rate)
+
+    generator, rows = np.random.default_rng(seed), list(transcripts(reader).items())
+    rows = [rows[at] for at in sorted(generator.permutation(len(rows))[: count + 1])]
+    *stumbles, skipped, guest = generator.permutation(np.arange(1, count))[:5]
+    lines = [text for _, text in rows]
+    name, text = next(row for row in transcripts(other).items() if row[1] not in lines)
+    pieces = []
+    for at, (own_name, own_text) in enumerate(rows):
+        samples = clip(reader, own_name)
+        if at == guest:
+            pieces.append(("other", text, clip(other, name)))
+        if at in stumbles:
+            pieces.append(("false", "", samples[: int(len(samples) * generator.uniform(0.2, 0.6))]))
+        if at != skipped:
+            pieces.append(("line", own_text, samples))
+    parts, times, position = [], [], 0
+    for kind, text, samples in pieces:
+        times.append((kind, text, position / rate, (position + len(samples)) / rate))
+        parts += [samples, np.zeros(round(gap * rate), np.float32)]
+        position += len(samples) + len(parts[-1])
+    return np.concatenate(parts), lines, times
+
+
+def against_the_truth(data, times):
+    """How many lines are clips with exactly their text, and how many clips hold what they must not."""
+    texts = transcripts(data)
+    clips = [c for _, c in read_journal(data).clips() if c.name in texts]
+
+    def kinds_in(clip):
+        return {kind for kind, _, a, b in times if min(b, clip.end) - max(a, clip.start) > 0.25}
+
+    def is_exact(text, start, end):
+        middle = (start + end) / 2
+        return any(texts[c.name] == text and c.start < middle < c.end for c in clips)
+
+    return {
+        "exact": sum(is_exact(*rest) for kind, *rest in times if kind == "line"),
+        "with_a_false_start": sum("false" in kinds_in(clip) for clip in clips),
+        "with_the_other_reader": sum("other" in kinds_in(clip) for clip in clips),
     }

@@ -23,6 +23,8 @@ _REASONS = {
     "pace": "text does not fit the audio",
     "text": "text cannot be spoken",
     "ipa": "phonemes and words mixed up",
+    "transcript": "wrong text",
+    "voice": "another speaker",
 }
 
 
@@ -78,8 +80,9 @@ class DataReport:
     def lines(self, every_warning: bool = False) -> Iterator[str]:
         """The errors come last but for the summary, where a terminal still shows them."""
         seen: Counter[str] = Counter()
+        ranked = {suspect.problem for suspect in self.suspects or ()}
         for problem in self.problems:
-            if problem.severity == "warning" and problem.kind != "transcript":
+            if problem.severity == "warning" and problem not in ranked:
                 seen[problem.kind] += 1
                 if every_warning or seen[problem.kind] <= _WARNINGS_OF_A_KIND:
                     yield f"warning: {problem}"

@@ -1,4 +1,4 @@
-"""The fast checks: which clips a model can train on, and why not the others."""
+"""Which clips a model can train on, and why not the others."""
 
 import os
 from collections import Counter
@@ -13,6 +13,7 @@ from tenuto.audio.measures import Measures
 from tenuto.data import outliers
 from tenuto.data.cache import RefusedTextsError
 from tenuto.data.faults import Fault, audio_faults, text_faults, token_faults
+from tenuto.data.listening import heard_faults
 from tenuto.data.manifest import Entry, Listing
 from tenuto.data.problems import Problem
 from tenuto.data.rules import ClipRules, Tokens
@@ -109,6 +110,10 @@ def screen(
         outliers.not_english(entries, rules.language),
         outliers.roughly_read(entries, rules.language) if any(phonemes.values()) else (),
     ):
+        report(index, fault)
+    # A text that does not fit its clip's length may be another clip's, which listening can tell.
+    audible = {i: m for i, m in result.measured.items() if first_errors.get(i, "pace") == "pace"}
+    for index, fault in heard_faults(entries, audible, rules.language, settings):
         report(index, fault)
 
     result.kept = [index for index in range(len(entries)) if index not in first_errors]

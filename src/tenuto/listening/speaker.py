@@ -21,7 +21,7 @@ AUTO, WITHOUT_WEIGHTS = "auto", "cepstral"
 _DEFAULT = "funasr/campplus/campplus_cn_common.bin"
 _SUFFIXES = (".bin", ".pt")
 _CHOICES = (
-    "speaker_model (in train, quality.speaker_model) takes a file or folder of CAM++, "
+    "speaker_model (in train, under quality and data) takes a file or folder of CAM++, "
     f"OWNER/NAME/FILE on the hub, or {WITHOUT_WEIGHTS}."
 )
 
@@ -39,8 +39,10 @@ class SpeakerModel(Protocol):
         """Of two embedded sets of clips: near 1 for one speaker, and under 0.5 for strangers."""
 
 
-def open_speaker_model(source: str | SpeakerModel = AUTO) -> SpeakerModel:
-    """Only `AUTO` falls back to another model. One that was asked for by name must open."""
+def open_speaker_model(
+    source: str | SpeakerModel = AUTO, level: int = logging.WARNING
+) -> SpeakerModel:
+    """Only `AUTO` falls back to another model, which is logged at `level`. Any other must open."""
     if not isinstance(source, str):
         return source
     if source == WITHOUT_WEIGHTS:
@@ -50,7 +52,7 @@ def open_speaker_model(source: str | SpeakerModel = AUTO) -> SpeakerModel:
     try:
         return CamPlusPlus(_weights(_DEFAULT))
     except InputError as error:
-        logger.warning("Likeness is by %s, which are rougher than CAM++. %s", Timbre.name, error)
+        logger.log(level, "Likeness is by %s, which are rougher than CAM++. %s", Timbre.name, error)
         return Timbre()
 
 

@@ -41,6 +41,17 @@ class Timbre:
         return 1 / (1 + max(distance, 0) ** 2)
 
 
+def whitened_means(moments: Tensor) -> Tensor:
+    """`embed`'s [clips, 21, 21] to mean cepstra [clips, 20], in units of their spread in a clip."""
+    moments = moments.double()
+    frames, sums = moments[:, 0, :1].clamp(min=1), moments[:, 0, 1:]
+    means = sums / frames
+    spread = (moments[:, 1:, 1:].sum(0) - sums.T @ means) / frames.sum()
+    root = torch.linalg.cholesky(spread + _LEAST_VARIANCE * torch.eye(_COEFFICIENTS))
+    whitened: Tensor = torch.linalg.solve_triangular(root, means.T, upper=False).T
+    return whitened
+
+
 def _moments(clip: Samples) -> Tensor:
     samples = F.pad(torch.tensor(clip, dtype=torch.float32), (0, FRAME))
     # At one level, the same frames meet the filter banks' floor.

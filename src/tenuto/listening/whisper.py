@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -52,6 +53,10 @@ class Heard:
     has_number: bool = False
 
 
+def is_installed() -> bool:
+    return find_spec("transformers") is not None
+
+
 class Whisper:
     """`name` is a size, a hub name or a folder. The weights load at the first use.
 
@@ -68,7 +73,7 @@ class Whisper:
         spell_numbers: bool = False,
         quick: bool = False,
     ) -> None:
-        if find_spec("transformers") is None:
+        if not is_installed():
             raise InputError(
                 f"Whisper needs the transformers package. Run: {install_command('speech-models')}"
             )
@@ -116,6 +121,11 @@ class Whisper:
         return processor, model.to(self.device).eval()
 
     @property
+    def identity(self) -> tuple[object, ...]:
+        """Whispers with the same one write the same."""
+        return self.name, self.language, self._spell_numbers, self._is_quick
+
+    @property
     def network(self) -> nn.Module:
         """It listens wherever this has been moved to."""
         network: nn.Module = self._loaded[1]
@@ -129,9 +139,13 @@ class Whisper:
         """Each clip is [samples] at `SAMPLE_RATE`. One over 30 s is heard in equal parts."""
         parts = [np.array_split(clip, max(-(-len(clip) // _WINDOW), 1)) for clip in clips]
         flat = [part for each in parts for part in each]
-        starts = range(0, len(flat), self.batch_size)
-        batches = (flat[at : at + self.batch_size] for at in starts)
-        heard = (each for batch in batches for each in self._decode(batch, self._spell_numbers))
+        # A batch takes as long as its longest text.
+        order, by_place = sorted(range(len(flat)), key=lambda at: len(flat[at])), {}
+        for start in range(0, len(flat), self.batch_size):
+            batch = order[start : start + self.batch_size]
+            texts = self._decode([flat[at] for at in batch], self._spell_numbers)
+            by_place.update(zip(batch, texts, strict=True))
+        heard = (by_place[at] for at in range(len(flat)))
         return [_joined([next(heard) for _ in each]) for each in parts]
 
     def words_of(self, text: str) -> list[str]:
@@ -270,6 +284,12 @@ class Whisper:
             float(np.exp(scores[worst])),
             other_language,
         )
+
+
+def other_language(clips: Sequence[Heard]) -> str | None:
+    """The one that most of them seem to be in, if that is not the one asked for."""
+    other, count = Counter(clip.other_language for clip in clips).most_common(1)[0]
+    return other if count * 2 > len(clips) else None
 
 
 def _joined(parts: Sequence[Heard]) -> Heard:

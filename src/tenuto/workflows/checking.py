@@ -35,7 +35,7 @@ def check(
 ) -> DataReport:
     """Every problem of `data`, for the run that `train` would begin with the same arguments.
 
-    With `transcripts`, each text is also compared with what the model `whisper` hears.
+    With `transcripts`, every text that differs from what the model `whisper` hears is ranked.
     A manifest that is ambiguous, or cannot be read at all, raises `InputError`.
     """
     if whisper is not None and not transcripts:
@@ -49,9 +49,8 @@ def check(
     if family.clip_rules is None:
         raise InputError(f"model: {family.name} states no rules for clips. Choose another.")
     rules, chosen = family.clip_rules(request)
-    listener = (
-        Whisper(rules.language, whisper, given.get("device", "auto")) if transcripts else None
-    )
+    device = given.get("device", "auto")
+    listener = Whisper(rules.language, whisper, device, quick=True) if transcripts else None
     listing = read_listing(Path(data), chosen, rules.language)
     note_unlisted_audio(listing)
     found = screen(listing, rules, chosen, lambda path: examine(path, chosen.max_seconds)[1])
@@ -60,6 +59,14 @@ def check(
     if listener:
         lexicon = read_lexicon(chosen.lexicon, rules.language)
         suspects = find_suspects(listing.entries, found.measured, listener, rules.language, lexicon)
+    # A suspect's own warning replaces the quick one, and adds nothing to an error.
+    closer = {(s.problem.file, s.problem.line): s.problem for s in suspects or ()}
+    problems = []
+    for problem in found.problems:
+        if problem.kind == "transcript" and problem.severity == "error":
+            closer.pop((problem.file, problem.line), None)
+        if problem.kind != "transcript" or (problem.file, problem.line) not in closer:
+            problems.append(problem)
     kept = ((listing.entries[index], found.measured[index]) for index in found.kept)
     clips = [
         UsableClip(
@@ -70,7 +77,7 @@ def check(
     amounts = [(clip.text, clip.speaker, clip.seconds) for clip in clips]
     return DataReport(
         clips=clips,
-        problems=[*found.problems, *(suspect.problem for suspect in suspects or ())],
+        problems=[*problems, *closer.values()],
         lost=found.lost,
         trainable=bool(found.kept) and found.lost_share <= chosen.max_left_out,
         coverage=phoneme_coverage(found.phonemes, rules.language),

@@ -3,80 +3,125 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
-from tenuto.audio.files import SUFFIXES, Samples, Sound, mixed_down, write_wav
+from tenuto.audio.denoising import cleaned
+from tenuto.audio.files import SUFFIXES, Samples, Sound, write_wav
 from tenuto.audio.loudness import levelled
 from tenuto.audio.measures import clipped_share, piled_share
 from tenuto.busy_files import once_free
 from tenuto.data.faults import CLIPPED_AUDIBLY, PILED_AUDIBLY
 from tenuto.data.preparing import recordings
+from tenuto.data.preparing.aside import ASIDE
 from tenuto.data.preparing.cuts import MIN_SECONDS, Span
 from tenuto.data.preparing.journal import PlannedClip
 from tenuto.data.preparing.settings import PrepareSettings
 from tenuto.files import make_folder
 from tenuto.ownership import changes_nothing, drafting
+from tenuto.terminal import with_progress
+
+ORIGINALS = "originals"
 
 _HIGHEST_RATE = 48_000
 _FADE_SECONDS = 0.005
 
 
-class ClipFolder:
-    """No file in it is ever replaced. `reserved` are names that new clips may not take either."""
+@dataclass(frozen=True)
+class Draft:
+    """A clip that is still to be cut. Its fields are those of a `PlannedClip`."""
 
-    def __init__(self, path: Path, settings: PrepareSettings, reserved: Collection[str]) -> None:
-        self._path, self._settings = path, settings
-        self._present = {_key(p.stem) for p in path.glob("*") if p.suffix.lower() in SUFFIXES}
-        self._reserved = set(map(_key, reserved))
+    span: Span
+    text: str | None = None
+    words: tuple[int, int] | None = None
+    doubts: tuple[str, ...] = ()
+    aside: str | None = None
+
+
+class ClipFolders:
+    """No file in them is ever replaced. `reserved` are names that new clips may not take either."""
+
+    def __init__(self, out: Path, settings: PrepareSettings, reserved: Collection[str]) -> None:
+        self._out, self._settings = out, settings
+        self._present = _clips_in(out / "wavs")
+        self._reserved = set(map(_key, reserved)) | _clips_in(out / ASIDE)
 
     def has_any(self, clips: Iterable[PlannedClip]) -> bool:
         return any(_key(clip.name) in self._present for clip in clips)
 
-    def cut(self, source: Path, spans: Sequence[Span], first_number: int) -> list[PlannedClip]:
+    def cut(self, source: Path, drafts: Sequence[Draft], first_number: int) -> list[PlannedClip]:
         stem = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", source.stem))[:40].strip("_")
         names = (f"{number:05}_{stem or 'clip'}" for number in count(first_number))
-        times = [(span.start, span.end) for span in spans]
-        excerpts, clips = recordings.excerpts(source, times, self._settings.channel), []
-        with drafting(self._path.parent) as scratch:
-            for span, (channels, rate) in zip(spans, excerpts, strict=True):
-                sound = self._write(draft := scratch / "clip.wav", channels, rate)
-                self._take(draft, name := next(n for n in names if self._is_free(n, draft)))
+        sounds = recordings.sounds(source, [draft.span for draft in drafts], self._settings.channel)
+        pairs, clips = zip(drafts, sounds, strict=True), []
+        with drafting(self._out) as scratch:
+            for draft, sound in with_progress(pairs, len(drafts), f"Cutting {source.name}"):
+                self._write(file := scratch / "clip.wav", sound)
+                folder = ASIDE if draft.aside else "wavs"
+                self._take(
+                    file, folder, name := next(n for n in names if self._is_free(n, file, folder))
+                )
                 doubts = {
-                    "it is cut where there is no clear pause": span.is_forced,
+                    "it is cut where there is no clear pause": draft.span.is_forced,
                     "the recording is clipped": _is_clipped(sound),
                 }
-                found = tuple(doubt for doubt, holds in doubts.items() if holds)
-                clips.append(PlannedClip(name=name, start=span.start, end=span.end, doubts=found))
+                clips.append(
+                    PlannedClip(
+                        name=name,
+                        start=draft.span.start,
+                        end=draft.span.end,
+                        doubts=(
+                            *draft.doubts,
+                            *(doubt for doubt, holds in doubts.items() if holds),
+                        ),
+                        text=draft.text,
+                        words=draft.words,
+                        aside=draft.aside,
+                    )
+                )
         return clips
 
     def restore(self, source: Path, clips: Sequence[PlannedClip]) -> None:
         """All at the end, since a few missing clips would be taken as deleted on purpose."""
-        times = [(clip.start, clip.end) for clip in clips]
-        excerpts = recordings.excerpts(source, times, self._settings.channel)
-        with drafting(self._path.parent) as scratch:
-            for clip, (channels, rate) in zip(clips, excerpts, strict=True):
-                self._write(scratch / f"{clip.name}.wav", channels, rate)
+        spans = [Span(clip.start, clip.end) for clip in clips]
+        sounds = with_progress(
+            recordings.sounds(source, spans, self._settings.channel), len(spans), "Cutting"
+        )
+        with drafting(self._out) as scratch:
+            for clip, sound in zip(clips, sounds, strict=True):
+                self._write(scratch / f"{clip.name}.wav", sound)
             for clip in clips:
-                self._take(scratch / f"{clip.name}.wav", clip.name)
+                self._take(scratch / f"{clip.name}.wav", "wavs", clip.name)
 
-    def _is_free(self, name: str, draft: Path) -> bool:
+    def _is_free(self, name: str, file: Path, folder: str) -> bool:
         """A run that was stopped while cutting has left the very same clip."""
         is_taken = _key(name) in self._present or _key(name) in self._reserved
-        return not is_taken or changes_nothing(draft, self._path / f"{name}.wav")
+        return not is_taken or changes_nothing(file, self._out / folder / f"{name}.wav")
 
-    def _take(self, draft: Path, name: str) -> None:
-        once_free(draft.replace, make_folder(self._path) / f"{name}.wav")
-        self._present.add(_key(name))
+    def _take(self, file: Path, folder: str, name: str) -> None:
+        original, kept = file.with_suffix(".original"), self._out / ORIGINALS / f"{name}.wav"
+        if original.exists() and not kept.exists():
+            once_free(original.replace, make_folder(kept.parent) / kept.name)
+        original.unlink(missing_ok=True)
+        once_free(file.replace, make_folder(self._out / folder) / f"{name}.wav")
+        (self._reserved if folder == ASIDE else self._present).add(_key(name))
 
-    def _write(self, path: Path, channels: Samples, rate: int) -> Sound:
-        sound = Sound(channels, mixed_down(channels), float(np.abs(channels).max()), rate)
-        new_rate = self._settings.sample_rate or min(rate, _HIGHEST_RATE)
-        samples = _finished(sound.at_rate(new_rate), new_rate, self._settings.loudness)
-        write_wav(path, samples, new_rate)
-        return sound
+    def _write(self, path: Path, sound: Sound) -> None:
+        """A clip that is cleaned has its original beside it."""
+        rate = self._settings.sample_rate or min(sound.sample_rate, _HIGHEST_RATE)
+        samples = sound.at_rate(rate)
+        if self._settings.denoise and (clean := cleaned(samples, rate)) is not None:
+            original = _finished(samples, rate, self._settings.loudness)
+            write_wav(path.with_suffix(".original"), original, rate)
+            samples = clean
+        write_wav(path, _finished(samples, rate, self._settings.loudness), rate)
+
+
+def _clips_in(folder: Path) -> set[str]:
+    return {_key(path.stem) for path in folder.glob("*") if path.suffix.lower() in SUFFIXES}
 
 
 def _key(name: str) -> str:

@@ -1,8 +1,9 @@
 """Choosing where to cut a recording."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,43 +30,64 @@ _PREFERRED = (4.0, 11.0)
 
 @dataclass(frozen=True)
 class Span:
-    """In seconds. `is_forced` where one of its ends lies in no clear pause."""
+    """In seconds. `is_forced` where one of its ends lies in no clear pause.
+
+    `pause` is the length of the silence before its speech.
+    """
 
     start: float
     end: float
     is_forced: bool = False
+    pause: float = 0.0
 
 
 @dataclass(frozen=True)
-class _Cut:
+class Cut:
     """The clip before it ends at `end`, and the next begins at `start`."""
 
     end: float
     start: float
     cost: float = 0.0
     is_forced: bool = False
+    pause: float = 0.0
 
 
-def plan_clips(activity: Activity, max_seconds: float) -> list[Span]:
-    """Spans in order that hold all the speech. Only a lone word gives one under `MIN_SECONDS`."""
+def plan_clips(activity: Activity, max_seconds: float, turns: Collection[float] = ()) -> list[Span]:
+    """Spans in order that hold all the speech. Only a lone word gives one under `MIN_SECONDS`.
+
+    `turns` are the starts of the phrases with which another voice begins. No span crosses one.
+    """
+    is_one_clip = activity.seconds <= max_seconds
+    return _planned(activity, max_seconds, math.inf if is_one_clip else _ALWAYS_CUT, turns)
+
+
+def plan_phrases(activity: Activity, max_seconds: float) -> list[Span]:
+    """The shortest spans that can be cut out safely."""
+    return _planned(activity, max_seconds, _SAFE_PAUSE, ())
+
+
+def _planned(
+    activity: Activity, max_seconds: float, always_cut: float, turns: Collection[float]
+) -> list[Span]:
     runs = list(_speech_runs(activity))
     if not runs:
         return []
     opening = max(runs[0][0] * FRAME_SECONDS - _LEAD, 0)
     closing = min(runs[-1][1] * FRAME_SECONDS + _TAIL, activity.seconds)
-    if activity.seconds <= max_seconds:
-        return [Span(opening, closing)]
-    spans, cuts = [], [_Cut(0, opening)]
+    spans: list[Span] = []
+    cuts = [Cut(0, opening)]
     for index, (first, last) in enumerate(runs):
         cuts += _cuts_within_speech(activity, first, last)
         following = runs[index + 1][0] if index + 1 < len(runs) else None
         cuts.append(
-            _Cut(closing, closing)
-            if following is None
-            else _cut_in_pause(activity, last, following)
+            Cut(closing, closing) if following is None else _cut_in_pause(activity, last, following)
         )
-        if following is None or (following - last) * FRAME_SECONDS >= _ALWAYS_CUT:
-            spans += _cheapest(cuts, max_seconds)
+        if following is None or cuts[-1].pause >= always_cut or cuts[-1].start in turns:
+            chosen = [0, -1] if always_cut == math.inf else cheapest(cuts, max_seconds)
+            spans += (
+                Span(before.start, after.end, before.is_forced or after.is_forced, before.pause)
+                for before, after in pairwise(cuts[at] for at in chosen)
+            )
             cuts = cuts[-1:]
     return spans
 
@@ -98,29 +120,33 @@ def _quietest(activity: Activity, first: int, last: int) -> int:
     return first + int(np.convolve(power, [1, 2, 1], "valid").argmin())
 
 
-def _cut_in_pause(activity: Activity, first: int, last: int) -> _Cut:
+def cost_of_pause(seconds: float) -> float:
+    """Of a cut in it. A long pause likely ends a sentence, and is worth a cut by itself."""
+    return float(np.interp(seconds, [0.03, _SAFE_PAUSE, 0.3, 0.6], [40, 10, 2, -2]))
+
+
+def _cut_in_pause(activity: Activity, first: int, last: int) -> Cut:
     seconds = (last - first) * FRAME_SECONDS
-    # A long pause likely ends a sentence, and is worth a cut by itself.
-    cost = float(np.interp(seconds, [0.03, _SAFE_PAUSE, 0.3, 0.6], [40, 10, 2, -2]))
+    cost = cost_of_pause(seconds)
     if seconds >= _LEAD + _TAIL:
-        return _Cut(first * FRAME_SECONDS + _TAIL, last * FRAME_SECONDS - _LEAD, cost)
+        return Cut(first * FRAME_SECONDS + _TAIL, last * FRAME_SECONDS - _LEAD, cost, pause=seconds)
     inset = (last - first) // 4
     middle = (_quietest(activity, first + inset, last - inset) + 0.5) * FRAME_SECONDS
-    return _Cut(middle, middle, cost, seconds < _SAFE_PAUSE)
+    return Cut(middle, middle, cost, seconds < _SAFE_PAUSE, seconds)
 
 
-def _cuts_within_speech(activity: Activity, first: int, last: int) -> Iterator[_Cut]:
+def _cuts_within_speech(activity: Activity, first: int, last: int) -> Iterator[Cut]:
     """The last resort, for someone who never pauses: the quietest frame of every few."""
     loudest = float(activity.levels[first:last].max())
     for start in range(first + _SEARCH_FRAMES, last - 2 * _SEARCH_FRAMES + 1, _SEARCH_FRAMES):
         frame = _quietest(activity, start, start + _SEARCH_FRAMES)
         depth = min(loudest - float(activity.levels[frame]), 50)
         middle = (frame + 0.5) * FRAME_SECONDS
-        yield _Cut(middle, middle, 150 - 2 * depth, True)
+        yield Cut(middle, middle, 150 - 2 * depth, True)
 
 
-def _cheapest(cuts: list[_Cut], max_seconds: float) -> list[Span]:
-    """The best choice among `cuts`, from the first to the last, by dynamic programming."""
+def cheapest(cuts: Sequence[Cut], max_seconds: float) -> list[int]:
+    """The places of the best `cuts`, from the first to the last, by dynamic programming."""
     costs, previous = [0.0] + [math.inf] * (len(cuts) - 1), [0] * len(cuts)
     for index, cut in enumerate(cuts[1:], 1):
         for earlier in range(index - 1, -1, -1):
@@ -130,12 +156,10 @@ def _cheapest(cuts: list[_Cut], max_seconds: float) -> list[Span]:
             cost = costs[earlier] + cut.cost + _cost_of_length(seconds)
             if cost < costs[index]:
                 costs[index], previous[index] = cost, earlier
-    spans, index = [], len(cuts) - 1
-    while index:
-        before, after = cuts[previous[index]], cuts[index]
-        spans.append(Span(before.start, after.end, before.is_forced or after.is_forced))
-        index = previous[index]
-    return spans[::-1]
+    chosen = [len(cuts) - 1]
+    while chosen[-1]:
+        chosen.append(previous[chosen[-1]])
+    return chosen[::-1]
 
 
 def _cost_of_length(seconds: float) -> float:

@@ -13,10 +13,11 @@ from tenuto.text.appending import append_lines
 from tenuto.text.encodings import read_any_text
 
 
-def as_cell(text: str) -> str:
-    """`text` without what a CSV reader would take for quoting, or a spreadsheet for a formula."""
-    text = " ".join(re.sub(r'["|\ufffd]', " ", text).split())
-    return re.sub(r"(^|[,;])[=+\-@]+ ?", lambda found: found[1] and f"{found[1]} ", text).strip()
+def as_cell(text: str, *, quotes: bool = False) -> str:
+    """`text` without what a spreadsheet would take for a formula, and without `quotes` if false."""
+    text = " ".join(re.sub("[|\ufffd]" if quotes else '["|\ufffd]', " ", text).split())
+    starts_a_formula = r'(^|[,;])("*)[=+\-@][=+\-@ ]*'
+    return re.sub(starts_a_formula, lambda m: (m[1] and f"{m[1]} ") + m[2], text).strip()
 
 
 class Metadata:
@@ -28,13 +29,13 @@ class Metadata:
         self._columns: Sequence[Column] = ("audio", "text")
         self._texts: dict[str, str] = {}
         self._written: dict[str, str] = {}
-        self._speakers: set[str] = set()
+        self._speakers: dict[str, list[Path]] = {}
 
     def texts(self) -> Mapping[str, str]:
         """The text of each clip that is listed now, by the clip's name."""
         text = read_any_text(self.path, None, self._language) if self.path.exists() else ""
         if text != self._text:
-            self._text, self._texts, self._written, self._speakers = text, {}, {}, set()
+            self._text, self._texts, self._written, self._speakers = text, {}, {}, {}
             if text.strip():
                 self._parse()
         return self._texts
@@ -51,10 +52,13 @@ class Metadata:
         self._separator, self._columns = sheet.separator, sheet.columns
         for record in sheet.records():
             written = record.cells["audio"]
-            name = (finder.find(written, record.place) or Path(written)).stem
+            file = finder.find(written, record.place)
+            name = (file or Path(written)).stem
             self._texts[name] = record.cells.get("text", "")
             self._written[name] = written
-            self._speakers |= {record.cells.get("speaker", "")} - {""}
+            self._speakers.setdefault(record.cells.get("speaker", ""), []).extend(
+                [file] if file else []
+            )
 
     def without_audio(self) -> set[str]:
         finder = AudioFinder(self.path.parent)
@@ -63,16 +67,22 @@ class Metadata:
     def speaker(self) -> str:
         """Whose the new rows are. Empty where the manifest names no speakers."""
         self.texts()
+        names = sorted(filter(None, self._speakers))
         if self._speaker and "speaker" not in self._columns:
             raise InputError(
                 f"speaker: {self.path} has no column of speakers. Add one, or leave this out."
             )
-        if not self._speaker and len(self._speakers) > 1:
+        if not self._speaker and len(names) > 1:
             raise InputError(
-                f"{self.path}: has the speakers {printable(listed(sorted(self._speakers)))}. Say "
+                f"{self.path}: has the speakers {printable(listed(names))}. Say "
                 "whose the new clips are, with --set speaker=NAME."
             )
-        return self._speaker or next(iter(self._speakers), "")
+        return self._speaker or next(iter(names), "")
+
+    def files_of_the_speaker(self) -> list[Path]:
+        """The listed clips of the speaker whose the new rows are."""
+        speaker = self.speaker()
+        return self._speakers.get(speaker, [])
 
     def add(self, texts: Mapping[str, str]) -> None:
         present = self.texts()
@@ -86,4 +96,8 @@ class Metadata:
     def _row(self, name: str, text: str, speaker: str) -> str:
         cells, mark = {"audio": name, "text": text, "speaker": speaker}, self._separator
         row = (cells.get(column, "") for column in self._columns)
-        return mark.join(f'"{cell}"' if mark in cell and mark != " " else cell for cell in row)
+        return mark.join(_quoted(cell) if mark in cell and mark != " " else cell for cell in row)
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'

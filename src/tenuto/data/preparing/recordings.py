@@ -10,10 +10,12 @@ import soxr
 
 from tenuto.audio import activity
 from tenuto.audio.decoding import AudioError, AudioStream, open_audio
-from tenuto.audio.files import SUFFIXES, Samples, mixed_down
+from tenuto.audio.files import SUFFIXES, Samples, Sound, mixed_down
+from tenuto.data.preparing.cuts import Span
 from tenuto.data.reading.trees import walk
 from tenuto.errors import InputError, listed
 from tenuto.files import file_sha256
+from tenuto.listening import SAMPLE_RATE
 from tenuto.terminal import progress_bar
 
 logger = logging.getLogger(__name__)
@@ -52,29 +54,44 @@ def fingerprint(path: Path) -> str:
         raise AudioError(f"{path} cannot be read ({error.strerror}). Check the file.") from error
 
 
-def _chosen(path: Path, stream: AudioStream, channel: int | None, task: str) -> Iterator[Samples]:
+def _chosen(
+    path: Path,
+    stream: AudioStream,
+    channel: int | None,
+) -> Iterator[Samples]:
     """[samples, channels]: all channels, or the one that was asked for."""
     seconds = 0.0
-    with progress_bar(f"{task} {path.name}", stream.seconds) as advance:
-        for block in stream.blocks:
-            if channel and channel > block.shape[1]:
-                raise AudioError(f"{path} has no channel {channel}. Give 1 to {block.shape[1]}.")
-            seconds += len(block) / stream.sample_rate
-            if max(seconds, stream.seconds or 0) > MAX_HOURS * 3600:
-                raise AudioError(f"{path} lasts over {MAX_HOURS} hours. Split it.")
-            advance(len(block) / stream.sample_rate)
-            yield block[:, channel - 1 : channel] if channel else block
+    for block in stream.blocks:
+        if channel and channel > block.shape[1]:
+            raise AudioError(f"{path} has no channel {channel}. Give 1 to {block.shape[1]}.")
+        seconds += len(block) / stream.sample_rate
+        if max(seconds, stream.seconds or 0) > MAX_HOURS * 3600:
+            raise AudioError(f"{path} lasts over {MAX_HOURS} hours. Split it.")
+        yield block[:, channel - 1 : channel] if channel else block
 
 
 def listen(path: Path, channel: int | None) -> activity.Activity:
     def blocks(stream: AudioStream) -> Iterator[Samples]:
         resampler = soxr.ResampleStream(stream.sample_rate, activity.SAMPLE_RATE, 1, quality="LQ")
-        for block in _chosen(path, stream, channel, "Finding speech in"):
-            yield resampler.resample_chunk(np.ascontiguousarray(mixed_down(block)))
+        with progress_bar(f"Finding speech in {path.name}", stream.seconds) as advance:
+            for block in _chosen(path, stream, channel):
+                advance(len(block) / stream.sample_rate)
+                yield resampler.resample_chunk(np.ascontiguousarray(mixed_down(block)))
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
     with open_audio(path) as stream:
         return activity.detect_activity(blocks(stream))
+
+
+def sounds(path: Path, spans: Sequence[Span], channel: int | None) -> Iterator[Sound]:
+    for channels, rate in excerpts(path, [(span.start, span.end) for span in spans], channel):
+        yield Sound(channels, mixed_down(channels), float(np.abs(channels).max()), rate)
+
+
+def for_listening(path: Path, spans: Sequence[Span], channel: int | None) -> Iterator[Samples]:
+    """[samples] at `SAMPLE_RATE`, and at one level however quiet the recording is."""
+    for sound in sounds(path, spans, channel):
+        yield sound.at_rate(SAMPLE_RATE) * np.float32(0.5 / max(sound.peak, 1e-4))
 
 
 def excerpts(
@@ -82,7 +99,7 @@ def excerpts(
 ) -> Iterator[tuple[Samples, int]]:
     """[samples, channels] and their rate, for each span of seconds. The spans are in order."""
     with open_audio(path) as stream:
-        rate, blocks = stream.sample_rate, _chosen(path, stream, channel, "Cutting")
+        rate, blocks = stream.sample_rate, _chosen(path, stream, channel)
         held: deque[tuple[int, Samples]] = deque()
         position = 0
         for start, end in spans:

@@ -1,0 +1,1 @@
+"""Following the text that was read."""

@@ -1,0 +1,85 @@
+"""Telling a word that was misread from one that Whisper only misheard."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rapidfuzz.distance import Levenshtein
+
+from tenuto.audio.files import Samples
+from tenuto.data.preparing.script.reading import Script
+from tenuto.listening.whisper import Heard, Whisper
+from tenuto.text.composition import bare
+
+_ANOTHER_TEXT = 0.4
+# How much less likely, in nats, Whisper finds the script's words than its own. Words that it
+# mishears stay under the first, and most that were exchanged or left out pass it.
+_MISREAD, _MISREAD_IF_LONG, _DOUBTFUL = 13.0, 8.0, 5.0
+_LONG_SOUNDS = 4
+# A name or a number may be spelled in a way that Whisper would never think of.
+_SOUNDS_ALIKE = 0.6
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`is_misread` where it is too plain to be Whisper's fault."""
+
+    written: str
+    heard: str
+    is_misread: bool
+
+    def __str__(self) -> str:
+        if not self.written:
+            return f"Whisper hears {self.heard!r}, which is not in the script"
+        if not self.heard:
+            return f"Whisper does not hear {self.written!r}"
+        return f"Whisper hears {self.heard!r} where the script has {self.written!r}"
+
+
+def differences(
+    text: str, heard: Heard, clip: Samples, script: Script, whisper: Whisper
+) -> Iterator[Difference]:
+    """Between the script's `text` and what is said in `clip`, [samples] at 16 kHz."""
+    whole = script.as_sounds(text), script.as_sounds(heard.text)
+    if Levenshtein.distance(*whole) <= 1:
+        return
+    written, said = _words(text), _words(heard.text)
+    changes = list(_changes(written, said))
+    if Levenshtein.normalized_distance(*whole) >= _ANOTHER_TEXT:
+        changes = [(slice(None), slice(None))]
+    found, variants = [], []
+    for in_script, in_speech in changes:
+        pair = "".join(written[in_script]), "".join(said[in_speech])
+        sounds = script.as_sounds(pair[0]), script.as_sounds(pair[1])
+        wrong = Levenshtein.distance(*sounds)
+        is_odd = any(
+            c.isdigit() or c.isupper() for c in pair[0][not in_script.start :] + pair[1][1:]
+        )
+        if wrong > 1 and not (is_odd and wrong < _SOUNDS_ALIKE * max(map(len, sounds))):
+            # All else stays as Whisper wrote it, so that its commas and capitals do not count.
+            variant = said.copy()
+            variant[in_speech] = written[in_script]
+            variants.append("".join(variant).strip())
+            found.append((pair, wrong))
+    if not found:
+        return
+    own, *others = whisper.log_likelihoods(clip, ["".join(said).strip(), *variants])
+    for (pair, wrong), likelihood in zip(found, others, strict=True):
+        if (gap := own - likelihood) >= _DOUBTFUL or not pair[0]:
+            least = _MISREAD_IF_LONG if wrong >= _LONG_SOUNDS else _MISREAD
+            yield Difference(*(each.strip(" ,.;:") for each in pair), is_misread=gap >= least)
+
+
+def _words(text: str) -> list[str]:
+    """Each with the marks and the space after it. A hyphen parts words as a space does."""
+    return re.findall(r"\W*?(?:[\u3040-\u9fff]|\w+(?:['’,.]\w+)*)\W*", f"{text} ")
+
+
+def _changes(written: list[str], said: list[str]) -> Iterator[tuple[slice, slice]]:
+    """The stretches between the words that both have."""
+    at = (0, 0)
+    edits = Levenshtein.editops(list(map(bare, written)), list(map(bare, said)))
+    for block in edits.as_matching_blocks():
+        if at != (block.a, block.b):
+            yield slice(at[0], block.a), slice(at[1], block.b)
+        at = block.a + block.size, block.b + block.size
