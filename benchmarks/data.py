@@ -15,7 +15,6 @@ import itertools
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,6 +31,7 @@ from tests.data.recordings import (
     noisy_m4a,
     scripted_reading,
     transcripts,
+    with_wrong_rows,
     word_error_rate,
 )
 
@@ -126,7 +126,7 @@ def prepare(options, folder):
 
 def script(options, folder):
     """A reading with slips and a guest, prepared with its script and without."""
-    speech, lines, times = scripted_reading(
+    speech, times, lines = scripted_reading(
         options.ljspeech, options.other, 40, options.gap or 0.5, seed=options.seed
     )
     talk = encode(folder / "talk.m4a", np.array_split(speech[:, None], 300), 48000, layout="mono")
@@ -142,21 +142,8 @@ def script(options, folder):
 
 def faults(options, folder):
     """Two pairs of texts are swapped, and three clips are the other reader's."""
-    data, rows = folder / "data", transcripts(options.ljspeech)
-    shutil.copytree(options.ljspeech, data, copy_function=shutil.copyfile)
-    for path in (data, data / "wavs"):
-        path.chmod(0o755)
-    generator = np.random.default_rng(options.seed)
-    swapped = generator.permutation(list(rows))[:4].tolist()
-    rows |= {name: rows[swapped[at ^ 1]] for at, name in enumerate(swapped)}
-    theirs = transcripts(options.other)
-    guests = generator.permutation(list(theirs))[:3].tolist()
-    for name in guests:
-        file = next(options.other.glob(f"wavs/{name}.*"))
-        shutil.copyfile(file, data / "wavs" / file.name)
-        rows[name] = theirs[name]
-    lines = (f"{name}|{text}\n" for name, text in rows.items())
-    (data / "metadata.csv").write_text("".join(lines), encoding="utf-8")
+    data = folder / "data"
+    swapped, guests = with_wrong_rows(options.ljspeech, options.other, data, 60, options.seed)
     figures = {"planted": sorted(swapped + guests)}
     for name, source in {"faulty": data, "clean": options.ljspeech, "other": options.other}.items():
         run = folder / f"{name}-run"

@@ -8,6 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import tenuto
+from tenuto.data import listening, transcripts
 from tests.support import CARD, LJSPEECH, PEERS_PYTHON, QUICK, write_dataset
 
 settings.register_profile(
@@ -74,6 +75,19 @@ def _own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _texts_unheard():
+    """Whisper would be downloaded, and hear every dataset of real speech."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(listening, "wrong_texts", lambda *_: ())
+        yield
+
+
+@pytest.fixture
+def texts_heard(monkeypatch):
+    monkeypatch.setattr(listening, "wrong_texts", transcripts.wrong_texts)
+
+
 @pytest.fixture(autouse=True)
 def _memory_returned(request):
     """After a full-size model glibc keeps gigabytes, which the other worker may need."""
@@ -88,6 +102,12 @@ def ljspeech():
     if not LJSPEECH.is_dir():
         pytest.skip(f"needs real speech in {LJSPEECH}")
     return LJSPEECH
+
+
+@pytest.fixture(scope="session")
+def readers(ljspeech):
+    """A man's clips and a woman's."""
+    return [ljspeech.parent / "readers" / name / "train" for name in ("ws", "lj")]
 
 
 @pytest.fixture(scope="session")

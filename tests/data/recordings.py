@@ -105,16 +105,35 @@ def plant_faults(ljspeech, folder):
     }
 
 
+def clip_of(folder, name, rate):
+    samples, own = soundfile.read(next(folder.glob(f"wavs/{name}.*")), dtype="float32")
+    return soxr.resample(samples, own, rate)
+
+
+def in_a_row(pieces, gap, rate):
+    """Each piece is (kind, text, samples). Returns the samples, and (kind, text, start, end)."""
+    parts, times, position = [], [], 0
+    for kind, text, samples in pieces:
+        times.append((kind, text, position / rate, (position + len(samples)) / rate))
+        parts += [samples, np.zeros(round(gap * rate), np.float32)]
+        position += len(samples) + len(parts[-1])
+    return np.concatenate(parts), times
+
+
+def conversation(man, woman, order, gap, start=0):
+    """A sentence at 16 kHz for each "m" and "w" of `order`."""
+    folders, pieces = {"m": man, "w": woman}, []
+    for at, kind in enumerate(order, 5 + 3 * start):
+        name, text = list(transcripts(folders[kind]).items())[at]
+        pieces.append((kind, text, clip_of(folders[kind], name, 16000)))
+    return in_a_row(pieces, gap, 16000)
+
+
 def scripted_reading(reader, other, count, gap=0.5, rate=48000, seed=0):
     """`count` clips in a row, with three false starts, a skipped line and a sentence of `other`'s.
 
-    Returns the samples, the script's lines, and (kind, text, start, end) of each piece.
+    Returns what `in_a_row` does, and the script's lines.
     """
-
-    def clip(folder, name):
-        samples, own = soundfile.read(next(folder.glob(f"wavs/{name}.*")), dtype="float32")
-        return soxr.resample(samples, own, rate)
-
     generator, rows = np.random.default_rng(seed), list(transcripts(reader).items())
     rows = [rows[at] for at in sorted(generator.permutation(len(rows))[: count + 1])]
     *stumbles, skipped, guest = generator.permutation(np.arange(1, count))[:5]
@@ -122,35 +141,55 @@ def scripted_reading(reader, other, count, gap=0.5, rate=48000, seed=0):
     name, text = next(row for row in transcripts(other).items() if row[1] not in lines)
     pieces = []
     for at, (own_name, own_text) in enumerate(rows):
-        samples = clip(reader, own_name)
+        samples = clip_of(reader, own_name, rate)
         if at == guest:
-            pieces.append(("other", text, clip(other, name)))
+            pieces.append(("other", text, clip_of(other, name, rate)))
         if at in stumbles:
             pieces.append(("false", "", samples[: int(len(samples) * generator.uniform(0.2, 0.6))]))
         if at != skipped:
             pieces.append(("line", own_text, samples))
-    parts, times, position = [], [], 0
-    for kind, text, samples in pieces:
-        times.append((kind, text, position / rate, (position + len(samples)) / rate))
-        parts += [samples, np.zeros(round(gap * rate), np.float32)]
-        position += len(samples) + len(parts[-1])
-    return np.concatenate(parts), lines, times
+    return *in_a_row(pieces, gap, rate), lines
+
+
+def listed_clips(data):
+    texts = transcripts(data)
+    return [(c, texts[c.name]) for _, c in read_journal(data).clips() if c.name in texts]
+
+
+def kinds_in(clip, times):
+    return {kind for kind, _, a, b in times if min(b, clip.end) - max(a, clip.start) > 0.25}
+
+
+def heard_in(data, times, recording=""):
+    clips = (clip for clip, _ in listed_clips(data) if clip.name.endswith(recording))
+    return set().union(*(kinds_in(clip, times) for clip in clips))
 
 
 def against_the_truth(data, times):
-    """How many lines are clips with exactly their text, and how many clips hold what they must not."""
-    texts = transcripts(data)
-    clips = [c for _, c in read_journal(data).clips() if c.name in texts]
-
-    def kinds_in(clip):
-        return {kind for kind, _, a, b in times if min(b, clip.end) - max(a, clip.start) > 0.25}
+    """How many lines are clips with exactly their text, and how many clips hold something else."""
+    clips = listed_clips(data)
 
     def is_exact(text, start, end):
-        middle = (start + end) / 2
-        return any(texts[c.name] == text and c.start < middle < c.end for c in clips)
+        return any(own == text and c.start < (start + end) / 2 < c.end for c, own in clips)
 
     return {
         "exact": sum(is_exact(*rest) for kind, *rest in times if kind == "line"),
-        "with_a_false_start": sum("false" in kinds_in(clip) for clip in clips),
-        "with_the_other_reader": sum("other" in kinds_in(clip) for clip in clips),
+        "with_a_false_start": sum("false" in kinds_in(clip, times) for clip, _ in clips),
+        "with_the_other_reader": sum("other" in kinds_in(clip, times) for clip, _ in clips),
     }
+
+
+def with_wrong_rows(reader, other, folder, count, seed=0):
+    """`count` clips, with two pairs of texts swapped, and three of `other`'s. Returns all seven."""
+    generator, rows = np.random.default_rng(seed), dict(list(transcripts(reader).items())[:count])
+    swapped = generator.permutation(list(rows))[:4].tolist()
+    rows |= {name: rows[swapped[at ^ 1]] for at, name in enumerate(swapped)}
+    guests = generator.permutation(list(transcripts(other)))[:3].tolist()
+    rows |= {name: transcripts(other)[name] for name in guests}
+    (folder / "wavs").mkdir(parents=True)
+    for name in rows:
+        file = next((other if name in guests else reader).glob(f"wavs/{name}.*"))
+        shutil.copyfile(file, folder / "wavs" / file.name)
+    lines = (f"{name}|{text}\n" for name, text in rows.items())
+    (folder / "metadata.csv").write_text("".join(lines), encoding="utf-8")
+    return swapped, guests

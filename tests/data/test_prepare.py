@@ -11,18 +11,28 @@ from hypothesis import strategies as st
 
 import tenuto
 from tenuto.audio.activity import FRAME_SECONDS, Activity
+from tenuto.audio.denoising import noise_level
 from tenuto.audio.files import read_audio
 from tenuto.audio.loudness import loudness
 from tenuto.data.manifest import read_listing
 from tenuto.data.preparing import recordings
+from tenuto.data.preparing.aside import clips_set_aside, take_back
 from tenuto.data.preparing.cuts import plan_clips
 from tenuto.data.preparing.doubts import transcript_doubts
-from tenuto.data.preparing.metadata import as_cell
+from tenuto.data.preparing.metadata import Metadata, as_cell
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError
+from tenuto.listening import speaker, whisper
 from tenuto.listening.whisper import Heard, Whisper
 from tenuto.text.appending import append_lines
-from tests.data.recordings import joined, noisy_m4a, transcripts, word_error_rate
+from tests.data.recordings import (
+    conversation,
+    heard_in,
+    joined,
+    noisy_m4a,
+    transcripts,
+    word_error_rate,
+)
 from tests.full_disk import full_disk
 from tests.support import QUICK, contents, summary
 
@@ -72,6 +82,17 @@ def test_a_number_at_a_clips_end_is_spelled_out_and_doubted(ljspeech):
 
 def test_a_transcript_is_neither_a_formula_nor_quoted():
     assert as_cell('- "Yes" |so,=1+1;@x') == "Yes so, 1+1; x"
+    assert as_cell('"= -1," or,"+2"', quotes=True) == '"1," or, "2"'
+
+
+@pytest.mark.parametrize("header", ["", "file;text\n", "file,text\n", "file\ttext\n"])
+def test_quotation_marks_of_a_script_are_read_back(tmp_path, header):
+    texts = ['"Yes," he said; "no."', 'To "dovetail" it', '"It begins here,', 'and ends here."']
+    for number in range(len(texts) + 1):
+        soundfile.write(tmp_path / f"{number}_a.wav", np.zeros(100), 16000)
+    (path := tmp_path / "metadata.csv").write_text(header and f"{header}0_a{header[4]}Hello\n")
+    Metadata(path, "en").add({f"{at}_a": text for at, text in enumerate(texts, 1)})
+    assert [entry.text for entry in entries(tmp_path)][-4:] == texts
 
 
 def test_a_long_recording_is_never_held_whole(tmp_path):
@@ -91,11 +112,17 @@ def test_a_long_recording_is_never_held_whole(tmp_path):
     assert peak < 15 * 60 * 16000 * 4 / 5
 
 
+def no_hub(source):
+    raise InputError(f"{source} is not downloaded for this test.")
+
+
 class Listener:
     """Stands in for Whisper's network where a test is about what happens around it."""
 
     def __init__(self, monkeypatch):
         self.count, self.stop_at, self.language = 0, None, None
+        monkeypatch.setattr(whisper, "_BATCH_SIZES", {"cpu": 4, "cuda": 4})
+        monkeypatch.setattr(speaker, "_weights", no_hub)
         monkeypatch.setattr(Whisper, "load", lambda _: None)
         monkeypatch.setattr(Whisper, "transcribe", lambda _, clips: list(map(self.hear, clips)))
 
@@ -282,6 +309,55 @@ def test_what_would_harm_files_or_mix_settings_is_refused(talk, listener, datase
     with pytest.raises(InputError, match=r"loudness: this dataset was begun with -23"):
         tenuto.prepare(talk, tmp_path / "data", settings={"loudness": -20})
     assert tenuto.prepare(talk, tmp_path / "data", language="de").clips >= 6
+
+
+def test_a_guest_is_set_aside_and_can_be_taken_back(readers, listener, tmp_path):
+    speech, times = conversation(*readers, "mmwmmwm", gap=0.05)
+    soundfile.write(talk := tmp_path / "talk.wav", speech, 16000)
+    prepared = tenuto.prepare(talk, out := tmp_path / "data")
+    assert heard_in(out, times) == {"m"}
+    assert prepared.minutes * 60 > 0.8 * sum(b - a for kind, _, a, b in times if kind == "m")
+    first, second, *_ = clips_set_aside(out)
+    assert prepared.set_aside[first.name] == "it sounds like another speaker"
+    assert f"set-aside/{first.name}.wav (from " in (out / "set-aside.txt").read_text()
+    (out / "metadata.csv").unlink()
+    assert tenuto.prepare(talk, out) == prepared
+
+    first.audio.rename(out / "wavs" / first.audio.name)
+    take_back(out, second.name)
+    assert tenuto.prepare(talk, out).clips == prepared.clips + 2
+    assert transcripts(out)[first.name] == first.text
+    assert not tenuto.prepare(talk, tmp_path / "all", settings={"voices": "all"}).set_aside
+
+
+def test_the_voice_of_the_first_clips_stays_the_main_one(readers, listener, tmp_path):
+    for name, order in {"first": "mm", "second": "wwwm"}.items():
+        speech, times = conversation(*readers, order, gap=1, start=len(order))
+        soundfile.write(tmp_path / f"{name}.wav", speech, 16000)
+        prepared = tenuto.prepare(tmp_path / f"{name}.wav", tmp_path / "data")
+    assert len(prepared.set_aside) >= 3
+    assert heard_in(tmp_path / "data", times, "second") == {"m"}
+
+
+def test_a_noisy_clip_is_cleaned_beside_its_original_and_a_clean_one_is_not(takes):
+    out, third = takes
+    speech, rate = soundfile.read(third)
+    hiss = np.random.default_rng(0).normal(0, speech.std() / 6, len(speech))
+    soundfile.write(third, speech + hiss, rate)
+    tenuto.prepare(third, out)
+    assert [path.name for path in (out / "originals").iterdir()] == ["00003_c.wav"]
+    clean, noisy = (read_audio(out / f"{f}/00003_c.wav", rate, 30) for f in ("wavs", "originals"))
+    assert len(clean) == len(noisy)
+    assert noise_level(clean, rate) > noise_level(noisy, rate) + 10
+    tenuto.prepare(third, kept := out.with_name("kept"), settings={"denoise": False})
+    assert (kept / "wavs/00001_c.wav").read_bytes() == (out / "originals/00003_c.wav").read_bytes()
+
+
+def test_a_script_is_not_ignored_for_a_recording_that_is_cut_already(takes):
+    out, third = takes
+    (script := third.with_name("script.txt")).write_text("In being comparatively modern.")
+    with pytest.raises(InputError, match="cut already, without this script"):
+        tenuto.prepare(third.with_stem("a"), out, script=script)
 
 
 @pytest.mark.full

@@ -11,7 +11,7 @@ from tenuto.files import cache_folder
 from tenuto.listening.whisper import Heard, Whisper
 
 # Clips of like length share a batch, so this many batches are sorted together.
-_BATCHES_AT_ONCE = 4
+_BATCHES_AT_ONCE = 2
 
 
 def hear(clips: Iterable[Samples], whisper: Whisper) -> Iterator[Heard]:

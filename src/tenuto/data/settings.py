@@ -48,8 +48,16 @@ class DataSettings(Frozen):
     """A longer clip is left out."""
     denoise: bool = True
     """Whether noisy clips are cleaned. Their files are never changed."""
-    keep: tuple[Literal["clipped", "duplicate", "garbled", "ipa", "pace"], ...] = ()
+    keep: tuple[
+        Literal["clipped", "duplicate", "garbled", "ipa", "pace", "transcript", "voice"], ...
+    ] = ()
     """Kinds of error to take as warnings, so that their clips are kept."""
+    listen: bool | None = None
+    """Whether to find wrong texts and other speakers. By default, in up to 90 minutes of speech."""
+    whisper: PathText = "base"
+    """The Whisper that finds wrong texts: a size, a hub name or a folder."""
+    speaker_model: PathText = "auto"
+    """What finds other speakers: CAM++'s file, folder or hub name, or `cepstral`."""
     max_left_out: Annotated[float, Field(ge=0, le=1)] = 0.25
     """Training is refused if errors cost more than this share of the audio."""
 

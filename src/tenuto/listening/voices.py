@@ -19,8 +19,10 @@ from tenuto.listening.timbre import Timbre, whitened_means
 _TRAINED_RADIUS, _CEPSTRAL_RADIUS = 1.1, 5.5
 _MOST_VOICES, _MOST_SEEDS = 12, 300
 # In seconds of speech. Less says too little about a voice.
-_LEAST_OF_A_VOICE, _LEAST_OF_A_SEED = 1.2, 0.7
-_STRANGERS_LIKENESS, _OTHER_PITCH_SEMITONES, _TURNS_OF_A_GUEST = 0.45, 4.0, 3
+_LEAST_OF_A_SEED, _LEAST_OF_A_VOICE, _LEAST_TO_DOUBT = 0.7, 1.2, 2.5
+_STRANGERS_LIKENESS, _TURNS_OF_A_GUEST = 0.45, 3
+# In semitones, and in semitones times seconds.
+_OTHER_PITCH, _PITCH_SLACK = 3.5, 8.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def other_voices(
     if len(prints) < 2:
         return []
     embeddings = torch.stack([each.embedding for each in prints])
-    seconds = torch.tensor([each.seconds for each in prints]).clamp(min=0.05)
+    seconds = torch.tensor([float(each.seconds) for each in prints]).clamp(min=0.05)
     is_trained = not isinstance(model, Timbre)
     points = embeddings if is_trained else whitened_means(embeddings).float()
     labels = _labels(points, seconds, is_trained)
@@ -73,12 +75,11 @@ def other_voices(
             found.append(OtherVoice(pieces, is_sure=True))
         elif model.likeness(embeddings[pieces], embeddings[own]) < _STRANGERS_LIKENESS:
             # Cepstra also hear the room. But no room changes a pitch, or takes turns to speak.
-            pitches = [_median_pitch([prints[at] for at in each]) for each in (pieces, own)]
-            is_sure = bool(pitches[0] and pitches[1]) and (
-                semitones_apart(*pitches) >= _OTHER_PITCH_SEMITONES
-            )
-            turns = _turns(labels.tolist(), recordings, main, label)
-            found.append(OtherVoice(pieces, is_sure or turns >= _TURNS_OF_A_GUEST))
+            guest, host = [prints[at] for at in pieces], [prints[at] for at in own]
+            is_long = seconds[pieces].sum() >= _LEAST_TO_DOUBT
+            takes_turns = _turns(labels.tolist(), recordings, main, label) >= _TURNS_OF_A_GUEST
+            is_sure = _differ_in_pitch(guest, host) or bool(is_long and takes_turns)
+            found += [OtherVoice(pieces, is_sure)] if is_sure or is_long else []
     return found
 
 
@@ -110,6 +111,13 @@ def _labels(points: Tensor, seconds: Tensor, on_a_sphere: bool) -> Tensor:
         return torch.zeros(len(points), dtype=torch.long)
     distances = torch.cdist(points, centres).square()
     return distances.argmin(1) * (distances[:, 0] > radius / 2)
+
+
+def _differ_in_pitch(*voices: Sequence[Voiceprint]) -> bool:
+    """Two voices. One person's pitch strays far for a second, and hardly for a minute."""
+    first, second = map(_median_pitch, voices)
+    slack = sum(_PITCH_SLACK / max(sum(each.seconds for each in voice), 0.1) for voice in voices)
+    return bool(first and second) and semitones_apart(first, second) >= _OTHER_PITCH + slack
 
 
 def _median_pitch(prints: Sequence[Voiceprint]) -> float:

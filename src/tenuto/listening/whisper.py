@@ -140,7 +140,8 @@ class Whisper:
         parts = [np.array_split(clip, max(-(-len(clip) // _WINDOW), 1)) for clip in clips]
         flat = [part for each in parts for part in each]
         # A batch takes as long as its longest text.
-        order, by_place = sorted(range(len(flat)), key=lambda at: len(flat[at])), {}
+        order = sorted(range(len(flat)), key=lambda at: len(flat[at]))
+        by_place: dict[int, Heard] = {}
         for start in range(0, len(flat), self.batch_size):
             batch = order[start : start + self.batch_size]
             texts = self._decode([flat[at] for at in batch], self._spell_numbers)

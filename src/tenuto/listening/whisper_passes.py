@@ -38,7 +38,7 @@ def _places(spoken: int, whole: int) -> tuple[Tensor, Tensor]:
 
 def _heads(attention: Any, hidden: Tensor) -> Tensor:
     """[clips, steps, channels] to [clips, heads, steps, channels of a head]"""
-    return hidden.unflatten(2, (attention.num_heads, -1)).transpose(1, 2)
+    return hidden.view(*hidden.shape[:2], attention.num_heads, -1).transpose(1, 2)
 
 
 def _keys_and_values(attention: Any, hidden: Tensor) -> tuple[Tensor, Tensor]:

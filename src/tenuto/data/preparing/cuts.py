@@ -20,7 +20,7 @@ _NEAR_FRAMES = 24
 _NEARLY_AS_LOUD, _OVER_NOISE = 10, 8
 # The model is late at a word's start, and misses a weak consonant at its end.
 _LEAD, _TAIL = 0.2, 0.25
-_ALWAYS_CUT = 1.0
+_ALWAYS_CUT, _LONGEST_PIECE = 1.0, 6.0
 # A shorter gap may be the closure of a "p" or a "t".
 _SAFE_PAUSE = 0.15
 _SEARCH_FRAMES = 10
@@ -55,41 +55,47 @@ class Cut:
 def plan_clips(activity: Activity, max_seconds: float, turns: Collection[float] = ()) -> list[Span]:
     """Spans in order that hold all the speech. Only a lone word gives one under `MIN_SECONDS`.
 
-    `turns` are the starts of the phrases with which another voice begins. No span crosses one.
+    `turns` are the starts of the `pieces_of` with which another voice begins. No span crosses one.
     """
     is_one_clip = activity.seconds <= max_seconds
     return _planned(activity, max_seconds, math.inf if is_one_clip else _ALWAYS_CUT, turns)
 
 
-def plan_phrases(activity: Activity, max_seconds: float) -> list[Span]:
+def plan_phrases(activity: Activity, max_seconds: float, turns: Collection[float]) -> list[Span]:
     """The shortest spans that can be cut out safely."""
-    return _planned(activity, max_seconds, _SAFE_PAUSE, ())
+    return _planned(activity, max_seconds, _SAFE_PAUSE, turns)
+
+
+def pieces_of(activity: Activity) -> list[Span]:
+    """Spans so short that each is likely one person's, also where two leave no pause."""
+    return _planned(activity, _LONGEST_PIECE, 0, ())
 
 
 def _planned(
     activity: Activity, max_seconds: float, always_cut: float, turns: Collection[float]
 ) -> list[Span]:
-    runs = list(_speech_runs(activity))
-    if not runs:
-        return []
-    opening = max(runs[0][0] * FRAME_SECONDS - _LEAD, 0)
-    closing = min(runs[-1][1] * FRAME_SECONDS + _TAIL, activity.seconds)
-    spans: list[Span] = []
-    cuts = [Cut(0, opening)]
-    for index, (first, last) in enumerate(runs):
-        cuts += _cuts_within_speech(activity, first, last)
-        following = runs[index + 1][0] if index + 1 < len(runs) else None
-        cuts.append(
-            Cut(closing, closing) if following is None else _cut_in_pause(activity, last, following)
-        )
-        if following is None or cuts[-1].pause >= always_cut or cuts[-1].start in turns:
-            chosen = [0, -1] if always_cut == math.inf else cheapest(cuts, max_seconds)
-            spans += (
-                Span(before.start, after.end, before.is_forced or after.is_forced, before.pause)
-                for before, after in pairwise(cuts[at] for at in chosen)
-            )
-            cuts = cuts[-1:]
+    cuts, spans, first = list(_possible_cuts(activity)), [], 0
+    for last, cut in enumerate(cuts[1:], 1):
+        if last == len(cuts) - 1 or cut.start in turns or (cut.pause and cut.pause >= always_cut):
+            stretch = cuts[first : last + 1]
+            chosen = [0, -1] if always_cut == math.inf else cheapest(stretch, max_seconds)
+            for before, after in pairwise(stretch[at] for at in chosen):
+                is_forced = before.is_forced or after.is_forced
+                spans.append(Span(before.start, after.end, is_forced, before.pause))
+            first = last
     return spans
+
+
+def _possible_cuts(activity: Activity) -> Iterator[Cut]:
+    """The first opens the speech, and the last closes it."""
+    if runs := list(_speech_runs(activity)):
+        yield Cut(0, max(runs[0][0] * FRAME_SECONDS - _LEAD, 0))
+        for (first, last), (following, _) in pairwise(runs):
+            yield from _cuts_within_speech(activity, first, last)
+            yield _cut_in_pause(activity, last, following)
+        yield from _cuts_within_speech(activity, *runs[-1])
+        closing = min(runs[-1][1] * FRAME_SECONDS + _TAIL, activity.seconds)
+        yield Cut(closing, closing)
 
 
 def _speech_runs(activity: Activity) -> Iterator[tuple[int, int]]:

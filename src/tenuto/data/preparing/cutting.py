@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from tenuto.audio.decoding import AudioError
 from tenuto.data.preparing import recordings
 from tenuto.data.preparing.clips import ClipFolders, Draft
-from tenuto.data.preparing.cuts import plan_clips, plan_phrases
+from tenuto.data.preparing.cuts import pieces_of, plan_clips, plan_phrases
 from tenuto.data.preparing.journal import Journal, Recording
 from tenuto.data.preparing.script.following import Follower
 from tenuto.data.preparing.settings import PrepareSettings
@@ -98,11 +99,17 @@ def _drafts(
     activity = recordings.listen(source, settings.channel)
     # A hair less, so that no rounding takes a clip past the limit.
     longest = settings.max_seconds - 0.001
-    if not (phrases := plan_phrases(activity, longest)):
+    if not (pieces := pieces_of(activity)):
         raise AudioError(f"{source} holds no speech. Leave it out, or record it again.")
     excerpts = partial(recordings.for_listening, source, channel=settings.channel)
-    turns = speakers.turns(excerpts(phrases), len(phrases))
+    turns = speakers.turns(pieces, excerpts(pieces))
     if follower:
-        return follower.drafts(source, phrases, turns, excerpts, longest), activity.seconds
-    spans = plan_clips(activity, longest, {phrases[at].start for at in turns})
-    return list(map(Draft, spans)), activity.seconds
+        phrases = plan_phrases(activity, longest, turns.starts)
+        changes = {at for at, phrase in enumerate(phrases) if phrase.start in turns.starts}
+        drafts = follower.drafts(source, phrases, changes, excerpts, longest)
+    else:
+        drafts = list(map(Draft, plan_clips(activity, longest, turns.starts)))
+    for at, draft in enumerate(drafts):
+        if draft.span.start in turns.shared:
+            drafts[at] = replace(draft, aside="another speaker takes over, without a pause")
+    return drafts, activity.seconds

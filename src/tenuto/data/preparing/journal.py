@@ -39,7 +39,7 @@ class PlannedClip(_Stored):
 
 
 class Recording(_Stored):
-    """It is noted once all its clips are written. `script` is the identity of the one it followed."""
+    """It is noted once all its clips are written. `script` identifies the one that it followed."""
 
     fingerprint: str
     path: str

@@ -62,7 +62,7 @@ def list_unread(out: Path, journal: Journal, script: Script) -> list[str]:
     if unread:
         places = (f"{script.path}:{script.words[first].line}" for first, _ in unread)
         lines = [printable(f"{at}: {text}") for at, text in zip(places, sentences, strict=True)]
-        logger.info("No clip has these %d sentences:\n%s", len(unread), listed(lines, 10, "\n"))
+        logger.info("In the script, and in no clip:\n%s", listed(lines, 10, "\n"))
     return sentences
 
 

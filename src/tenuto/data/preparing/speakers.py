@@ -1,13 +1,14 @@
 """Keeping the main speaker of the recordings."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
 from tenuto.audio.files import Samples, read_audio
 from tenuto.data.preparing.aside import clip_file, set_aside
+from tenuto.data.preparing.cuts import Span
 from tenuto.data.preparing.journal import Journal
 from tenuto.data.preparing.metadata import Metadata
 from tenuto.data.preparing.settings import PrepareSettings
@@ -21,6 +22,14 @@ logger = logging.getLogger(__name__)
 _MOST_KNOWN_CLIPS, _LONGEST_CLIP = 40, 120
 
 
+@dataclass(frozen=True)
+class Turns:
+    """The times at which another voice begins, and those of pieces in which two may meet."""
+
+    starts: set[float]
+    shared: set[float]
+
+
 class Speakers:
     def __init__(self, settings: PrepareSettings) -> None:
         self._settings = settings
@@ -29,16 +38,19 @@ class Speakers:
     def model(self) -> SpeakerModel:
         return open_speaker_model(self._settings.speaker_model, logging.INFO)
 
-    def turns(self, phrases: Iterable[Samples], count: int) -> set[int]:
-        """The places of the phrases with which another voice begins. Each is at 16 kHz."""
-        if count < 2:
-            return set()
+    def turns(self, pieces: Sequence[Span], audio: Iterable[Samples]) -> Turns:
+        """`audio` has each piece, as [samples] at 16 kHz."""
+        if (count := len(pieces)) < 2:
+            return Turns(set(), set())
         voices = [0] * count
-        found = other_voices(self._prints(phrases, count), self.model, recordings=[0] * count)
+        found = other_voices(self._prints(audio, count), self.model, recordings=[0] * count)
         for number, voice in enumerate((voice for voice in found if voice.is_sure), 1):
             for at in voice.pieces:
                 voices[at] = number
-        return {at for at, (before, own) in enumerate(pairwise(voices), 1) if before != own}
+        changes = {at for at in range(1, count) if voices[at] != voices[at - 1]}
+        shared = {at - side for at in changes if not pieces[at].pause for side in (0, 1)}
+        changes |= shared | {at + 1 for at in shared if at + 1 < count}
+        return Turns({pieces[at].start for at in changes}, {pieces[at].start for at in shared})
 
     def keep_the_main_one(self, out: Path, journal: Journal, metadata: Metadata) -> set[str]:
         """Sets aside the new clips of others, and returns those that are only unlike the rest.

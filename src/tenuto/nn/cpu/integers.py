@@ -31,7 +31,7 @@ class IntegerLinear(nn.Module):
     def forward(self, hidden: Tensor) -> Tensor:
         rows, units = _as_integers(hidden.flatten(0, -2))
         output = torch._int_mm(rows, self._weight.T).float().mul_(units).mul_(self._units.T)
-        return output.add_(self._bias).unflatten(0, hidden.shape[:-1])
+        return output.add_(self._bias).view(*hidden.shape[:-1], -1)
 
 
 def use_integers(network: nn.Module) -> None:

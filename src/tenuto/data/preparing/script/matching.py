@@ -61,7 +61,9 @@ class Matcher:
     def _extended(
         self, paths: list[_Path], sounds: str, found: set[int], jump_weight: float
     ) -> list[_Path]:
-        new = [_Path(p.cost + _UNSCRIPTED * len(sounds), p.place, None, p) for p in paths]
+        # A reply of one word is worth a jump, if the script has just that.
+        unscripted = _UNSCRIPTED * len(sounds) + 2 * _JUMP * (sounds in self._sentences)
+        new = [_Path(path.cost + unscripted, path.place, None, path) for path in paths]
         starts = found | {path.place for path in paths} | set(self._nearby(paths[0].place))
         for start in sorted(starts) if sounds else ():
             costs = [p.cost + jump_weight * self._cost_of_jump(p.place, start) for p in paths]

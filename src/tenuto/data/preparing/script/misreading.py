@@ -67,7 +67,7 @@ def differences(
     for (pair, wrong), likelihood in zip(found, others, strict=True):
         if (gap := own - likelihood) >= _DOUBTFUL or not pair[0]:
             least = _MISREAD_IF_LONG if wrong >= _LONG_SOUNDS else _MISREAD
-            yield Difference(*(each.strip(" ,.;:") for each in pair), is_misread=gap >= least)
+            yield Difference(pair[0].strip(" ,.;:"), pair[1].strip(" ,.;:"), gap >= least)
 
 
 def _words(text: str) -> list[str]:

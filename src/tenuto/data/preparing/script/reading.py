@@ -29,7 +29,7 @@ _LABELLED = (
     re.compile(r'\(\s*\S+\s+"(.*)"\s*\)'),
     re.compile(r".*[|\t]([^|\t]*[^\W\d][^|\t]*)[|\t\d]*"),
     re.compile(r'[\w./\\-]*\d[\w.-]*[,;]"((?:[^"]|"")*)"'),
-    re.compile(r"(?:[\w./\\-]*\d[\w.-]*(?:[,;:)]|\s+[-–](?=\s)|\s)|[-•])\s*(.*)"),
+    re.compile(r"(?:(?!\d+[\s,]\d)[\w./\\-]*\d[\w.-]*(?:[,;:)]|\s+[-–](?=\s)|\s)|[-•])\s*(.*)"),
 )
 _WIDEST_WRAP, _FULL_LINE = 135, 0.7
 # In scripts without spaces, each sign is a word.
@@ -128,7 +128,11 @@ def _plain_lines(lines: Sequence[str]) -> Iterator[_Line]:
     """In wrapped prose, the end of a full line means nothing."""
     texts = [without_markup(line).strip() for line in lines]
     filled = [text for text in texts if text]
-    for label in _LABELLED:
+    # Numbers that do not count up are spoken, as in "3 men came".
+    numbers = [int(found[0]) for text in filled if (found := re.match(r"\d{1,9}(?=,? )", text))]
+    steps = [after - before == 1 for before, after in pairwise(numbers)]
+    are_spoken = 2 * len(numbers) > len(filled) and 2 * sum(steps) <= len(steps)
+    for label in () if are_spoken else _LABELLED:
         if 5 * sum(bool(label.fullmatch(text)) for text in filled) >= 3 * len(filled):
             for number, text in enumerate(texts, 1):
                 found = label.fullmatch(text)
@@ -151,7 +155,7 @@ def _subtitles(lines: Sequence[str]) -> Iterator[_Line]:
     """Their times are often off, so they only tell where the speaker paused."""
     cues = [(at, found) for at, line in enumerate(lines) if (found := _CUE.match(line))]
     shown: list[str] = []
-    for (at, cue), (end, following) in pairwise([*cues, (len(lines), None)]):
+    for (at, cue), (end, following) in zip(cues, [*cues[1:], (len(lines), None)], strict=True):
         # A line of one space is no end: automatic captions begin with it.
         own = list(takewhile(bool, lines[at + 1 : end]))
         if following and own and at + 1 + len(own) == end and own[-1].strip().isdecimal():
