@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tenuto.quality.assessment import Assessment as Assessment
     from tenuto.quality.scores import Scores as Scores
     from tenuto.web.serving import serve as serve
+    from tenuto.web.studio import studio as studio
     from tenuto.workflows.checking import check as check
     from tenuto.workflows.demonstration import demo as demo
     from tenuto.workflows.diagnosis import Finding as Finding
@@ -59,6 +60,7 @@ _HOMES = {
     "say": "tenuto.workflows.speaking",
     "say_to_file": "tenuto.workflows.speaking",
     "serve": "tenuto.web.serving",
+    "studio": "tenuto.web.studio",
     "train": "tenuto.workflows.training",
 }
 __all__ = list(_HOMES)

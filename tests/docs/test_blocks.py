@@ -40,6 +40,7 @@ GIVEN = {
     "docs/guides/prompts.md": ["my-voice", "chapter.txt"],
     "docs/guides/pronunciation.md": ["my-voice", "runs/mine"],
     "docs/guides/serve.md": ["runs/mine"],
+    "docs/guides/studio.md": ["my-voice"],
     "docs/guides/styletts2.md": ["my-voice"],
     "docs/guides/vits.md": ["my-voice"],
     "docs/guides/xtts.md": ["my-voice", "me.wav", "xtts-v2"],
@@ -53,6 +54,7 @@ NOT_RUN = {
     "pip install": "it installs packages",
     "tenuto doctor --benchmark": "it downloads, and the doctor's tests run it",
     "tenuto serve --host": "it lets in other machines",
+    "tenuto studio": "it opens a browser, and the studio's tests run it",
     "make demo": "it installs, downloads two voices and trains for minutes",
     "make test": "it runs these tests",
     "make bench": "it installs the other tools, and is a long benchmark",
@@ -172,7 +174,9 @@ def check_the_synopsis(text):
     shown = {entry.split()[0]: entry for entry in text.split("tenuto ")[1:]}
     assert shown.keys() == COMMANDS.keys()
     for name, command in COMMANDS.items():
-        options = {each for option in command.params for each in option.opts if each[0] == "-"}
+        # A switch that is on by default is shown as its opposite.
+        names = (option.secondary_opts or option.opts for option in command.params)
+        options = {each for some in names for each in some if each[0] == "-"}
         assert set(re.findall(r"(?<!\w)--?[a-z][a-z-]*", shown[name])) == options, name
 
 
