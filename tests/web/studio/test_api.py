@@ -8,6 +8,8 @@ from starlette.testclient import TestClient
 
 import tenuto
 from tenuto.data.manifest import read_listing
+from tenuto.data.preparing.aside import set_aside
+from tenuto.data.preparing.journal import Transcript, opened
 from tenuto.data.settings import DataSettings
 from tenuto.web.guard import Guard
 from tenuto.web.studio.app import LIMITS, make_app
@@ -117,6 +119,21 @@ def test_doubtful_clips_come_first_until_they_are_mended(client, root):
     )
     assert mended.json()["doubts"] == []
     assert client.get("clips", params=DATA).json()["clips"][-1]["name"] == "c3"
+
+
+def test_a_clip_that_prepare_set_aside_is_heard_and_taken_back(client, root):
+    (root / "data/.prepare").mkdir()
+    with opened(root / "data") as journal:
+        journal.note(Transcript(name="00001_guest", text="Hi there.", confidence=1, doubts=()))
+        shutil.copy(root / "data/wavs/c0.wav", root / "data/wavs/00001_guest.wav")
+        set_aside(root / "data", journal, {"00001_guest": "it is another voice"})
+    clip = client.get("clips", params=DATA).json()["clips"][-1]
+    assert (clip["place"], clip["doubts"]) == ("set-aside", ["It is another voice."])
+    assert client.get("clip/sound", params=DATA | {"id": clip["id"]}).content.startswith(b"RIFF")
+    assert client.post("clip/put-back", params=DATA | {"id": clip["id"]}).json()["place"] == "in"
+    assert (root / "data/metadata.csv").read_text().endswith("00001_guest|Hi there.\n")
+    client.post("undo", params=DATA).raise_for_status()
+    assert client.get("clips", params=DATA).json()["clips"][-1]["place"] == "left-out"
 
 
 def test_another_language_reads_from_a_text(client):

@@ -191,8 +191,7 @@ def _record(visitor, data, spoken):
 
 def _import(visitor, data, ljspeech):
     page = visitor.page
-    # So many that `train` can do without the takes, whose texts are not what was said.
-    clips = [soundfile.read(ljspeech / f"wavs/LJ001-000{n}.wav")[0] for n in (1, 3, 4, 5, 6, 8)]
+    clips = [soundfile.read(ljspeech / f"wavs/LJ001-000{n}.wav")[0] for n in (1, 4, 6, 8)]
     recording = data.parents[1] / "a talk.flac"
     soundfile.write(recording, np.concatenate([np.pad(c, (0, 30_000)) for c in clips]), 22050)
     page.get_by_label("Drop recordings").set_input_files(recording)
@@ -240,7 +239,9 @@ def _review(visitor, data):
 
 
 def _train(visitor, studio, run):
-    page = visitor.page
+    page, manifest = visitor.page, studio.folder / "my-voice/metadata.csv"
+    # The microphone did not say what the takes' texts do, and `train` would refuse so many.
+    manifest.write_text("".join(manifest.read_text().splitlines(keepends=True)[4:]))
     visitor.press(re.compile(r"^3 Train"), "link")
     visitor.sees("Licence: public domain")
     visitor.inspect("train-empty")

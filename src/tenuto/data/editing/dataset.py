@@ -21,7 +21,8 @@ from tenuto.data.editing.sounds import Verdict, judge_take, write_take, write_tr
 from tenuto.data.editing.spelling import Spelling
 from tenuto.data.manifest import MAX_TEXT_CHARACTERS, Entry, tidy
 from tenuto.data.outliers import not_english
-from tenuto.data.preparing.journal import Journal
+from tenuto.data.preparing.aside import ASIDE, AsideClip, still_aside, take_back
+from tenuto.data.preparing.journal import Journal, read_journal
 from tenuto.data.preparing.metadata import as_cell
 from tenuto.data.preparing.settings import PrepareSettings
 from tenuto.data.reading.sources import find_source
@@ -51,20 +52,24 @@ class Dataset:
         self.own = self.folder / STUDIO_FOLDER
         self._lock = threading.RLock()
         self._by_id: dict[str, Row] = {}
+        self._journal: tuple[object, Journal] | None = None
 
     @property
     def notes(self) -> Notes:
         return Notes.read(self.bounds.require(self.own / "notes.json"))
 
     @property
-    def journal(self) -> Journal | None:
-        """That of `prepare`. None also while it is being written, since opening would mend it."""
-        path = self.bounds.require(self.folder / PREPARE_FOLDER / "journal.jsonl")
-        return Journal(path) if path.is_file() and path.read_bytes().endswith(b"\n") else None
+    def journal(self) -> Journal:
+        """That of `prepare`, to look at. It only grows, so it is read again when it has."""
+        files = self.bounds.require_all_in(self.folder / PREPARE_FOLDER).glob("*.jsonl")
+        version = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        if not self._journal or self._journal[0] != version:
+            self._journal = version, read_journal(self.folder)
+        return self._journal[1]
 
     @property
     def prepared_with(self) -> PrepareSettings:
-        return ((journal := self.journal) and journal.settings) or PrepareSettings()
+        return self.journal.settings or PrepareSettings()
 
     @property
     def language(self) -> str:
@@ -106,6 +111,11 @@ class Dataset:
         """Those that are not among `rows` again."""
         present = {(row.name, row.text) for row in rows}
         return [each for each in self.notes.left_out if (each.name, each.text) not in present]
+
+    def set_aside(self) -> list[AsideClip]:
+        """The clips that `prepare` found to be of another voice, or not in the script."""
+        self.bounds.require_all_in(self.folder / ASIDE)
+        return list(still_aside(self.folder, self.journal))
 
     def correct(self, id: str, text: str) -> Row:
         text = _checked_text(text)
@@ -166,6 +176,17 @@ class Dataset:
             step.apply(file := self._open(self.folder / step.file))
             file.save()
             notes.steps.append(step)
+
+    def take_back(self, name: str) -> None:
+        """A clip that is `set_aside`."""
+        for place in (ASIDE, PREPARE_FOLDER, "wavs", MANIFEST, f"{STUDIO_FOLDER}/lock"):
+            self.bounds.require_all_in(self.folder / place)
+        with self._lock, explaining_file_errors(self.folder):
+            take_back(self.folder, name)
+        with self._changing() as notes:
+            for row in (row for row in self.rows() if row.audio and row.audio.stem == name):
+                removal = self._step("", self._open(row.file), row, None)
+                notes.steps.append(removal.backwards(f"Put back {name}"))
 
     def undo(self) -> str:
         """Takes back the last change, and returns its label. A new row is then left out."""

@@ -14,6 +14,8 @@ from tenuto.audio.files import SUFFIXES
 from tenuto.busy_files import once_free
 from tenuto.caching import digest
 from tenuto.data.editing.dataset import MANIFEST, PREPARE_FOLDER, Dataset
+from tenuto.data.preparing.aside import ASIDE
+from tenuto.data.preparing.clips import ORIGINALS
 from tenuto.data.prompting.passages import sentences_in
 from tenuto.data.reading.trees import natural_order
 from tenuto.errors import InputError
@@ -108,8 +110,9 @@ class Import:
             raise InputError("Give at least one recording, and at most one script.")
         if whisper not in (None, *WHISPERS):
             raise InputError(f"whisper: choose from {', '.join(WHISPERS)}.")
-        for name in (PREPARE_FOLDER, "wavs", "set-aside", "originals", "doubtful.txt"):
-            workspace.bounds.require_all_in(dataset.folder / name)
+        folders = (dataset.folder / name for name in (PREPARE_FOLDER, "wavs", ASIDE, ORIGINALS))
+        for place in (*folders, *dataset.folder.glob("*.txt")):
+            workspace.bounds.require_all_in(place)
         make_folder(dataset.folder / PREPARE_FOLDER)
         make_folder(workspace.bounds.require(dataset.own))
         given = {"whisper": whisper, "speaker": speaker}

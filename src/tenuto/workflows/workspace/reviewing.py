@@ -23,6 +23,7 @@ from tenuto.workflows.workspace.folder import Workspace
 
 # They concern the whole dataset or the base, or say nothing that a listener could mend.
 _NOT_ABOUT_A_CLIP = ("language", "symbols", "speaker")
+_ASIDE = "aside:"
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,10 @@ def review(workspace: Workspace, dataset: Dataset) -> Review:
     clips += [
         Clip(each.id, each.name, each.text, place="left-out") for each in dataset.left_out(rows)
     ]
+    clips += [
+        Clip(_ASIDE + c.name, c.name, c.text, doubts=[_as_sentence(c.reason)], place="set-aside")
+        for c in dataset.set_aside()
+    ]
     steps = dataset.notes.steps
     return Review(clips, amount, findings.cover(rows), steps[-1].label if steps else None)
 
@@ -80,7 +85,10 @@ def as_clip(workspace: Workspace, dataset: Dataset, row: Row) -> Clip:
 def put_back(workspace: Workspace, dataset: Dataset, id: str) -> Clip:
     """A clip that was left out or set aside."""
     before = {row.id for row in dataset.rows()}
-    dataset.put_back(id)
+    if id.startswith(_ASIDE):
+        dataset.take_back(id.removeprefix(_ASIDE))
+    else:
+        dataset.put_back(id)
     if not (back := [row for row in dataset.rows() if row.id not in before]):
         raise InputError("Its row is back, but is not read as a clip. Reload the page.")
     return as_clip(workspace, dataset, back[0])
@@ -88,9 +96,9 @@ def put_back(workspace: Workspace, dataset: Dataset, id: str) -> Clip:
 
 def clip_sound(dataset: Dataset, id: str) -> bytes:
     """As a WAV file, whatever its own format."""
-    gone = (each for each in dataset.notes.left_out if each.id == id and each.audio)
-    path = next((dataset.folder / str(each.audio) for each in gone), None)
-    if not (path := path or ((row := dataset.known_row(id)) and row.audio) or None):
+    places = {_ASIDE + each.name: each.audio for each in dataset.set_aside()}
+    places |= {c.id: dataset.folder / c.audio for c in dataset.notes.left_out if c.audio}
+    if not (path := places.get(id) or ((row := dataset.known_row(id)) and row.audio)):
         raise InputError("This clip has no audio. Reload the page.")
     sound = read_sound(dataset.bounds.require(path), LONGEST_CLIP_SECONDS)
     return playable(sound.mono, sound.sample_rate)
@@ -128,14 +136,17 @@ def check_for_review(root: str, data: str, transcripts: bool) -> dict[str, Any]:
     report = check(dataset.path, language=dataset.language, transcripts=transcripts)
     before, found, named = findings.checked.get("problems", {}), {}, defaultdict(list)
     for key in keys.keys() & map(_key, dataset.rows()):
-        found[key] = [p for p in before.get(key, ()) if p[0] == "transcript" and not transcripts]
+        # What Whisper heard holds until it listens again.
+        earlier = () if transcripts else before.get(key, ())
+        found[key] = [problem for problem in earlier if problem[0] == "heard"]
         named[keys[key].name].append(key)
     # By name, since lines move when a clip is left out meanwhile.
     for problem in report.problems:
         name, _, message = problem.message.partition(": ")
         if named[name] and problem.kind not in _NOT_ABOUT_A_CLIP:
             key = min(named[name], key=lambda key: abs(keys[key].line - problem.line))
-            found[key].append([problem.kind, problem.severity, message])
+            is_heard = transcripts and (problem.kind, problem.severity) == ("transcript", "warning")
+            found[key].append(["heard" if is_heard else problem.kind, problem.severity, message])
     rare = [*report.coverage.missing, *report.coverage.rare] if report.coverage else []
     make_folder(findings.path.parent)
     store(findings.path, {"problems": found, "rare": rare, "language": dataset.language})
@@ -151,9 +162,8 @@ class _Findings:
         checked = recall(self.path) or {}
         self.checked = checked if checked.get("language") == dataset.language else {}
         self._plain, self._takes = workspace.plain, dataset.notes.doubts
-        journal = dataset.journal
-        self._heard = journal.transcripts if journal else {}
-        self._cut = {clip.name: clip.doubts for _, clip in journal.clips()} if journal else {}
+        self._heard = (journal := dataset.journal).transcripts
+        self._cut = {clip.name: clip.doubts for _, clip in journal.clips()}
 
     def cover(self, rows: list[Row]) -> bool:
         known = self.checked.get("problems", {})

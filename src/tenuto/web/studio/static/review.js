@@ -49,6 +49,7 @@ export async function review(page) {
     h("span.hint.grow", { role: "status" }),
     h("span.hint", { role: "status" }),
   ];
+  const asides = h("p.doubt");
   const search = h("input", { type: "search", oninput: () => turn(0) });
   const kind = select(
     Object.keys(KINDS).map((name) => [name]),
@@ -100,6 +101,8 @@ export async function review(page) {
       0,
     );
     write(summary, `${counted(counts[0], "clip")}, ${(seconds / 60).toFixed(1)} minutes`);
+    const aside = found.clips.filter((clip) => clip.place === "set-aside").length;
+    write(asides, aside ? `The import set ${counted(aside, "clip")} aside: see "Left out".` : "");
     undo.ariaDisabled = !found.undo;
     write(news, found.undo ? `Last change: ${found.undo}` : "Nothing to undo.");
   }
@@ -172,6 +175,7 @@ export async function review(page) {
     ["Review", summary],
     hint("Doubtful clips come first. A text should say exactly what is spoken. Enter saves it."),
     h("div.row.filters", {}, field("Search", search), field("Show", kind), hearAll),
+    asides,
     failure,
     h("div.toolbar", {}, row(undo, news, checking, refresh), problem),
     list,
