@@ -127,11 +127,11 @@ def test_other_recordings_under_the_same_names_are_another_dataset(data, first):
         again(first, data)
 
 
-def test_cleaning_a_clip_in_another_way_asks_for_no_more_training(data, first):
+def test_a_clip_that_is_now_cleaned_has_changed(data, first):
     clip, *rest = (corpus := load(data)).clips
-    cleaned = replace(clip, audio=replace(clip.audio, path=clip.audio.path.with_stem("other")))
+    cleaned = replace(clip, audio=replace(clip.audio, is_cleaned=True))
     found = follow(first.roster, replace(corpus, clips=[cleaned, *rest]), data, False)
-    assert (found.changes.names, found.changes.share) == ({"cleaned in another way": ["c0"]}, 0)
+    assert (found.changes.names, found.changes.share) == ({"now cleaned of noise": ["c0"]}, 0.1)
 
 
 def test_no_series_of_edits_holds_out_a_clip_that_has_trained(data, first):

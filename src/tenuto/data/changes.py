@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 START_ANEW = "start a new run from this one: --from RUN --out NEW"
 
 _NAMES_SHOWN = 30
-_NEW, _GONE, _RENAMED, _CLEANED = "new", "gone or left out", "renamed", "cleaned in another way"
+_NEW, _GONE, _RENAMED = "new", "gone or left out", "renamed"
 _TO_TRAINING, _TO_VALIDATION = "no longer held out", "validating from now on"
 
 
@@ -142,7 +142,7 @@ def _compare(
     for old, known in enumerate(before.clips):
         new = places.get(old)
         kinds = [_GONE] if new is None else _differences(known, now[new])
-        withdrawn += old in trained and bool(set(kinds) - {_RENAMED, _CLEANED})
+        withdrawn += old in trained and bool(set(kinds) - {_RENAMED})
         if new in training and old not in trained:
             kinds, added = [*kinds, _TO_TRAINING], added + 1
         if new in validation and old not in measured:
@@ -164,7 +164,8 @@ def _differences(before: Known, now: Known) -> list[str]:
         "with another text": before.text != now.text,
         "with other audio": not before.sounds_like(now),
         _RENAMED: before.name != now.name,
-        _CLEANED: before.sound == now.sound and before.cached not in ("", now.cached),
+        "now cleaned of noise": now.is_cleaned and not before.is_cleaned,
+        "no longer cleaned": before.is_cleaned and not now.is_cleaned,
     }
     return [kind for kind, differs in found.items() if differs]
 

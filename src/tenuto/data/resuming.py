@@ -56,6 +56,8 @@ def without_a_note(
 ) -> ResumedCorpus:
     """For a run without resume.json. The `recordings` that it kept show what it held out."""
     is_same = corpus.fingerprint() == checkpoint.metadata["data"]
+    # Runs from before clips were cleaned do not count editions either.
+    is_same &= checkpoint.counts_editions or not any(c.audio.is_cleaned for c in corpus.clips)
     order, edition = range(len(corpus.clips)), checkpoint.data_edition
     places = {clip: at for at, clip in enumerate(corpus.clips)}
     training, validation = ([places[c] for c in it] for it in (corpus.training, corpus.validation))

@@ -14,23 +14,21 @@ _DIGITS = 16
 
 
 class Known(NamedTuple):
-    """Either digest of the audio will do: tags change a file, and decoders differ in last bits.
-
-    `cached` names the samples that were trained on, which cleaning changes.
-    """
+    """Either digest of the audio will do: tags change a file, and decoders differ in last bits."""
 
     name: str
     speaker: str | None
     text: str
     sound: str
     file: str
-    cached: str = ""
+    is_cleaned: bool = False
 
     @classmethod
     def of(cls, clip: Clip) -> Self:
         text = hashlib.sha256(repr(clip.tokens.tolist()).encode()).hexdigest()
-        digests = text, clip.sound, cached_sha256(clip.audio.source), clip.audio.path.stem
-        return cls(clip.name, clip.speaker, *(each[:_DIGITS] for each in digests))
+        digests = text, clip.sound, cached_sha256(clip.audio.source)
+        text, sound, file = (each[:_DIGITS] for each in digests)
+        return cls(clip.name, clip.speaker, text, sound, file, clip.audio.is_cleaned)
 
     def sounds_like(self, other: "Known") -> bool:
         return self.sound == other.sound or self.file == other.file

@@ -58,7 +58,10 @@ class RunSettings(TrainerSettings):
             *TrainerSettings.model_fields,
             "batch_size",
             "learning_rate",
+            "data.denoise",
+            "data.keep",
             "data.max_left_out",
+            "data.max_seconds",
             "quality",
         }
         - {"seed"}

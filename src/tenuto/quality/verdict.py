@@ -174,7 +174,9 @@ def _figures(card: Scorecard) -> str | None:
 def _longer(run: str, summary: Mapping[str, Any], config: Mapping[str, Any], data: str) -> str:
     budget = "--steps", str(2 * summary["step"])
     if config.get("minutes"):
-        budget = "--minutes", str(math.ceil(2 * config["minutes"]))
+        # Changes of the data may have taken the run far past its minutes.
+        minutes = max(2 * config["minutes"], 1.5 * summary.get("seconds", 0) / 60)
+        budget = "--minutes", str(math.ceil(minutes))
     return _command("train", data, "--out", run, *budget)
 
 

@@ -45,6 +45,7 @@ class Checkpoint:
         self.finished_stages: list[str] = manifest["finished_stages"]
         self.metadata: dict[str, Any] = manifest["metadata"]
         self.data_edition: int = manifest.get("data_edition", 0)
+        self.counts_editions = "data_edition" in manifest
         self._unverified: dict[str, str] = manifest["sha256"]
 
     @classmethod
