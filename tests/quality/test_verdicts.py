@@ -99,7 +99,8 @@ def test_a_run_judged_by_retired_models_is_never_compared_with_new_scores(
     assert "Likeness is by Resemblyzer. Naturalness is by DNSMOS." in page
     assert "<td>3.91 of 5</td>" in page
 
-    script_the_judge(monkeypatch, [0.8])
+    # The new voice, and then the earlier one by the same judges.
+    script_the_judge(monkeypatch, [0.8, 0.7])
     tenuto.train(dataset, tmp_path, steps=2)
     assert summary(tmp_path)["best"]["checkpoint"] == "checkpoints/step-2"
     page = (tmp_path / "report.html").read_text()
