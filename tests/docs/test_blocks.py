@@ -55,6 +55,7 @@ NOT_RUN = {
     "tenuto doctor --benchmark": "it downloads, and the doctor's tests run it",
     "tenuto serve --host": "it lets in other machines",
     "tenuto studio": "it opens a browser, and the studio's tests run it",
+    "tenuto prepare chapter.m4a --script": "it needs Whisper, as the tests of scripts have it",
     "make demo": "it installs, downloads two voices and trains for minutes",
     "make test": "it runs these tests",
     "make bench": "it installs the other tools, and is a long benchmark",
