@@ -154,19 +154,13 @@ def faults(options, folder):
 
 
 def long(options, folder):
-    """The whole recording is cut. The run is stopped once transcripts begin to arrive."""
     speech = joined(options.ljspeech, 32, 0.3, 48000)[:, None] * np.float32([0.5, 0.35])
     short, talk, data = folder / "short.m4a", folder / "talk.m4a", folder / "data"
     encode(short, np.array_split(speech, 200), 48000)
     repeat_packets(short, talk, options.hours * 3600)
-    process, started_at = start(folder, "prepare", talk, "--out", data, "--set", "whisper=tiny")
-    while not (data / "metadata.csv").exists():
-        if os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            return finish(process, started_at)
-        time.sleep(0.2)
-    process.terminate()
+    whisper = f"whisper={options.whisper or 'tiny'}"
+    figures = finish(*start(folder, "prepare", talk, "--out", data, "--set", whisper))
     decoded = round(options.hours * 3600 * 48000 * 2 * 4 / 2**20)
-    figures = finish(process, started_at)
     return figures | {"clips": len(planned_clips(data)), "decoded_megabytes": decoded}
 
 

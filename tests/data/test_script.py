@@ -169,7 +169,7 @@ PROSE = "The rain had stopped, and the road was dry. We went on to the mill, whi
             "The rain had stopped,|and the road was dry.|The rain had stopped,",
             ["The rain had stopped, and the road was dry."],
         ),
-        ("We went on to the the mill, which stood alone.|The rain had stopped, and the", []),
+        ("We went on to, to the, the mill, which stood alone.|The rain had stopped, and the", []),
     ],
 )
 def test_the_last_good_take_stays(tmp_path, monkeypatch, phrases, kept):
@@ -205,13 +205,13 @@ def test_a_real_reading_with_slips_gives_the_scripts_lines(readers, tmp_path):
 
 @pytest.mark.full
 def test_a_misread_word_is_left_out_and_a_hard_name_is_not(readers, tmp_path):
-    texts, names = transcripts(readers[0]), ("WS-10", "WS-15")
+    texts, names = transcripts(readers[0]), ("WS-10", "WS-11")
     speech, _ = in_a_row([("", "", clip_of(readers[0], n, 16000)) for n in names], 0.5, 16000)
     soundfile.write(talk := tmp_path / "talk.flac", speech, 16000)
-    text = "\n".join(texts[name] for name in names).replace("courts", "judges")
+    text = "\n".join(texts[name] for name in names).replace("safety", "comfort")
     (script := tmp_path / "script.txt").write_text(text, encoding="utf-8")
     prepared = tenuto.prepare(talk, tmp_path / "data", script=script, settings={"whisper": "base"})
     assert list(transcripts(prepared.folder).values()) == [texts["WS-10"]]
     assert list(prepared.set_aside.values()) == [
-        "it differs from line 2: Whisper hears 'courts' where the script has 'judges'"
+        "it differs from line 2: Whisper hears 'safety' where the script has 'comfort'"
     ]

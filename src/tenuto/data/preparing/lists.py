@@ -59,10 +59,17 @@ def list_unread(out: Path, journal: Journal, script: Script) -> list[str]:
         text = "".join(f"{sentence}\n" for sentence in sentences)
         if not _replaced(path, "unread", journal, text):
             logger.info("%s has been edited, so it is not brought up to date.", path)
+    # A script may be the whole book, so only the gaps within the reading are shown.
+    start, end = min(read, default=0), max(read, default=0)
+    gaps = [
+        printable(f"{script.path}:{script.words[first].line}: {text}")
+        for (first, last), text in zip(unread, sentences, strict=True)
+        if start < last and first <= end
+    ]
     if unread:
-        places = (f"{script.path}:{script.words[first].line}" for first, _ in unread)
-        lines = [printable(f"{at}: {text}") for at, text in zip(places, sentences, strict=True)]
-        logger.info("In the script, and in no clip:\n%s", listed(lines, 10, "\n"))
+        logger.info("%d of the script's %d sentences are in no clip.", len(unread), len(ends) - 1)
+    if gaps:
+        logger.info("Skipped or left out:\n%s", listed(gaps, 20, "\n"))
     return sentences
 
 

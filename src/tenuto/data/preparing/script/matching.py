@@ -16,6 +16,7 @@ from tenuto.data.preparing.script.reading import Break, Script
 # that a false start is never joined to the take after it.
 _UNSCRIPTED = 0.6
 _JUMP, _JUMP_INTO_A_SENTENCE = 2.5, 2.0
+_MOST_DROPPED = 15
 _BEAM, _ENDS_TRIED, _WORDS_NEARBY = 8, 3, 40
 _GRAM, _COMMONEST_GRAM, _SOUNDS_TO_SEARCH, _PLACES_SEARCHED = 4, 300, 40, 3
 
@@ -95,7 +96,11 @@ class Matcher:
         if source == target:
             return 0
         is_inside = self._script.break_at(target) < Break.SENTENCE
-        return _JUMP + is_inside * _JUMP_INTO_A_SENTENCE + math.log10(abs(target - source))
+        cost = _JUMP + is_inside * _JUMP_INTO_A_SENTENCE + math.log10(abs(target - source))
+        # Whisper drops a few words more often than a reader skips them.
+        if is_inside and target > source:
+            cost += min(len(self._sounds((source, target))), _MOST_DROPPED)
+        return cost
 
     def _nearby(self, place: int) -> Iterator[int]:
         """Where a reader starts again, or goes on after skipping."""

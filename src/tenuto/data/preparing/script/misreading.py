@@ -13,11 +13,12 @@ from tenuto.text.composition import bare
 
 _ANOTHER_TEXT = 0.4
 # How much less likely, in nats, Whisper finds the script's words than its own. Words that it
-# mishears stay under the first, and most that were exchanged or left out pass it.
-_MISREAD, _MISREAD_IF_LONG, _DOUBTFUL = 13.0, 8.0, 5.0
-_LONG_SOUNDS = 4
+# mishears stay under these, and most that were exchanged or left out pass them.
+_DOUBTFUL = 5.0
+# By the number of sounds that differ: a weak "of" is easily missed.
+_MISREAD = {2: 18.0, 3: 13.0, 4: 9.0}
 # A name or a number may be spelled in a way that Whisper would never think of.
-_SOUNDS_ALIKE = 0.6
+_SOUNDS_ALIKE, _MISREAD_IF_ODD, _LONGEST_COMMON_WORD = 0.6, 26.0, 7
 
 
 @dataclass(frozen=True)
@@ -52,22 +53,29 @@ def differences(
         pair = "".join(written[in_script]), "".join(said[in_speech])
         sounds = script.as_sounds(pair[0]), script.as_sounds(pair[1])
         wrong = Levenshtein.distance(*sounds)
-        is_odd = any(
-            c.isdigit() or c.isupper() for c in pair[0][not in_script.start :] + pair[1][1:]
-        )
+        is_odd = all(pair) and _is_a_name_or_number(pair[0], opens=not in_script.start)
+        is_odd = is_odd and in_script != slice(None)
         if wrong > 1 and not (is_odd and wrong < _SOUNDS_ALIKE * max(map(len, sounds))):
             # All else stays as Whisper wrote it, so that its commas and capitals do not count.
             variant = said.copy()
             variant[in_speech] = written[in_script]
             variants.append("".join(variant).strip())
-            found.append((pair, wrong))
+            least = _MISREAD[min(wrong, max(_MISREAD))]
+            found.append((pair, _MISREAD_IF_ODD if is_odd else least))
     if not found:
         return
     own, *others = whisper.log_likelihoods(clip, ["".join(said).strip(), *variants])
-    for (pair, wrong), likelihood in zip(found, others, strict=True):
+    for (pair, least), likelihood in zip(found, others, strict=True):
         if (gap := own - likelihood) >= _DOUBTFUL or not pair[0]:
-            least = _MISREAD_IF_LONG if wrong >= _LONG_SOUNDS else _MISREAD
             yield Difference(pair[0].strip(" ,.;:"), pair[1].strip(" ,.;:"), gap >= least)
+
+
+def _is_a_name_or_number(words: str, opens: bool) -> bool:
+    """The first word of a clip has a capital anyway, so only a long one counts."""
+    is_short = opens and len(words.split()[0]) <= _LONGEST_COMMON_WORD
+    return any(
+        each.isdigit() or each.isupper() for each in words[:is_short].lower() + words[is_short:]
+    )
 
 
 def _words(text: str) -> list[str]:
