@@ -1,8 +1,9 @@
 """Loudness after ITU-R BS.1770."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,8 @@ _K_WEIGHTING = (
 )
 _OFFSET = -0.691
 _HIGHEST_PEAK = 10 ** (-1 / 20)
-_LARGEST_KEPT = 2**19
+# In samples: about a tenth of a second.
+_FRAME = 2048
 # In seconds: how much of a text's start sets its loudness.
 _OPENING = 20
 # In decibels. Sound that is further from the rest is a breath or a fault, and no sentence.
@@ -33,19 +35,31 @@ def _weights(size: int, sample_rate: int) -> NDArray[np.complex128]:
     return np.asarray(shelf * high_pass)
 
 
-_kept_weights = lru_cache(16)(_weights)
+@cache
+def _power_weights(sample_rate: int) -> Samples:
+    """From the squares of a frame's spectrum to its weighted mean power."""
+    return np.asarray(2 * np.abs(_weights(_FRAME, sample_rate)) ** 2 / _FRAME**2, np.float32)
 
 
 def loudness(samples: Samples, sample_rate: int) -> float:
     """The gated loudness of [samples], in LUFS. Weighting by FFT serves every rate alike."""
     size = 1 << (len(samples) - 1).bit_length()
-    weights = (
-        _kept_weights(size, sample_rate) if size <= _LARGEST_KEPT else _weights(size, sample_rate)
-    )
-    spectrum = np.fft.rfft(samples, size) * weights
+    spectrum = np.fft.rfft(samples, size) * _weights(size, sample_rate)
     energy = np.cumsum(np.r_[0, np.fft.irfft(spectrum, size)[: len(samples)] ** 2])
     block = min(round(0.4 * sample_rate), len(samples))
     powers = (energy[block:] - energy[:-block])[:: max(block // 4, 1)] / block
+    return _gated(powers)
+
+
+def _quick_loudness(samples: Samples, sample_rate: int) -> float:
+    """As `loudness`, from short frames, for a listener who is waiting."""
+    spectra = np.fft.rfft(np.pad(samples, (0, -len(samples) % _FRAME)).reshape(-1, _FRAME))
+    powers = ((spectra.real**2 + spectra.imag**2) * _power_weights(sample_rate)).sum(1)
+    count = min(round(0.4 * sample_rate / _FRAME), len(powers))
+    return _gated(np.convolve(powers, np.full(count, 1 / count), "valid"))
+
+
+def _gated(powers: NDArray[np.floating[Any]]) -> float:
     audible = powers[powers > 10 ** ((-70 - _OFFSET) / 10)]
     if not len(audible):
         return -70.0
@@ -63,7 +77,7 @@ def towards(samples: Samples, sample_rate: int, target: float) -> Samples:
     """As `levelled` for one sentence of many, but a peak that is already high may stay so."""
     if not (peak := float(np.abs(samples).max(initial=0))):
         return samples
-    gain = 10 ** (min(target - loudness(samples, sample_rate), _MOST_GAIN) / 20)
+    gain = 10 ** (min(target - _quick_loudness(samples, sample_rate), _MOST_GAIN) / 20)
     return samples * np.float32(min(gain, max(_HIGHEST_PEAK / peak, 1)))
 
 
@@ -74,7 +88,7 @@ def evened(sentences: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
         opening.append(sentence)
         length += len(sentence)
     if heard := [each for each in opening if each.any()]:
-        levels = [loudness(each, sample_rate) for each in heard]
+        levels = [_quick_loudness(each, sample_rate) for each in heard]
         target = levels[0] + np.average(np.subtract(levels, levels[0]), weights=[*map(len, heard)])
     for sentence in chain(opening, rest):
         yield towards(sentence, sample_rate, float(target)) if heard else sentence

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from tenuto.audio.files import Samples
 from tenuto.engine.runtime import randomness
 from tenuto.engine.runtime.hardware import choose_device
 from tenuto.errors import InputError, NothingToSpeakError, listed
@@ -62,15 +63,18 @@ class VitsVoice(ReadingVoice):
         )
         if self._graph is None:
             self.model.to(choose_device(self.device))
-        waveform_of = self._graph or speaker_of(self.model)
+
+        def waveform_of(symbols: list[str], seed: int, index: int) -> Samples:
+            if self._graph:
+                return self._graph(symbols, speaker_id, sampling)
+            with randomness.isolated(self.model.device, randomness.mixed(seed, index)):
+                return speaker_of(self.model)(symbols, speaker_id, sampling)
 
         def speak(pieces: list[list[str]], seed: int) -> Iterator[Speech]:
             for index, symbols in enumerate(pieces):
                 if index:
                     yield pause(spec.audio.sample_rate)
-                with randomness.isolated(self.model.device, randomness.mixed(seed, index)):
-                    waveform = waveform_of(symbols, speaker_id, sampling)
-                yield Speech(waveform, spec.audio.sample_rate)
+                yield Speech(waveform_of(symbols, seed, index), spec.audio.sample_rate)
 
         return lambda text, seed: speak(_speakable_pieces(text, front_end), seed)
 

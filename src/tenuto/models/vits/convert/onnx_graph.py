@@ -86,6 +86,8 @@ def speaker_of_graph(graph: Path | bytes, front_end: FrontEnd) -> Speaker:
     options = onnxruntime.SessionOptions()
     # A plan of memory is kept for each length of text, and fits no other sentence of that length.
     options.enable_mem_pattern = False
+    # Threads that spin after their work would take a core from whatever sends the sound on.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
     def speak(symbols: Sequence[str], speaker: int, sampling: Sampling) -> Samples:
