@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import soxr
+import torch
 
 from benchmarks.noisy import with_noise
 from tenuto.audio.denoising import cleaned, noise_level
+from tenuto.audio.envelope import cepstral_analysis, log_envelope
 from tenuto.audio.files import read_audio, read_sound
 from tenuto.audio.rnnoise import speech_in
 from tests.support import LJSPEECH, hum
@@ -56,6 +58,15 @@ def test_cleaning_comes_nearer_to_the_speech_and_is_done_once(speech, room):
     assert ratio(speech, result) > (19 if room[0] else 28)
     assert treble(result) == pytest.approx(treble(speech), abs=1.5)
     assert cleaned(result, RATE) is None
+
+
+def test_cleaning_leaves_no_chance_peaks_for_a_voice_to_learn(speech):
+    def ripple(samples):
+        hertz = torch.full((len(samples) // 256,), 200.0)
+        envelope = log_envelope(torch.from_numpy(samples), hertz, RATE, 256, 1024)
+        return float((envelope @ cepstral_analysis(80, RATE, 1024))[:, 40:].std(0).mean())
+
+    assert ripple(cleaned(noisy(speech), RATE)) < 1.1 * ripple(speech)
 
 
 @pytest.mark.parametrize("rate", [8000, 44100])

@@ -6,20 +6,21 @@ So it only has a say in the gain, beside the spectrum of the noise, which is mea
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from tenuto.audio.files import Samples
 from tenuto.audio.hum import steady_tones, without_tones
-from tenuto.audio.noise import needs_cleaning, recorded
+from tenuto.audio.noise import Powers, Spectra, needs_cleaning, recorded
 from tenuto.audio.noise import noise_level as noise_level
 from tenuto.audio.rnnoise import speech_in
-
-Powers = NDArray[np.floating]
 
 _HOP_SECONDS, _HOPS_A_WINDOW = 0.008, 4
 # The noise is turned down to this many dB below the speech. A dead silence would be learned too.
 _QUIET_ROOM = 38
 _SAY_OF_THE_NETWORK = 0.25
+# No gain is below this share of its frame's mean gain up to 8 kHz.
+_STAND_IN, _BINS_OF_SPEECH = 0.5, 256
+# The deviation of the blur over the gains, as a share of the frequency.
+_BLUR = 0.04
 
 
 def cleaned(samples: Samples, sample_rate: int) -> Samples | None:
@@ -31,14 +32,25 @@ def cleaned(samples: Samples, sample_rate: int) -> Samples | None:
     heard = _without_hum(samples[is_heard], sample_rate)
     hop = round(sample_rate * _HOP_SECONDS)
     spectra = _spectra(heard, hop)
-    powers = np.abs(spectra) ** 2 + 1e-20
-    kept = np.abs(_spectra(speech_in(heard, sample_rate), hop)) ** 2
-    by_network = np.minimum(_smoothed(kept, 1, 3) / _smoothed(powers, 1, 3), 1) ** 0.5
-    by_subtraction = np.maximum(1 - 1 / _smoothed(powers / _noise_in(powers), 5, 5), 0) ** 0.5
-    gains = by_subtraction * by_network**_SAY_OF_THE_NETWORK
+    gains = _gains(spectra, _spectra(speech_in(heard, sample_rate), hop))
     gains = np.maximum(gains, 10 ** ((level - _QUIET_ROOM) / 20))
     result[is_heard] = _waveform(spectra * gains, hop, len(heard))
     return result
+
+
+def _gains(spectra: Spectra, of_the_network: Spectra) -> Powers:
+    """[frames, bins] that leave each cell with about the power that the speech has there."""
+    powers = np.abs(spectra) ** 2 + 1e-20
+    kept = _smoothed(np.abs(of_the_network) ** 2, 1, 3) / _smoothed(powers, 1, 3)
+    by_subtraction = np.maximum(1 - 1 / _smoothed(powers / _noise_in(powers), 5, 5), 0)
+    gains = np.sqrt(by_subtraction * np.minimum(kept, 1) ** _SAY_OF_THE_NETWORK)
+    # While the person speaks, a little noise stands in for the soft treble that it has covered.
+    speaking = _smoothed(gains[:, :_BINS_OF_SPEECH].mean(1, keepdims=True), 5, 1)
+    gains = np.maximum(gains, _STAND_IN * speaking)
+    # Sharp gains turn chance peaks of the noise into formants, which a voice then learns.
+    bins = np.arange(gains.shape[1], dtype=np.float32)
+    blur = np.exp(-0.5 * np.minimum(((bins[:, None] - bins) / (0.5 + _BLUR * bins)) ** 2, 50))
+    return np.asarray(gains @ (blur / blur.sum(0)))
 
 
 def _without_hum(samples: Samples, sample_rate: int) -> Samples:
@@ -75,13 +87,13 @@ def _window(hop: int) -> Samples:
     return np.hanning(_HOPS_A_WINDOW * hop + 1)[:-1].astype(np.float32)
 
 
-def _spectra(samples: Samples, hop: int) -> NDArray[np.complexfloating]:
+def _spectra(samples: Samples, hop: int) -> Spectra:
     size = _HOPS_A_WINDOW * hop
     frames = sliding_window_view(np.pad(samples, size, "reflect"), size)[::hop]
     return np.fft.rfft(frames * _window(hop))
 
 
-def _waveform(spectra: NDArray[np.complexfloating], hop: int, length: int) -> Samples:
+def _waveform(spectra: Spectra, hop: int, length: int) -> Samples:
     window = _window(hop)
     pieces = (np.fft.irfft(spectra) * window).reshape(len(spectra), _HOPS_A_WINDOW, hop)
     total = np.zeros((len(spectra) + _HOPS_A_WINDOW, hop), np.float32)

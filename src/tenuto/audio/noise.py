@@ -11,7 +11,11 @@ from numpy.typing import NDArray
 from tenuto.audio.files import Samples
 from tenuto.audio.rnnoise import speech_in
 
-# In dB below the speech. Good home recordings reach 29, and cleaning them would only cost detail.
+Spectra = NDArray[np.complexfloating]
+Powers = NDArray[np.floating]
+Flags = NDArray[np.bool_]
+
+# In dB below the speech. Cleaning still helps at 25, and no longer at 32, which good rooms reach.
 NOISY = 27.0
 # What a clip gets whose noise cannot be told from its speech.
 NONE_FOUND = 60.0
@@ -49,14 +53,7 @@ def noise_level(samples: Samples, sample_rate: int) -> float:
     if speech < floor.sum() / 2:
         return NONE_FOUND  # One steady sound, such as a held vowel: nothing stands out from it.
 
-    # A synthetic note is as steady as hum, but its floor is only itself at its softest.
-    may_hum = not _is_alike(floor, bands.mean(0) - floor)
-    certain = 1e-30
-    fewest = max(_SHARE_AT_REST * len(bands), _REST_SECONDS / _HOP_SECONDS)
-    for band in np.flatnonzero(at_rest.sum(0) >= fewest):
-        own, rests = spectra[:, edges[band] : edges[band + 1]], at_rest[:, band]
-        if _is_a_rush(own[rests]) or (may_hum and _holds_its_pitch(own, rests)):
-            certain += floor[band]
+    certain = floor[_is_noise(spectra, edges, bands, floor, at_rest)].sum() + 1e-30
     level, at_most = 10 * np.log10(speech / np.array([floor.sum(), certain]))
     # Noise also lies under the bands that the voice never leaves, but only so much of it.
     if at_most > level + _MOST_HIDDEN:
@@ -71,7 +68,7 @@ def noise_level(samples: Samples, sample_rate: int) -> float:
     return float(min(level, NONE_FOUND))
 
 
-def recorded(samples: Samples, sample_rate: int) -> NDArray[np.bool_]:
+def recorded(samples: Samples, sample_rate: int) -> Flags:
     """[samples]: False in the silence that an editor or a noise gate has put there."""
     size = max(round(sample_rate * _BLOCK_SECONDS), 1)
     blocks = np.pad(samples, (0, -len(samples) % size)).reshape(-1, size)
@@ -84,9 +81,7 @@ def recorded(samples: Samples, sample_rate: int) -> NDArray[np.bool_]:
     return is_heard
 
 
-def _analysed(
-    samples: Samples, hop: int
-) -> tuple[NDArray[np.complexfloating], NDArray[np.intp], NDArray[np.float64]]:
+def _analysed(samples: Samples, hop: int) -> tuple[Spectra, NDArray[np.intp], Powers]:
     """Spectra [frames, bins], the bins [bands + 1] between bands, and powers [frames, bands]."""
     frames = sliding_window_view(samples - samples.mean(), 2 * hop)[::hop]
     spectra = np.fft.rfft(frames * np.hanning(2 * hop).astype(np.float32))[:, :_LAST_BIN]
@@ -104,7 +99,7 @@ def _band_edges(bins: int) -> NDArray[np.intp]:
     return np.array([*edges, bins])
 
 
-def _floor(bands: NDArray[np.float64], widths: NDArray[np.intp]) -> NDArray[np.float64]:
+def _floor(bands: Powers, widths: NDArray[np.intp]) -> Powers:
     """[frames, bands] to the mean power [bands] of a noise that would dip as low as they do."""
     # Wilson and Hilferty's quantile of a gamma distribution. A window ties neighbouring bins.
     spread = 1 / (9 * (widths / 2 + 0.3) * _FRAMES_AVERAGED)
@@ -112,7 +107,20 @@ def _floor(bands: NDArray[np.float64], widths: NDArray[np.intp]) -> NDArray[np.f
     return np.asarray(np.quantile(bands, 0.03, axis=0) / dip)
 
 
-def _is_a_rush(spectra: NDArray[np.complexfloating]) -> bool:
+def _is_noise(
+    spectra: Spectra, edges: NDArray[np.intp], bands: Powers, floor: Powers, at_rest: Flags
+) -> Flags:
+    """[bands]: which of them rest for long, and on a rush or a hum."""
+    # A synthetic note is as steady as hum, but its floor is only itself at its softest.
+    may_hum = not _is_alike(floor, bands.mean(0) - floor)
+    found: Flags = at_rest.sum(0) >= max(_SHARE_AT_REST * len(bands), _REST_SECONDS / _HOP_SECONDS)
+    for band in np.flatnonzero(found):
+        own, rests = spectra[:, edges[band] : edges[band + 1]], at_rest[:, band]
+        found[band] = _is_a_rush(own[rests]) or (may_hum and _holds_its_pitch(own, rests))
+    return found
+
+
+def _is_a_rush(spectra: Spectra) -> bool:
     """Whether [frames, bins] are random. A voice's harmonics last, and leave valleys."""
     powers = np.abs(spectra).astype(np.float64) ** 2 + 1e-30
     # Both are 0.56 for a flat noise, and 1 for what is constant.
@@ -121,7 +129,7 @@ def _is_a_rush(spectra: NDArray[np.complexfloating]) -> bool:
     return bool(over_all > 0.4 and over_time < 0.7)
 
 
-def _holds_its_pitch(spectra: NDArray[np.complexfloating], rests: NDArray[np.bool_]) -> bool:
+def _holds_its_pitch(spectra: Spectra, rests: Flags) -> bool:
     """Whether the phases of [frames, bins] turn at one speed in all the frames that rest."""
     both = rests[_CYCLE_FRAMES:] & rests[:-_CYCLE_FRAMES]
     turns = spectra[_CYCLE_FRAMES:][both] * spectra[:-_CYCLE_FRAMES][both].conj()
@@ -129,6 +137,6 @@ def _holds_its_pitch(spectra: NDArray[np.complexfloating], rests: NDArray[np.boo
     return is_long and bool(np.abs(turns.sum(0)).sum() > _COHERENT * np.abs(turns).sum())
 
 
-def _is_alike(one: NDArray[np.float64], other: NDArray[np.float64]) -> bool:
+def _is_alike(one: Powers, other: Powers) -> bool:
     other = np.maximum(other, 0)
     return bool(np.sqrt(one * other).sum() > _SAME_SPECTRUM * np.sqrt(one.sum() * other.sum()))
