@@ -55,6 +55,13 @@ def test_it_finds_datasets_and_runs_of_any_layout(client, root, run):
         assert client.get("amount", params={"dataset": name}).json()["clips"] in (6, 12)
 
 
+def test_the_folder_may_be_a_dataset_itself(root):
+    client = TestClient(make_app(root / "data"), "http://localhost/api/")
+    take = {"dataset": ".", "name": "take-1", "text": "Hello again."}
+    client.post("take", params=take, content=TAKE).raise_for_status()
+    assert client.get("contents").json()["datasets"] == ["."]
+
+
 def test_the_page_allows_only_its_own_code(client):
     page = client.get("http://localhost/")
     assert "default-src 'none'; script-src 'self';" in page.headers["content-security-policy"]

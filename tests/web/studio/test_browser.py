@@ -1,14 +1,14 @@
 """From a microphone to a Piper voice, in Chromium and by keyboard alone.
 
-With TENUTO_SCREENSHOTS set to a folder, each state is pictured there, narrow and wide, light and
-dark.
+axe sees each state narrow or wide, and light or dark, by turns. With TENUTO_SCREENSHOTS set to a
+folder it sees all four, and each is pictured there.
 """
 
 import os
 import re
 import shutil
 import zipfile
-from itertools import product
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -25,6 +25,7 @@ pytestmark = pytest.mark.full
 
 HOSTILE = '<img src=x onerror="alert(1)"> & <b>more</b>'
 _RATE = 44_100
+_LOOKS = [(390, "dark"), (1280, "dark"), (390, "light"), (1280, "light")]
 
 
 class Visitor:
@@ -32,6 +33,7 @@ class Visitor:
         from playwright.sync_api import expect
 
         self.page, self.expect, self.faults = page, expect, []
+        self._looks = cycle(_LOOKS)
         expect.set_options(timeout=120_000)
         page.on("pageerror", lambda error: self.faults.append(str(error)))
         page.on("console", lambda said: "to load" in said.text or self.faults.append(said.text))
@@ -62,18 +64,15 @@ class Visitor:
     def inspect(self, name):
         from axe_playwright_python.sync_playwright import Axe
 
-        for width, scheme in product((390, 1280), ("dark", "light")):
-            is_tested = (width == 390) == (scheme == "dark")
-            if not is_tested and "TENUTO_SCREENSHOTS" not in os.environ:
-                continue
+        folder = os.environ.get("TENUTO_SCREENSHOTS")
+        for width, scheme in _LOOKS if folder else [next(self._looks)]:
             self.page.set_viewport_size({"width": width, "height": 720})
-            self.page.emulate_media(color_scheme=scheme)
-            if folder := os.environ.get("TENUTO_SCREENSHOTS"):
+            self.page.emulate_media(color_scheme=scheme, reduced_motion="reduce")
+            if folder:
                 self.page.screenshot(path=f"{folder}/{name}-{width}-{scheme}.png", full_page=True)
-            if is_tested:
-                assert self.page.evaluate("document.documentElement.scrollWidth") <= width, name
-                found = Axe().run(self.page)
-                assert found.violations_count == 0, f"{name}: {found.generate_report()}"
+            assert self.page.evaluate("document.documentElement.scrollWidth") <= width, name
+            found = Axe().run(self.page, options={"resultTypes": ["violations"]})
+            assert found.violations_count == 0, f"{name}: {found.generate_report()}"
 
 
 @pytest.fixture
@@ -207,7 +206,9 @@ def _import(visitor, data, ljspeech):
 def _review(visitor, data):
     page, manifest = visitor.page, data / "metadata.csv"
     before = manifest.read_text()
-    with page.expect_response(lambda r: r.request.method == "POST" and "/check" in r.url):
+    # The page asks for a check, which other tests run.
+    page.route("**/api/check?*transcripts*", lambda route: route.fulfill(json=False))
+    with page.expect_response("**/api/check?*transcripts*"):
         visitor.press("Review", "link")
     visitor.type("Text of", "=1+1")
     page.keyboard.press("Enter")

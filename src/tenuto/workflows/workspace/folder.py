@@ -124,7 +124,7 @@ class Workspace:
         queue = [self.root, self.root / STUDIO_FOLDER]
         for folder in islice(queue, _MOST_FOLDERS):
             folders, files = _contents(folder) if self.bounds.holds(folder) else ([], set())
-            yield folder, folders, files
+            yield folder, folders, set() if folder.name == STUDIO_FOLDER else files
             if len(folder.relative_to(self.root).parts) < _DEPTH:
                 own = ("jobs", "uploads", "takes") if folder.name == STUDIO_FOLDER else ()
                 queue += [folder / n for n in folders if n not in own and not is_hidden(n)]

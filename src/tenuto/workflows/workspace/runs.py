@@ -33,6 +33,7 @@ from tenuto.workflows.workspace.reviewing import require_language, rows_within
 TRIAL = "trial"
 MOST_MINUTES = 10_000
 
+_PREDICTED = "These scores are predicted, so listen to it."
 _PROGRESS = re.compile(r"[Ss]tep (\d+), (?:(\d+) days?, )?(\d+):(\d\d):(\d\d) left")
 _LOGGED = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),\d+ (?:INFO )?")
 
@@ -205,7 +206,7 @@ def _finished(known: RunState, run: Path, summary: dict[str, Any]) -> RunState:
     best = best_step_of(run)
     card = scorecard_of(run, known.step if best is None else best)
     verdict = verdict_on(run, summary, config_of(run), card)
-    advice = verdict.next_step if verdict.tone == "bad" else None
+    advice = verdict.next_step if verdict.tone == "bad" else verdict.figures and _PREDICTED
     detail = " ".join(filter(None, [verdict.figures, advice]))
     return replace(known, status="finished", headline=verdict.headline, detail=detail)
 

@@ -50,7 +50,7 @@ async function show() {
 
 async function contentOf(name, signal) {
   const contents = await get("contents");
-  const choose = (kind, value, step = name) => {
+  const choose = (kind, value, step = name === "new" ? "record" : name) => {
     sessionStorage.setItem(kind, value);
     localStorage.setItem(`${contents.folder} ${kind}`, value);
     if (step === name) show();
