@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 
 # The full tests of these files need gigabytes. One worker takes them all, so that no two meet.
 _LARGE = ("_parity.py", "test_kokoro.py", "test_kokoro_runtimes.py", "vits/test_training.py")
+_LARGE += ("test_real_server.py",)
 # Long groups come first and short ones last, so that both workers end together.
 _FIRST = (
     "large",

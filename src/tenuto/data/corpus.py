@@ -131,13 +131,8 @@ def split_clips(clips: Sequence[Clip], held_out: int | None) -> tuple[list[Clip]
             "Lower it."
         )
     if not validation:
-        logger.warning("No clip is held out, so validation measures training clips.")
         return list(clips), ranked[:_FEWEST_TO_HOLD_OUT_FROM]
     chosen = set(validation)
-    logger.info(
-        "%d clips are held out for validation: they measure the voice, and do not train it",
-        len(chosen),
-    )
     return [clip for clip in clips if clip not in chosen], validation
 
 

@@ -96,6 +96,7 @@ def corpus_of(
     """
     corpus = load_corpus(request.data, settings.data, rules)
     if not (checkpoint := request.checkpoint):
+        _say_what_is_held_out(corpus)
         return corpus
     data, before = request.data, request.starting_clips
     is_listed = _has_a_validation_list(data, settings.data)
@@ -108,9 +109,19 @@ def corpus_of(
         if speakers is not None:
             _check_speakers(resumed, before, speakers, data)
         logger.info("The data has changed: %s.", resumed.changes)
-        if held_out := sorted(c.name for c in set(resumed.validation) - set(resumed.training)):
-            logger.info("The run holds out only these clips: %s", listed(held_out))
+    _say_what_is_held_out(resumed)
     return resumed
+
+
+def _say_what_is_held_out(corpus: Corpus) -> None:
+    if held_out := sorted(clip.name for clip in set(corpus.validation) - set(corpus.training)):
+        logger.info(
+            "%d clips are held out for validation. They measure the voice, and do not train it: %s",
+            len(held_out),
+            listed(held_out),
+        )
+    else:
+        logger.warning("No clip is held out, so validation measures training clips.")
 
 
 def _has_a_validation_list(data: Path, settings: DataSettings) -> bool:

@@ -60,8 +60,11 @@ class RunSettings(TrainerSettings):
             "learning_rate",
             "data.denoise",
             "data.keep",
+            "data.listen",
             "data.max_left_out",
             "data.max_seconds",
+            "data.speaker_model",
+            "data.whisper",
             "quality",
         }
         - {"seed"}
