@@ -56,6 +56,51 @@ def test_lists_and_breaks_between_scenes():
     ]
 
 
+MARKDOWN = """---
+title: A day
+tags:
+  - cats
+---
+# A day
+
+See [the next](two.md), [a cat](https://a.org/Cat_(pet) "Cat") and [more][1].<br>Look\\!
+
+<!-- To do:
+cut this -->
+[![A dog.](img/dog.png)](https://a.org)
+
+| Name | Age |
+|------|----:|
+| Ann  | 30  |
+
+```python
+print(1)
+```
+
+[1]: https://a.org/more
+"""
+
+
+def test_markdown_is_read_as_it_is_shown():
+    found = passages_of(MARKDOWN.replace("\n", "\r\n"))
+    assert [(each.line, each.gap, each.text) for each in found] == [
+        (6, "section", "A day"),
+        (8, "heading", "See the next, a cat and more. Look!"),
+        (12, "paragraph", "A dog."),
+        (14, "paragraph", "Name, Age"),
+        (16, "item", "Ann, 30"),
+        (19, "paragraph", "print(1)"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[Ann]: Hello.", "[Ann][laughs] It is [sic](so).", "<a sigh> <!-- Oh", "note: It was\nlate."],
+)
+def test_what_only_looks_like_markdown_stays(text):
+    assert laid_out(f"---\n{text}\n---")[0][1] == text.replace("\n", " ")
+
+
 @pytest.mark.parametrize("text", [" ".join(UNSEEN * 4), "and on " * 2000, "a" * 9000, ".a" * 9000])
 def test_a_long_paragraph_is_cut_and_loses_nothing(text):
     gaps, parts = zip(*laid_out(text), strict=True)

@@ -28,6 +28,18 @@ _CLOSERS = "\"'”“’»«)]」』*_"
 _STOPS, _CLAUSE_ENDS = ".!?…؟।。！？", ",;:—–，、；："
 _CHAPTER = re.compile(r"(?:\w+ )?(?:\d+|[IVXLC]+)[.:](?: [^.!?]*[.!?]?)?")
 
+# Markdown that its reader does not see. Each is narrow, so that no plain text loses words.
+_FRONT_MATTER = r"\A---\n[a-z_]{2,}:.*\n(?:(?:\w[\w-]*:.*|[ \t#-].*)?\n)*?---$"
+_COMMENT = r"<!--(?:(?!<!--)[\s\S])*?-->"
+_TAG = r'</?(?:a|b|br|center|div|em|i|img|p|span|strong|su[bp])(?: [a-z-]+="[^"<]*")* ?/?>'
+_FENCE = r"^ *```[\w+-]*$"
+_DEFINITION = re.compile(r'^\[([^\[\]\n]+)\]: (?:https?://|\.{0,2}/|#)\S+(?: ".*")?$', re.M)
+_UNSEEN = re.compile("|".join((_FRONT_MATTER, _COMMENT, _TAG, _FENCE, _DEFINITION.pattern)), re.M)
+_TARGET = r'\((?=[^()\s]*[./#]\w)(?:[^()\s]|\([^()\s]*\))+(?: "[^"\n]*")?\)'
+_LINK = re.compile(rf"(?:(?<!\w)!)?\[([^\[\]]*)\](?:{_TARGET}|\[([^\[\]\n]+)\])")
+_ESCAPE = re.compile(r"\\(?=[!#()*+.<=>\[\]_~-])")
+_TABLE_ROW, _TABLE_RULE = re.compile(r"\s*\|(.*)\|"), re.compile(r"\s*(?:\| *:?-+:? *)+\|")
+
 
 @dataclass(frozen=True)
 class Passage:
@@ -40,10 +52,10 @@ class Passage:
 
 def passages_of(text: str, first_gap: Gap = "paragraph") -> Iterator[Passage]:
     """Paragraphs, headings and the items of lists. A long paragraph is cut after a sentence."""
-    lines = re.split(r"\r\n|[\n\r\v\x85\u2028]", re.sub("[\f\u2029]", "\n\n", text))
-    numbered = enumerate((_QUOTED.sub("", line).rstrip() for line in lines), 1)
     gap = first_gap
-    for has_words, group in groupby(numbered, lambda each: not _RULE.fullmatch(each[1])):
+    for has_words, group in groupby(
+        _numbered_lines(text), lambda each: not _RULE.fullmatch(each[1])
+    ):
         numbers, block = zip(*group, strict=True)
         if not has_words:
             is_underline = numbers[0] > 1 and _UNDERLINE.fullmatch(block[0])
@@ -66,6 +78,27 @@ def passages_of(text: str, first_gap: Gap = "paragraph") -> Iterator[Passage]:
 def with_a_stop(text: str) -> str:
     """Voices learn from whole sentences, and break off where a text has no last mark."""
     return text if _ends_in(text, _STOPS + _CLAUSE_ENDS) else text + "."
+
+
+def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """A table's rows become the items of a list."""
+    text = re.sub(r"\r\n|[\r\v\x85\u2028]", "\n", re.sub("[\f\u2029]", "\n\n", text))
+    for number, written in enumerate(_as_shown(text).split("\n"), 1):
+        line = _QUOTED.sub("", written).rstrip()
+        if not (row := _TABLE_ROW.fullmatch(line)):
+            yield number, line
+        elif not _TABLE_RULE.fullmatch(line):
+            yield number, "- " + ", ".join(filter(None, map(str.strip, row[1].split("|"))))
+
+
+def _as_shown(text: str) -> str:
+    """Every line keeps its number."""
+    labels = {None, *_DEFINITION.findall(text)}
+    text = _UNSEEN.sub(lambda found: "\n" * found[0].count("\n") or " " * ("<br" in found[0]), text)
+    # Twice, for a picture that is a link.
+    for _ in range(2):
+        text = _LINK.sub(lambda link: link[1] if link[2] in labels else link[0], text)
+    return _ESCAPE.sub("", text)
 
 
 def _ends_in(line: str, marks: str) -> bool:
