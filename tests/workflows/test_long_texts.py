@@ -11,6 +11,7 @@ from tenuto.audio.loudness import loudness
 from tenuto.errors import InputError
 from tenuto.terminal import activity
 from tenuto.workflows import speaking
+from tests.full_disk import full_disk
 from tests.humming import RATE, HummingVoice, decoded, pitch_of
 from tests.support import hum
 
@@ -80,6 +81,22 @@ def test_a_late_failure_replaces_nothing(voice, tmp_path, suffix):
     with pytest.raises(InputError, match="NaN"):
         tenuto.say_to_file("voice", "Fine. " * 25 + "NaN.", out)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_what_the_speech_is_made_from_is_not_replaced(voice, tmp_path):
+    (own := tmp_path / "me.wav").write_text("Mine.")
+    for given in ({"text": own}, {"text": "Hello.", "reference": str(own)}):
+        with pytest.raises(InputError, match="another name"):
+            tenuto.say_to_file("voice", out=own, **given)
+    assert own.read_text() == "Mine."
+
+
+@pytest.mark.parametrize("suffix", ["mp3", "m4a"])
+def test_a_full_disk_gives_one_message(voice, tmp_path, capsys, suffix):
+    with full_disk(), pytest.raises(InputError, match="Free some space"):
+        tenuto.say_to_file("voice", CHAPTER, tmp_path / f"a.{suffix}")
+    assert "Traceback" not in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_remark_is_made_once(voice, caplog):

@@ -49,7 +49,8 @@ def write_audio(path: Path, pieces: Iterable[Samples], sample_rate: int) -> None
     if (format := path.suffix.lower()[1:]) == "wav":
         return write_wav_in_pieces(path, pieces, sample_rate)
     with writing(path) as file:
-        for _ in _encode(pieces, sample_rate, _FORMATS[format], file):
+        # By name: while FFmpeg writes through a Python file, Ctrl-C is lost, and that sound too.
+        for _ in _encode(pieces, sample_rate, _FORMATS[format], f"file:{file.name}"):
             pass
     return None
 
@@ -104,7 +105,7 @@ class _Pipe:
 
 
 def _encode(
-    pieces: Iterable[Samples], sample_rate: int, format: _Format, file: BinaryIO
+    pieces: Iterable[Samples], sample_rate: int, format: _Format, file: str | BinaryIO
 ) -> Iterator[None]:
     """Yields after each piece, and when the file is whole."""
     rates = sorted(av.Codec(format.codec, "w").audio_rates or [sample_rate])

@@ -55,7 +55,7 @@ def say(
     A `text` that is a `Path` is the file to read. At `speed` 2 the speech takes half the time.
     """
     if out is not None:
-        check_audio_name(Path(out))
+        _check_out(Path(out), text, reference)
     request = _request(speaker, reference, language, seed, settings)
     with _speaking(voice, text, request, speed, MAX_CHARACTERS) as pieces:
         speech = Speech.joined(pieces)
@@ -78,12 +78,19 @@ def say_to_file(
     settings: Mapping[str, Any] | None = None,
 ) -> Path:
     """As `say`, but it holds only a few sentences, so it takes a book, and also from a stream."""
-    check_audio_name(path := Path(out))
+    _check_out(path := Path(out), text, reference)
     request = _request(speaker, reference, language, seed, settings)
     with _speaking(voice, text, request, speed, MAX_BOOK_CHARACTERS, path) as pieces:
         first = next(pieces)
         write_audio(path, (piece.samples for piece in chain([first], pieces)), first.sample_rate)
     return path
+
+
+def _check_out(out: Path, text: object, reference: str | Path | None) -> None:
+    check_audio_name(out)
+    for given in (text, reference and Path(reference)):
+        if isinstance(given, Path) and out.exists() and given.exists() and out.samefile(given):
+            raise InputError(f"{out}: the speech is made from this file. Give it another name.")
 
 
 def _request(
