@@ -1,5 +1,8 @@
+import errno
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from hypothesis import strategies as st
 from tenuto.data.editing.bounds import Bounds
 from tenuto.data.editing.dataset import Dataset
 from tenuto.data.manifest import read_listing, tidy
+from tenuto.data.preparing.metadata import Metadata
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError
 from tests.support import contents, hum, write_dataset
@@ -34,6 +38,7 @@ LAYOUTS = {
     "unquoted commas": _rows("c{n},{text}").encode(),
     "typed": _rows("c{n}.wav: {text}").encode(),
     "festival": _rows('( c{n} "{text}" )').encode(),
+    "whisper": _rows('{{"audio": "wavs/c{n}.wav", "text": " {text}"}}').encode(),
     "json": _rows('{{"audio": "wavs/c{n}.wav", "text": "{text}", "duration": 9.5}}').encode(),
 }
 
@@ -56,6 +61,8 @@ def test_each_change_keeps_the_manifests_form_and_is_undone(data, layout):
     data.correct(first.id, "Good evening, café.")
     encoding = "utf-16-le" if layout == "unicode text" else "ascii"
     old, new = (word.encode(encoding) for word in ("morning", "evening"))
+    if layout == "whisper":
+        old, new = b" Good " + old, b"Good " + new
     assert manifest.read_bytes() == LAYOUTS[layout].replace(old, new)
 
     assert soundfile.info(data.trim(second.id, 0.1, 0.6).audio).duration == pytest.approx(0.5)
@@ -121,6 +128,12 @@ def test_a_change_that_cannot_be_made_names_its_cause(data, content, text, cause
     assert (data.folder / "metadata.csv").read_bytes() == content
 
 
+def test_a_manifest_in_an_unknown_encoding_is_named(data):
+    (data.folder / "metadata.csv").write_bytes("c0|Доброе утро, друзья.\n".encode("utf-16")[:-1])
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        data.add_take("take-1", TAKE, "Hello.")
+
+
 def test_broken_rows_can_be_mended_and_the_last_left_out(data):
     (data.folder / "metadata.csv").write_text("c0|Good morning.\nc1|\ngone|Hello there.\n")
     good, textless, missing = data.rows()
@@ -132,12 +145,50 @@ def test_broken_rows_can_be_mended_and_the_last_left_out(data):
     assert data.rows() == []
 
 
+@pytest.mark.parametrize("is_undone", [False, True])
+def test_a_clip_that_came_back_is_not_left_out_once_it_is_corrected(data, is_undone):
+    data.leave_out(id := data.rows()[1].id)
+    assert data.undo() if is_undone else data.put_back(id).id == id
+    data.correct(id, "See you later!")
+    assert data.left_out(data.rows()) == []
+
+
+def test_a_change_that_could_not_be_saved_is_not_among_those_to_undo(data, monkeypatch):
+    def locked(draft, path):
+        if path.name == "metadata.csv":
+            raise PermissionError(errno.EACCES, "Excel has it open")
+        return replace(draft, path)
+
+    data.correct(data.rows()[0].id, "Good evening.")
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", locked)
+    with pytest.raises(InputError, match="Excel"):
+        data.correct(data.rows()[1].id, "See you later!")
+    with pytest.raises(InputError, match="Excel"):
+        data.leave_out(data.rows()[1].id)
+    assert [step.label for step in data.notes.steps] == ["Correct c0"]
+
+
+def test_no_row_is_lost_while_prepare_adds_some(data):
+    data.set_language("en-us")
+    metadata, added = Metadata(data.folder / "metadata.csv", "en-us"), []
+    for number in range(20):
+        added.append(f"This is number {number}.")
+        shutil.copy(data.folder / "wavs/c0.wav", data.folder / f"wavs/new{number}.wav")
+    with ThreadPoolExecutor(1) as prepare:
+        adding = [prepare.submit(metadata.add, {f"new{n}": text}) for n, text in enumerate(added)]
+        for row in data.rows()[:4]:
+            data.correct(row.id, f"Oh! {row.text}")
+    assert [each.result() for each in adding] == [None] * 20
+    assert _texts(data) == [*(f"Oh! {text}" for text in TEXTS), *added]
+
+
 def test_without_a_manifest_only_texts_are_changed(data):
     (data.folder / "metadata.csv").unlink()
     for number, text in enumerate(TEXTS):
-        (data.folder / f"wavs/c{number}.txt").write_text(text, "utf-8")
+        (data.folder / f"wavs/c{number}.txt").write_bytes(f"{text}\n\n".encode())
     row = data.correct(data.rows()[1].id, "See you later!")
-    assert (data.folder / "wavs/c1.txt").read_text() == "See you later!"
+    assert (data.folder / "wavs/c1.txt").read_text() == "See you later!\n\n"
     with pytest.raises(InputError, match="no manifest"):
         data.leave_out(row.id)
     data.undo()

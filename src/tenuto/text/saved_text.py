@@ -39,7 +39,10 @@ class SavedText:
         }
         found = encoding_of(self.raw, language)
         self.encoding = exact.get(found, found)
-        text = self.raw.decode(self.encoding).rstrip("\0\x1a")
+        try:
+            text = self.raw.decode(self.encoding).rstrip("\0\x1a")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path}: not {self.encoding} text. Save it as UTF-8.") from error
         self._mark = "\ufeff" * text.startswith("\ufeff")
         self._lines: list[str] = _LINE.findall(text.removeprefix(self._mark))
         self._end = first[0] if (first := re.search("\r\n?|\n", text)) else "\n"

@@ -9,12 +9,14 @@ import soundfile
 from numpy.typing import ArrayLike
 
 from tenuto.audio import activity
-from tenuto.audio.files import Samples, Sound, write_wav
+from tenuto.audio.decoding import AudioError
+from tenuto.audio.files import Samples, Sound, read_sound, write_wav
 from tenuto.audio.loudness import levelled
 from tenuto.audio.measures import measure
 from tenuto.data.faults import audio_faults
 from tenuto.data.preparing.cuts import MIN_SECONDS, Span, plan_clips
 from tenuto.data.preparing.settings import PrepareSettings
+from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError
 from tenuto.files import replacing_durably
 
@@ -38,6 +40,17 @@ class Verdict:
 
     span: Span
     faults: dict[str, str]
+
+
+def read_take(path: Path) -> Sound:
+    try:
+        return read_sound(path, DataSettings().max_seconds)
+    except AudioError as error:
+        fault = str(error).removeprefix(f"{path} ").partition(". ")[0]
+        advice = "Check that the microphone is on" if error.kind == "silent" else "Record it again"
+        raise InputError(
+            f"The take {'is ' * (error.kind == 'length')}{fault}. {advice}."
+        ) from error
 
 
 def judge_take(take: Sound) -> Verdict:

@@ -1,11 +1,14 @@
 """How a changed or new row may be written in a manifest. Whoever writes it reads it back."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
+from tenuto.audio.files import SUFFIXES
 from tenuto.data.editing.rows import Row
+from tenuto.data.manifest import tidy
 from tenuto.data.reading.delimited import read_sheet
 from tenuto.data.reading.finding import AudioFinder
 from tenuto.data.reading.json_lines import is_json
@@ -14,6 +17,7 @@ from tenuto.text.tables import split_line
 
 # Enough to tell the separator and the columns.
 _FIRST_LINES, _SPREAD_LINES = 20, 200
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
 
 
 class Spelling:
@@ -23,7 +27,6 @@ class Spelling:
         step = max(len(lines) // _SPREAD_LINES, 1)
         text = "\n".join([*lines[:_FIRST_LINES], *lines[_FIRST_LINES::step]])
         self.is_json = is_json(text)
-        self.is_json_list = self.is_json and text.lstrip().startswith("[")
         self._separator = "|"
         self._columns: Sequence[Column] = ("audio", "text")
         if text.strip() and not self.is_json:
@@ -38,10 +41,8 @@ class Spelling:
         self, line: str, column: Literal["audio", "text"], old: str, new: str
     ) -> Iterator[str]:
         if self.is_json:
-            for is_ascii in (False, True):
-                before, after = (json.dumps(each, ensure_ascii=is_ascii) for each in (old, new))
-                if before in line:
-                    yield line.replace(before, after)
+            after = json.dumps(new, ensure_ascii="\\u" in line)
+            yield _JSON_STRING.sub(lambda s: after if _says(s[0], old) else s[0], line)
             return
         if self._has_cells:
             yield from self._with_cell(line, column, new)
@@ -54,9 +55,12 @@ class Spelling:
         """A row of the same speaker as `like`, without what else that row says of its own clip."""
         speaker = (like and like.speaker) or ""
         if like and self.is_json:
-            values = {like.name: name, like.text: text, speaker: speaker}
+            values = {tidy(like.name): name, like.text: text, speaker: speaker}
             own = json.JSONDecoder(strict=False).raw_decode(like_line.strip())[0]
-            fields = {key: values[str(v)] for key, v in own.items() if v != "" and str(v) in values}
+            said = {key: tidy(str(value)) for key, value in own.items()}
+            fields = {
+                key: values[value] for key, value in said.items() if value and value in values
+            }
             yield json.dumps(fields, ensure_ascii=like_line.isascii())
         elif like and not self._has_cells:
             for renamed in self.changed(like_line, "audio", like.name, name):
@@ -84,6 +88,17 @@ class Spelling:
         for spelled in (_quoted(value), value) if wants_quotes else (value, _quoted(value)):
             changed = [spelled if at in places and c == old else c for at, c in enumerate(cells)]
             yield mark.join(changed)
+
+
+def name_like(row: Row, path: Path) -> str:
+    """`path` lies beside the row's audio, and is written as that is."""
+    folder = re.sub(r"[^/\\]*$", "", row.name)
+    return folder + (path.name if row.name.lower().endswith(SUFFIXES) else path.stem)
+
+
+def _says(json_string: str, value: str) -> bool:
+    """Whatever its escapes and spaces. Whisper begins each text with a space."""
+    return tidy(json.loads(json_string, strict=False)) == tidy(value)
 
 
 def _quoted(cell: str) -> str:

@@ -84,14 +84,9 @@ def as_clip(workspace: Workspace, dataset: Dataset, row: Row) -> Clip:
 
 def put_back(workspace: Workspace, dataset: Dataset, id: str) -> Clip:
     """A clip that was left out or set aside."""
-    before = {row.id for row in dataset.rows()}
-    if id.startswith(_ASIDE):
-        dataset.take_back(id.removeprefix(_ASIDE))
-    else:
-        dataset.put_back(id)
-    if not (back := [row for row in dataset.rows() if row.id not in before]):
-        raise InputError("Its row is back, but is not read as a clip. Reload the page.")
-    return as_clip(workspace, dataset, back[0])
+    is_aside = id.startswith(_ASIDE)
+    row = dataset.take_back(id.removeprefix(_ASIDE)) if is_aside else dataset.put_back(id)
+    return as_clip(workspace, dataset, row)
 
 
 def clip_sound(dataset: Dataset, id: str) -> bytes:
