@@ -48,7 +48,17 @@ def each(pattern, change=str):
         each("  {text}  \r\n\r\n"),
         each("{n}. {text}\n"),
         each("{n} {text}\n"),
+        each("{n}.{text}\n"),
+        each("({n}) {text}\n"),
         each("- {text}\n"),
+        each("> `{text}`[^{n}]\n\n![A picture](a.png)\n\n"),
+        "file|text|speaker\n" + each("take_{n}|{text}|Anna\n"),
+        each("{n}.mp3\t{text}\t2\tfemale\ten\n"),
+        "id,text\n"
+        + each('{n},"{text}"\n', lambda t: t.replace('"', '""')).replace('"Yes."', "Yes."),
+        each("{n}\n00:00:0{n},000 --> 00:00:0{n},500\nAnna Roth: (sighs) {text}\n\n"),
+        each("{n}\n00:00:0{n},000 --> 00:00:0{n},500\nSPEAKER_0{n}: {text}\n\n"),
+        each("{n}\n00:00:0{n},000 --> 00:00:0{n},500\n[SPEAKER_00]: {text}\n\n"),
         each("take_{n}|{text}\n"),
         each("wavs/{n}.wav|Anna|{text}\n"),
         each("000{n}\t{text}\n"),
@@ -81,9 +91,35 @@ def test_a_wrapped_line_ends_nothing_and_a_heading_does(tmp_path):
     assert (script.words[-1].line, script.text(12, 13)) == (11, "home—")
 
 
-def test_a_line_that_begins_with_a_number_keeps_it(tmp_path):
-    lines = ["3 men came.", "20 more followed.", "1984 was long ago."]
+def test_wrapped_prose_may_have_verse_items_and_hyphens_in_it(tmp_path):
+    prose = [
+        "We sang a song on the way that was well-",
+        "known to all who lived in the valley of",
+        "Kent:",
+    ]
+    verse = ["Roses are red,", "Violets are blue,", "And so are you."]
+    lines = [*prose, "", *verse, "", "1. one", "2. and", "  two"]
+    whole = "We sang a song on the way that was well-known to all who lived in the valley of Kent:"
+    assert units(script_of(tmp_path, "\n".join(lines))) == [whole, *verse, "one", "and two"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["3 men came.", "20 more followed.", "1984 was long ago."],
+        ["B2 bombers flew over us."],
+        ["The canoe slid on the planks", "Glue the sheet to the wall", "Rice is served in bowls"],
+        ["the canoe slid on the planks", "glue the sheet to the wall", "rice is served in bowls"],
+        ["10", "20", "30"],
+    ],
+)
+def test_a_list_keeps_its_lines_and_the_numbers_that_are_spoken(tmp_path, lines):
     assert units(script_of(tmp_path, "\n".join(lines))) == lines
+
+
+def test_german_speech_may_be_cut_after_its_closing_mark(tmp_path):
+    parts = ["»Wie geht es?«", "„Gut.“", "Er ging."]
+    assert units(script_of(tmp_path, " ".join(parts), "de"), Break.CLAUSE) == parts
 
 
 def test_a_language_without_spaces_is_followed_by_its_signs(tmp_path):

@@ -7,10 +7,10 @@ from collections import Counter
 from importlib.resources import files
 from pathlib import Path
 
+from tenuto.data.preparing.script.reading import Break, plain_lines
 from tenuto.errors import InputError
 from tenuto.text.encodings import read_any_text
 from tenuto.text.legibility import UnreadableTextError, refuse_unreadable
-from tenuto.text.markup import without_markup
 from tenuto.text.sentences import stock_sentences
 from tenuto.text.splitting import sentences_of
 
@@ -19,8 +19,6 @@ logger = logging.getLogger(__name__)
 MOST_CHARACTERS, _MOST_SENTENCES = 20_000_000, 10_000
 # About 12 seconds, which every model takes as one clip.
 _LONGEST = 170
-_NUMBERING = re.compile(r"^\s*(?:\d{1,5}[.)]|[-•])\s+")
-_ENDS = re.compile(r"[.!?…؟।。！？;:։][\"'”“’»«)」』]*$")
 _SIGNS = re.compile(r"[\d\0-\x1f_@#%&*/\\\[\]{}§]")
 _QUOTES = re.compile('["“”„«»「」『』]')
 
@@ -35,7 +33,7 @@ def sentences_in(path: Path, language: str) -> list[str]:
     text = unicodedata.normalize("NFC", read_any_text(path, None, language))
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"{path}: has over {MOST_CHARACTERS:,} characters. Give a part of it.")
-    found = list(dict.fromkeys(_split(without_markup(text))))
+    found = list(dict.fromkeys(_split(text)))
     if len(found) > _MOST_SENTENCES:
         logger.info("%s: choosing among %d of its %d sentences", path, _MOST_SENTENCES, len(found))
         found = [found[at * len(found) // _MOST_SENTENCES] for at in range(_MOST_SENTENCES)]
@@ -53,12 +51,10 @@ def sentences_in(path: Path, language: str) -> list[str]:
 
 
 def _split(text: str) -> list[str]:
-    lines = [_NUMBERING.sub("", line).strip() for line in text.split("\n") if line.strip()]
-    ended = sum(bool(_ENDS.search(line)) for line in lines)
-    # A list may lack its full stops, but its lines neither begin nor end inside a sentence.
-    flowing = sum(line[:1].islower() or len([*sentences_of(line)]) > 1 for line in lines)
-    is_wrapped = 2 * ended < len(lines) < 10 * flowing
-    passages = re.split(r"\n\s*\n", text) if is_wrapped else lines
+    lines = plain_lines(text.split("\n"))
+    passages = "".join(line.written + "\n" * (line.then == Break.LINE) for line in lines).split(
+        "\n"
+    )
     sentences = (each for passage in passages for each in sentences_of(passage))
     return [tidy for sentence in sentences if (tidy := _tidy(sentence))]
 
