@@ -19,7 +19,9 @@ from tenuto.data.preparing import recordings
 from tenuto.data.preparing.aside import clips_set_aside, take_back
 from tenuto.data.preparing.cuts import plan_clips
 from tenuto.data.preparing.doubts import transcript_doubts
+from tenuto.data.preparing.journal import Aside, Transcript, opened
 from tenuto.data.preparing.metadata import Metadata, as_cell
+from tenuto.data.preparing.script import following
 from tenuto.data.settings import DataSettings
 from tenuto.errors import InputError
 from tenuto.listening import speaker, whisper
@@ -358,6 +360,52 @@ def test_a_script_is_not_ignored_for_a_recording_that_is_cut_already(takes):
     (script := third.with_name("script.txt")).write_text("In being comparatively modern.")
     with pytest.raises(InputError, match="cut already, without this script"):
         tenuto.prepare(third.with_stem("a"), out, script=script)
+
+
+@pytest.fixture
+def read_out(ljspeech, listener, tmp_path, monkeypatch):
+    """Prepares a take in which Whisper hears `said`, with a script of these lines."""
+
+    def prepare(number, said, lines, sounds_like=None, **options):
+        heard = Heard(said, 1, "", 1, sounds_like)
+        monkeypatch.setattr(following, "hear", lambda clips, _: (heard for _ in clips))
+        (script := tmp_path / "script.txt").write_text("\n".join(lines))
+        take = ljspeech / f"wavs/LJ001-{number:04}.wav"
+        return tenuto.prepare(take, tmp_path / "data", script=script, **options)
+
+    return prepare
+
+
+def test_a_script_in_another_language_asks_for_it_before_anything_is_cut(read_out):
+    lines = ["Angela Merkel in Berlin."]
+    with pytest.raises(InputError, match="--language de"):
+        read_out(2, lines[0], lines, sounds_like="de")
+    assert read_out(2, lines[0], lines, language="de").clips == 1
+
+
+def test_a_script_whose_spelling_was_corrected_is_not_taken_for_the_old_one(read_out):
+    read_out(2, "It was gray.", ["It was gray."])
+    with pytest.raises(InputError, match="cut already, without this script"):
+        read_out(2, "It was gray.", ["It was grey!"])
+
+
+def test_what_is_unread_follows_the_rows_whichever_script_gave_them(read_out, tmp_path):
+    lines = ["It was late.", "We went home.", "Nobody was there."]
+    read_out(2, lines[0], lines[:2])
+    assert read_out(8, lines[1], lines).unread == lines[2:]
+    manifest = tmp_path / "data/metadata.csv"
+    manifest.write_text(manifest.read_text().splitlines()[0])
+    assert read_out(8, lines[1], lines).unread == lines[1:]
+
+
+def test_a_clip_without_words_is_not_taken_back_in_silence(takes, caplog):
+    out, third = takes
+    (out / "metadata.csv").write_text("00002_b|Two\n")
+    with opened(out) as journal:
+        wordless = Transcript(name="00001_a", text="", confidence=1, doubts=())
+        journal.note(wordless, Aside(name="00001_a", reason="it is not in the script"))
+    tenuto.prepare(third, out)
+    assert "No words were heard in 00001_a" in caplog.text
 
 
 @pytest.mark.full

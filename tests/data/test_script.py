@@ -164,7 +164,9 @@ def follow(script, phrases, monkeypatch, max_seconds=15):
     monkeypatch.setattr(
         following, "hear", lambda texts, _: (Heard(t, 1, "", 1, None) for t in texts)
     )
-    drafts = Follower(script, Ear()).drafts("talk.wav", spans, (), excerpts, max_seconds)
+    drafts = Follower(script, Ear(), lambda _: None).drafts(
+        "talk.wav", spans, (), excerpts, max_seconds
+    )
     return [(draft.text, draft.aside) for draft in drafts]
 
 
@@ -219,9 +221,17 @@ def test_a_long_paragraph_is_cut_between_its_sentences(tmp_path, monkeypatch):
     assert [text for text, _ in drafts] == re.split(r"(?<=\.) ", PROSE)
 
 
-def test_the_script_of_another_recording_is_refused(tmp_path, monkeypatch):
+def test_repeated_lines_and_single_words_each_get_a_clip(tmp_path, monkeypatch):
+    lines = ["Yes.", "Yes.", "No.", "Is it raining?", "Yes.", "Is it raining?", "Oh!", "No."]
+    drafts = follow(script_of(tmp_path, "\n".join(lines)), lines, monkeypatch)
+    assert drafts == [(line, None) for line in lines]
+
+
+@pytest.mark.parametrize("by_chance", [[], ["Chapter one."]])
+def test_the_script_of_another_recording_is_refused(tmp_path, monkeypatch, by_chance):
+    script = script_of(tmp_path, f"Chapter one.\n\n{PROSE}")
     with pytest.raises(InputError, match=r"talk.wav does not follow .*script.txt"):
-        follow(script_of(tmp_path, PROSE), ["Nobody has ever bought such cheese."], monkeypatch)
+        follow(script, by_chance + ["Nobody has ever bought such cheese."] * 4, monkeypatch)
 
 
 @pytest.mark.full

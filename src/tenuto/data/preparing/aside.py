@@ -1,5 +1,6 @@
 """Clips that `prepare` leaves out of the dataset, and that their owner can take back."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,8 +8,10 @@ from pathlib import Path
 from tenuto.busy_files import once_free
 from tenuto.data.preparing.journal import Aside, Journal, opened, read_journal
 from tenuto.data.preparing.metadata import Metadata
-from tenuto.errors import InputError
+from tenuto.errors import InputError, listed
 from tenuto.files import make_folder
+
+logger = logging.getLogger(__name__)
 
 ASIDE = "set-aside"
 
@@ -66,6 +69,8 @@ def list_those_taken_back(folder: Path, journal: Journal, metadata: Metadata) ->
     names = [name for name in journal.aside if (folder / "wavs" / f"{name}.wav").exists()]
     transcripts = journal.transcripts
     metadata.add({name: transcripts[name].text for name in names if name in transcripts})
+    if wordless := [n for n in names if n in transcripts and n not in metadata.texts()]:
+        logger.warning("No words were heard in %s. Write each one's row.", listed(wordless))
     if names:
         journal.note(*(Aside(name=name, reason=None) for name in names))
     return names

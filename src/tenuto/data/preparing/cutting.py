@@ -68,7 +68,10 @@ def cut_all(
     if unscripted:
         remark = f"{listed(unscripted, 5)} had been cut already, without this script."
         if len(unscripted) == len(sources):
-            raise InputError(f"script: {remark} To follow it, choose a new --out.")
+            raise InputError(
+                f"script: {remark} Correct the texts in metadata.csv and leave out --script, or "
+                "choose a new --out."
+            )
         logger.warning("%s Those clips stay as they are.", remark)
     return failures
 

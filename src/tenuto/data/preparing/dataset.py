@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from tenuto.data.preparing.script.following import Follower
 from tenuto.data.preparing.script.reading import Script
 from tenuto.data.preparing.settings import PrepareSettings
 from tenuto.data.preparing.speakers import Speakers
-from tenuto.data.preparing.transcribing import transcribe_new_clips
+from tenuto.data.preparing.transcribing import mind_the_language, transcribe_new_clips
 from tenuto.engine.runtime.hardware import warn_of_an_unused_card
 from tenuto.errors import InputError, listed
 from tenuto.listening.whisper import Whisper
@@ -66,7 +67,8 @@ def prepare_dataset(
             journal.note(settings)
         if names := list_those_taken_back(out, journal, metadata):
             logger.info("Taken back: %s", listed(names))
-        speakers, follower = Speakers(settings), Follower(script, whisper) if script else None
+        mind = partial(mind_the_language, asked=whisper.language, journal=journal)
+        speakers, follower = Speakers(settings), Follower(script, whisper, mind) if script else None
         failures = cut_all(sources, out, journal, settings, metadata.texts(), speakers, follower)
         unlike = speakers.keep_the_main_one(out, journal, metadata)
         transcribe_new_clips(out, journal, metadata, whisper, unlike)
@@ -112,14 +114,15 @@ def _conclude(out: Path, journal: Journal, metadata: Metadata, script: Script | 
             "metadata.csv lists clips that are gone: %s. Restore them, or remove their rows.",
             listed(sorted(gone)),
         )
-    clips = [clip for _, clip in journal.clips() if clip.name in texts and clip.name not in gone]
+    kept = {name: text for name, text in texts.items() if name not in gone}
+    clips = [clip for _, clip in journal.clips() if clip.name in kept]
     accounted = texts.keys() | journal.aside.keys()
     if removed := [
         name for name, t in journal.transcripts.items() if t.text and name not in accounted
     ]:
         logger.info("Removed from metadata.csv, and left so: %s", listed(removed))
     lists.list_aside(out, journal, aside := list(still_aside(out, journal)))
-    unread = lists.list_unread(out, journal, script) if script and journal.recordings else []
+    unread = lists.list_unread(out, journal, script, kept) if script and journal.recordings else []
     if noisy := sum((out / ORIGINALS / f"{clip.name}.wav").exists() for clip in clips):
         logger.info("%d noisy clips are cleaned. %s has them as recorded.", noisy, out / ORIGINALS)
     minutes = sum(max(clip.end - clip.start, MIN_SECONDS) for clip in clips) / 60

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tenuto.data.preparing.aside import ASIDE, AsideClip
 from tenuto.data.preparing.journal import Journal
+from tenuto.data.preparing.metadata import as_cell
 from tenuto.data.preparing.script.reading import Break, Script
 from tenuto.data.problems import printable
 from tenuto.errors import listed
@@ -15,6 +16,7 @@ from tenuto.files import write_text
 from tenuto.ownership import Ledger, drafting
 from tenuto.text.appending import append_lines
 from tenuto.text.encodings import read_any_text
+from tenuto.text.splitting import sentences_of
 
 logger = logging.getLogger(__name__)
 
@@ -42,16 +44,23 @@ def list_aside(out: Path, journal: Journal, clips: Sequence[AsideClip]) -> None:
         )
 
 
-def list_unread(out: Path, journal: Journal, script: Script) -> list[str]:
-    """The sentences that no clip holds whole. Their file can be the next recording's script."""
+def list_unread(out: Path, journal: Journal, script: Script, texts: Mapping[str, str]) -> list[str]:
+    """The sentences that none of the clips' `texts` holds whole. Their file can be a script."""
     read = {
         word
         for recording, clip in journal.clips()
-        if recording.script == script.identity and clip.words and clip.name not in journal.aside
+        if recording.script == script.identity and clip.words and clip.name in texts
         for word in range(*clip.words)
     }
+    # Clips of another script, such as this one before it was corrected, count by their texts.
+    passages = [*texts.values(), " ".join(texts.values())]
+    held = {as_cell(sentence) for passage in passages for sentence in sentences_of(passage)}
     ends = [at for at in range(len(script.words) + 1) if script.break_at(at) >= Break.SENTENCE]
-    unread = [pair for pair in pairwise(ends) if not read.issuperset(range(*pair))]
+    unread = [
+        pair
+        for pair in pairwise(ends)
+        if not read.issuperset(range(*pair)) and as_cell(script.text(*pair)) not in held
+    ]
     sentences, path = [script.text(*pair) for pair in unread], out / "unread.txt"
     # As this recording's script it must stay as it is, or the same command could not resume.
     is_the_script = path.resolve() == script.path.resolve()

@@ -60,8 +60,7 @@ def transcribe_new_clips(
             batch = names[start : start + whisper.batch_size]
             sounds = [read_sound(_as_recorded(out, files[name]), _LONGEST_CLIP) for name in batch]
             heard = whisper.transcribe([sound.at_rate(SAMPLE_RATE) for sound in sounds])
-            if not journal.transcripts:
-                _mind_the_language(heard, whisper.language, journal)
+            mind_the_language(heard, whisper.language, journal)
             doubts = (
                 list(transcript_doubts(each, measure(sound).speech_seconds))
                 for each, sound in zip(heard, sounds, strict=True)
@@ -77,9 +76,9 @@ def _as_recorded(out: Path, file: Path) -> Path:
     return original if original.exists() else file
 
 
-def _mind_the_language(heard: Sequence[Heard], asked: str, journal: Journal) -> None:
+def mind_the_language(heard: Sequence[Heard], asked: str, journal: Journal) -> None:
     """Told the wrong language, Whisper translates, and the texts look fine."""
-    if other := other_language(heard):
+    if not journal.transcripts and (other := other_language(heard)):
         if not (journal.settings and journal.settings.language):
             raise InputError(
                 f"language: the speech sounds like {other!r}, not English. Run the command again "

@@ -20,10 +20,18 @@ from tenuto.terminal import with_progress
 
 Excerpts = Callable[[Sequence[Span]], Iterator[Samples]]
 
+# In characters. Any script may have a "Chapter one" or a "Thank you".
+_MATCHES_BY_CHANCE = 30
+
 
 class Follower:
-    def __init__(self, script: Script, whisper: Whisper) -> None:
+    """`mind` is given what is heard until one recording has been followed, and may refuse it."""
+
+    def __init__(
+        self, script: Script, whisper: Whisper, mind: Callable[[Sequence[Heard]], None]
+    ) -> None:
         self.script, self._whisper, self._matcher = script, whisper, Matcher(script)
+        self._mind, self._has_followed = mind, False
 
     def drafts(
         self,
@@ -40,6 +48,9 @@ class Follower:
         # Each phrase by itself, since in a longer piece Whisper tidies false starts away.
         hearings = hear(excerpts(phrases), self._whisper)
         heard = list(with_progress(hearings, len(phrases), "Listening"))
+        # Among many short takes, some would sound like another language by chance.
+        if not self._has_followed:
+            self._mind(heard)
         texts = [each.text for each in heard]
         matches = self._matcher.match(texts)
         takes = plan_takes(phrases, texts, matches, self.script, max_seconds, turns)
@@ -50,13 +61,16 @@ class Follower:
         for at, whole, clip in zip(sound, hearings, clips, strict=True):
             drafts[at] = self._compared(takes[at], whole, clip)
         found = sum(len(text) for text, match in zip(texts, matches, strict=True) if match)
-        if all(draft.aside for draft in drafts) and 2 * found <= len("".join(texts)):
+        longest = max((len(each.text or "") for each in drafts if not each.aside), default=0)
+        said = len("".join(texts))
+        if longest <= min(_MATCHES_BY_CHANCE, said / 10) and 2 * found <= said:
             language = other_language(heard)
             fix = f"It sounds like --language {language}" if language else "Check both files"
             raise AudioError(
                 f"{source} does not follow {self.script.path}. Whisper hears "
                 f"{' '.join(texts[:20])[:100]!r}. {fix}, or leave out --script."
             )
+        self._has_followed = True
         return self._with_the_last_takes(drafts)
 
     def _flaw(self, take: Take) -> str | None:

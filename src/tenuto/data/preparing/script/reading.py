@@ -36,7 +36,7 @@ _WITH_AN_ID = re.compile(
     r'(?!\d+[\s,]\d)[\w./\\-]*\d[\w.-]*(?:[,;]"((?:[^"]|"")*)"|(?:[,;:)]|\s+[-–]\s|\s)\s*(.*))'
 )
 _HEADER = re.compile(r"(?:\w+[,;])?(?:text|sentence|prompt|transcript(?:ion)?)", re.IGNORECASE)
-_NARROWEST_WRAP, _WIDEST_WRAP, _FULL_LINE = 16, 135, 0.7
+_NARROWEST_WRAP, _WIDEST_WRAP, _FULL_LINE, _LONGEST_WORD = 16, 135, 0.7, 24
 _MARKED_END = re.compile(r"[.!?…؟।。！？։,;:，、；：،؛][\"'”“’»«)」』]*$")
 # In scripts without spaces, each sign is a word.
 _SIGNS = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -98,7 +98,7 @@ class Script:
             raise InputError(f"{path}: has no words. Give --script the text that was read.")
         self.sounds = "".join(word.sounds for word in self.words)
         self.offsets = [0, *accumulate(len(word.sounds) for word in self.words)]
-        self.identity = digest(self.sounds)
+        self.identity = digest([word.written for word in self.words])
 
     def text(self, first: int, last: int) -> str:
         return "".join(word.written for word in self.words[first:last]).strip()
@@ -148,7 +148,8 @@ def plain_lines(lines: Sequence[str]) -> Iterator[Line]:
     items |= {at: texts[at].lstrip("-• ") for at, line in enumerate(lines) if _BULLET.match(line)}
     width = _width_of_wrapping(texts)
     for at, (text, following) in enumerate(pairwise([*texts, ""])):
-        is_full = width and len(text) >= _FULL_LINE * width
+        has_no_room = len(text) + len(following[:_LONGEST_WORD].partition(" ")[0]) >= width
+        is_full = width and (has_no_room or len(text) >= _FULL_LINE * width)
         is_unfinished = (width or at in items) and following[:1].islower()
         goes_on = text and following and at + 1 not in items and (is_full or is_unfinished)
         yield Line(at + 1, items.get(at, text), Break.NONE if goes_on else Break.LINE)
