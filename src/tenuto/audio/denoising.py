@@ -15,12 +15,11 @@ from tenuto.audio.rnnoise import speech_in
 
 _HOP_SECONDS, _HOPS_A_WINDOW = 0.008, 4
 # The noise is turned down to this many dB below the speech. A dead silence would be learned too.
-_QUIET_ROOM = 38
-_SAY_OF_THE_NETWORK = 0.25
-# No gain is below this share of its frame's mean gain up to 8 kHz.
-_STAND_IN, _BINS_OF_SPEECH = 0.5, 256
-# The deviation of the blur over the gains, as a share of the frequency.
-_BLUR = 0.04
+_QUIET_ROOM = 44
+# Exponents. At 0.5, subtraction would leave each cell the mean power of its speech.
+_SUBTRACTION, _NETWORK, _EVENING = 0.7, 0.2, 0.8
+# Between these ratios of a cell's power to the noise's, it goes from buried to clear.
+_BURIED, _CLEAR = 1.8, 4.0
 
 
 def cleaned(samples: Samples, sample_rate: int) -> Samples | None:
@@ -32,25 +31,24 @@ def cleaned(samples: Samples, sample_rate: int) -> Samples | None:
     heard = _without_hum(samples[is_heard], sample_rate)
     hop = round(sample_rate * _HOP_SECONDS)
     spectra = _spectra(heard, hop)
-    gains = _gains(spectra, _spectra(speech_in(heard, sample_rate), hop))
-    gains = np.maximum(gains, 10 ** ((level - _QUIET_ROOM) / 20))
+    of_the_network = _spectra(speech_in(heard, sample_rate), hop)
+    gains = _gains(spectra, of_the_network, least=10 ** ((level - _QUIET_ROOM) / 20))
     result[is_heard] = _waveform(spectra * gains, hop, len(heard))
     return result
 
 
-def _gains(spectra: Spectra, of_the_network: Spectra) -> Powers:
-    """[frames, bins] that leave each cell with about the power that the speech has there."""
+def _gains(spectra: Spectra, of_the_network: Spectra, least: float) -> Powers:
+    """[frames, bins]. What the noise buries is judged over a wider stretch of time and pitch."""
     powers = np.abs(spectra) ** 2 + 1e-20
+    ratios = powers / _noise_in(powers)
+    near, far = _smoothed(ratios, 5, 5), _smoothed(ratios, 15, 11)
+    buried = np.clip((_CLEAR - np.maximum(near, far)) / (_CLEAR - _BURIED), 0, 1)
+    of_speech = np.maximum(1 - 1 / (near + buried * (far - near)), 0)
     kept = _smoothed(np.abs(of_the_network) ** 2, 1, 3) / _smoothed(powers, 1, 3)
-    by_subtraction = np.maximum(1 - 1 / _smoothed(powers / _noise_in(powers), 5, 5), 0)
-    gains = np.sqrt(by_subtraction * np.minimum(kept, 1) ** _SAY_OF_THE_NETWORK)
-    # While the person speaks, a little noise stands in for the soft treble that it has covered.
-    speaking = _smoothed(gains[:, :_BINS_OF_SPEECH].mean(1, keepdims=True), 5, 1)
-    gains = np.maximum(gains, _STAND_IN * speaking)
-    # Sharp gains turn chance peaks of the noise into formants, which a voice then learns.
-    bins = np.arange(gains.shape[1], dtype=np.float32)
-    blur = np.exp(-0.5 * np.minimum(((bins[:, None] - bins) / (0.5 + _BLUR * bins)) ** 2, 50))
-    return np.asarray(gains @ (blur / blur.sum(0)))
+    gains = np.maximum(of_speech**_SUBTRACTION * np.minimum(kept, 1) ** _NETWORK, least)
+    # A voice would learn the chance peaks of buried cells as formants.
+    evening = np.minimum((far / _smoothed(ratios, 3, 3)) ** (_EVENING * buried), 2)
+    return np.asarray(gains * evening)
 
 
 def _without_hum(samples: Samples, sample_rate: int) -> Samples:

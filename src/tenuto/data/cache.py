@@ -23,7 +23,7 @@ from tenuto.terminal import with_progress
 from tenuto.text.legibility import UnreadableTextError
 
 # Raise these when a change makes old entries wrong.
-_CACHE_VERSION, _MEASURES_VERSION, _CLEANING_VERSION = 2, 6, 2
+_CACHE_VERSION, _MEASURES_VERSION, _CLEANING_VERSION = 2, 6, 3
 _SAMPLE_TYPE = np.dtype("<f4")
 
 
