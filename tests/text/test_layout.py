@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tenuto.text.layout import passages_of
-from tenuto.text.splitting import sure_ends
+from tenuto.text.splitting import sentences_of, sure_ends
 from tests.support import UNSEEN
 
 PARAGRAPHS = [" ".join(UNSEEN[at : at + 4]) + " So it was." for at in (0, 4, 8)]
@@ -128,3 +128,9 @@ def test_a_text_is_cut_only_where_a_sentence_surely_ends(text, is_english):
     parts = text.split("|")
     ends = [len("".join(parts[:count])) for count in range(1, len(parts))]
     assert list(sure_ends("".join(parts), is_english)) == ends
+
+
+@pytest.mark.parametrize("marks", ["„“", "»«", "“”", "‚‘", "›‹"])
+def test_a_sentence_ends_inside_any_languages_quotation_marks(marks):
+    first = f"{marks[0]}Wer ist da?{marks[1]} "
+    assert list(sentences_of(f"{first}Niemand kam.")) == [first, "Niemand kam."]

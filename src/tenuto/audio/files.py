@@ -1,6 +1,5 @@
 """Reading and writing audio files."""
 
-import io
 import wave
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import soundfile
 import soxr
 
 from tenuto.audio.decoding import AudioError, open_audio
@@ -126,10 +124,7 @@ def write_wav_in_pieces(path: Path, pieces: Iterable[Samples], sample_rate: int)
 
 def as_pcm(samples: Samples) -> bytes:
     """[samples] in 16 bits, little-endian."""
-    # Into memory: soundfile prints a file's errors as tracebacks, and loses them.
-    pcm = io.BytesIO()
-    soundfile.write(pcm, samples.clip(-1, 1), 1, "PCM_16", "LITTLE", "RAW")
-    return pcm.getvalue()
+    return np.floor(samples * 2**15).clip(-(2**15), 2**15 - 1).astype("<i2").tobytes()
 
 
 @contextmanager

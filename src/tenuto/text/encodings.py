@@ -61,8 +61,8 @@ def _decoded(raw: bytes, path: object, encoding: str | None, language: str) -> s
     except UnicodeDecodeError as error:
         line = raw[: error.start].decode(used, "replace").count("\n") + 1
         raise InputError(
-            f"{path}:{line}: not {used.removesuffix('-sig')} text. Save it as UTF-8, give "
-            "--language, or name its encoding, as in --set data.encoding=cp1251."
+            f"{path}:{line}: not {used.removesuffix('-sig')} text. Save it as UTF-8, or give "
+            "--language. A dataset's encoding can also be named, as in --set data.encoding=cp1251."
         ) from error
     if "\0" in (text := text.rstrip("\0\x1a")):
         raise InputError(f"{path}: not text (it holds NUL bytes). Save the file as UTF-8.")

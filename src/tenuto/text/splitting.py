@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tenuto.text.english import abbreviations
 
-_END = re.compile(r"[.!?…؟।]+[\"'”’»)]*\s+|[。！？]+[」』”）]*\s*|\n\s*\n")
+_END = re.compile(r"[.!?…؟।]+[\"'”“’‘»«›‹)]*\s+|[。！？]+[」』”）]*\s*|\n\s*\n")
 # Short forms of other languages: those with a capital or no vowel, and some that are common.
 _LOOKS_SHORT = re.compile("[A-Z][a-z]{1,3}|[b-df-hj-np-tv-xz]{2,4}|ca|ecc|env|evtl|inkl|usw")
 _TITLE_OR_LETTER = re.compile(r"(?:Mrs?|Ms|Mme|Dra?|Prof|Sra?|St|Nr|[a-z])\.")

@@ -257,3 +257,7 @@ def _unquoted(cell: str, separator: str, is_csv: bool) -> str:
     if found and (is_csv or _is_needed(found[1], separator)):
         return found[1].replace('""', '"').strip()
     return cell
+
+
+def in_quotes(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'

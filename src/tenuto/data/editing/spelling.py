@@ -13,7 +13,7 @@ from tenuto.data.reading.delimited import read_sheet
 from tenuto.data.reading.finding import AudioFinder
 from tenuto.data.reading.json_lines import is_json
 from tenuto.data.settings import Column, DataSettings
-from tenuto.text.tables import split_line
+from tenuto.text.tables import in_quotes, split_line
 
 # Enough to tell the separator and the columns.
 _FIRST_LINES, _SPREAD_LINES = 20, 200
@@ -68,7 +68,7 @@ class Spelling:
         else:
             cells = {"audio": name, "speaker": speaker}
             filled = [cells.get(column, "") for column in self._columns]
-            line = self._separator.join(_quoted(c) if self._separator in c else c for c in filled)
+            line = self._separator.join(in_quotes(c) if self._separator in c else c for c in filled)
             yield from self._with_cell(line, "text", text)
 
     def _with_cell(self, line: str, column: Column, value: str) -> Iterator[str]:
@@ -85,7 +85,7 @@ class Spelling:
         is_quoted = len(old) > 1 and old[0] == old[-1] == '"'
         is_torn = mark in value or (mark == "," and '"' in value)
         wants_quotes = is_quoted or (is_torn and mark not in old)
-        for spelled in (_quoted(value), value) if wants_quotes else (value, _quoted(value)):
+        for spelled in (in_quotes(value), value) if wants_quotes else (value, in_quotes(value)):
             changed = [spelled if at in places and c == old else c for at, c in enumerate(cells)]
             yield mark.join(changed)
 
@@ -99,7 +99,3 @@ def name_like(row: Row, path: Path) -> str:
 def _says(json_string: str, value: str) -> bool:
     """Whatever its escapes and spaces. Whisper begins each text with a space."""
     return tidy(json.loads(json_string, strict=False)) == tidy(value)
-
-
-def _quoted(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"'

@@ -11,6 +11,7 @@ from tenuto.data.settings import Column, DataSettings
 from tenuto.errors import InputError, listed
 from tenuto.text.appending import append_lines
 from tenuto.text.encodings import read_any_text
+from tenuto.text.tables import in_quotes
 
 
 def as_cell(text: str, *, quotes: bool = False) -> str:
@@ -96,8 +97,4 @@ class Metadata:
     def _row(self, name: str, text: str, speaker: str) -> str:
         cells, mark = {"audio": name, "text": text, "speaker": speaker}, self._separator
         row = (cells.get(column, "") for column in self._columns)
-        return mark.join(_quoted(cell) if mark in cell and mark != " " else cell for cell in row)
-
-
-def _quoted(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"'
+        return mark.join(in_quotes(cell) if mark in cell and mark != " " else cell for cell in row)

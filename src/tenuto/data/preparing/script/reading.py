@@ -43,7 +43,7 @@ _SIGNS = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(
     rf"[「『（“]*[{_SIGNS}][^\w\s「『（“]*|[^\s{_SIGNS}]+?(?:(?:—|--)+(?=\w)|(?![^\s{_SIGNS}]))"
 )
-_CLAUSE_END = re.compile(r"(?:[,;:—–…，、；：،؛)-]|[.!?][“«‘‹])[\"'”“’‘»«)」』\s]*$")
+_CLAUSE_END = re.compile(r"[,;:—–…，、；：،؛)-][\"'”“’‘»«)」』\s]*$")
 
 
 class Break(IntEnum):
