@@ -114,15 +114,10 @@ export function recorder(page, language, speaker, onsaved) {
     if (!take) return hint("Press R, read the sentence, and press R again.");
     if (take.error) return h("p.problem", {}, `Not saved. ${take.error}`);
     if (!take.faults) return hint("Saving…");
-    const faults = Object.values(take.faults).map((fault) => h("p.doubt", {}, fault));
-    return [
-      h(
-        "p.good",
-        {},
-        faults.length ? "Saved, but better record it again." : "Saved. It sounds clean.",
-      ),
-      faults,
-    ];
+    const faults = Object.values(take.faults).join(" ");
+    return faults
+      ? h("p.doubt", {}, `Saved, but better record it again. ${faults}`)
+      : h("p.good", {}, "Saved. It sounds clean.");
   }
 
   function enter(next) {
