@@ -130,3 +130,15 @@ def test_whisper_is_run_as_transformers_runs_it_and_thin_padding_changes_little(
     thin, frames = ours(len(clip) // 320)
     assert frames < 300
     assert (theirs.exp() * (theirs - thin)).sum(2)[0, 2:].mean() < 0.05
+
+
+@pytest.mark.full
+def test_a_clip_is_heard_alike_alone_and_beside_shorter_and_longer_ones(readers):
+    listener, speech = whisper.Whisper("en", "tiny", "cpu"), clip_of(readers[0], "WS-15", 16000)
+    clips = [speech[: round(len(speech) * share)] for share in (1, 0.3, 0.6, 0.15)]
+    together, alone = listener.transcribe(clips), [listener.transcribe([c])[0] for c in clips]
+    assert [each.text for each in together] == [each.text for each in alone]
+    assert [each.confidence for each in together] == pytest.approx(
+        [each.confidence for each in alone], abs=1e-3
+    )
+    assert len({len(each.text.split()) for each in together}) > 2

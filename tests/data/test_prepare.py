@@ -123,7 +123,7 @@ class Listener:
 
     def __init__(self, monkeypatch):
         self.count, self.stop_at, self.language = 0, None, None
-        monkeypatch.setattr(whisper, "_BATCH_SIZES", {"cpu": 4, "cuda": 4})
+        monkeypatch.setattr(whisper, "_QUICK_BATCH", 4)
         monkeypatch.setattr(speaker, "_weights", no_hub)
         monkeypatch.setattr(Whisper, "load", lambda _: None)
         monkeypatch.setattr(Whisper, "transcribe", lambda _, clips: list(map(self.hear, clips)))

@@ -33,18 +33,23 @@ def without_tones(samples: Samples, sample_rate: int, hertz: list[float]) -> Sam
     Each is fitted where the voice leaves it free. A notch would take the voice's harmonics too.
     """
     block = round(sample_rate * _BLOCK_SECONDS)
-    times = np.arange(len(samples))
-    centres = np.arange(0, len(samples), block)
-    window = np.hanning(4 * block + 1)
-    rest = samples.astype(np.float64)
+    rest = np.pad(samples, (0, -len(samples) % block)).reshape(-1, block)
+    along, window = np.arange(block), np.hanning(4 * block + 1)[:-1]
     for tone in hertz:
         turn = 2j * np.pi * tone / sample_rate
-        frames = sliding_window_view(np.pad(rest, 2 * block), len(window))[::block]
-        kernel = window * np.exp(-turn * np.arange(-2 * block, 2 * block + 1)) / window.sum()
-        heard = (frames @ kernel.real + 1j * (frames @ kernel.imag)) * np.exp(-turn * centres)
-        height = np.interp(times, centres, _steady_part(heard))
-        rest -= 2 * (height * np.exp(turn * times)).real
-    return rest.astype(np.float32)
+        at_starts = np.exp(turn * block * np.arange(len(rest)))
+        # Each quarter of the window meets one of the four blocks around a block's start.
+        kernel = window * np.exp(-turn * np.arange(-2 * block, 2 * block)) / window.sum()
+        quarters = np.ascontiguousarray(kernel.reshape(4, block).T, np.complex64)
+        parts = np.pad((rest @ quarters.view(np.float32)).view(np.complex64), ((2, 1), (0, 0)))
+        heard = np.sum([parts[at : at + len(rest), at] for at in range(4)], 0) / at_starts
+        # Within a block, the height goes in a line to that of the next.
+        heights = _steady_part(heard)
+        lines = np.stack([heights, np.diff(heights, append=heights[-1])], 1) * at_starts[:, None]
+        waves = np.exp(turn * along) * [np.ones(block), along / block]
+        parts, waves = np.c_[lines.real, lines.imag], np.r_[waves.real, -waves.imag]
+        rest -= 2 * parts.astype(np.float32) @ waves.astype(np.float32)
+    return rest.ravel()[: len(samples)]
 
 
 def _steady_part(heard: NDArray[np.complex128]) -> NDArray[np.complex128]:

@@ -1,7 +1,7 @@
 """Loudness after ITU-R BS.1770."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -28,6 +28,7 @@ _OPENING = 20
 _MOST_GAIN = 12
 
 
+@lru_cache(4)
 def _weights(size: int, sample_rate: int) -> NDArray[np.complex128]:
     hertz = np.minimum(np.fft.rfftfreq(size, 1 / sample_rate), 24_000)
     z = np.exp(2j * np.pi * hertz / 48_000)

@@ -1,6 +1,5 @@
 """Which clips a model can train on, and why not the others."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,10 +17,10 @@ from tenuto.data.manifest import Entry, Listing
 from tenuto.data.problems import Problem
 from tenuto.data.rules import ClipRules, Tokens
 from tenuto.data.settings import DataSettings
-from tenuto.data.threads import mapped_ahead
+from tenuto.data.threads import mapped_ahead, threads_for_audio
 from tenuto.terminal import with_progress
 
-_FILES_A_TASK, _MOST_THREADS = 16, 8
+_FILES_A_TASK = 16
 
 
 @dataclass(frozen=True)
@@ -157,7 +156,7 @@ def _examine_all(
             message = str(error).removeprefix(f"{path} ")
             return _Unreadable(("error", error.kind, message), error.seconds)
 
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    threads = threads_for_audio()
     tasks = (paths[at : at + _FILES_A_TASK] for at in range(0, len(paths), _FILES_A_TASK))
     done = mapped_ahead(lambda some: list(map(attempt, some)), tasks, threads, ahead=2 * threads)
     return list(with_progress(chain.from_iterable(done), len(paths), "Reading audio"))

@@ -1,5 +1,6 @@
 """Reading ahead on other threads."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,6 +8,12 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_MOST_THREADS = 8
+
+
+def threads_for_audio() -> int:
+    return min(os.cpu_count() or 1, _MOST_THREADS)
 
 
 def mapped_ahead(

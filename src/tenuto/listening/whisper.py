@@ -29,7 +29,8 @@ _WINDOW = 30 * SAMPLE_RATE
 _SIZES = re.compile(r"(tiny|base|small|medium)(\.en)?|large(-v[23])?(-turbo)?")
 # The larger one needs 2 GB of a GPU. On a CPU it would take several times the audio's length.
 _DEFAULTS = {"cuda": "large-v3-turbo", "mps": "small", "cpu": "small"}
-_BATCH_SIZES = {"cuda": 8, "mps": 8, "cpu": 8}
+# Without its padding, a clip takes less than half the memory.
+_BATCH, _QUICK_BATCH = 8, 16
 # espeak-ng's codes, where Whisper has others.
 _CODES = {"cmn": "zh", "hak": "zh", "jv": "jw", "nb": "no"}
 # Past this, Whisper is repeating itself. Scripts that it spells in bytes need the most.
@@ -80,7 +81,7 @@ class Whisper:
         self.device = choose_device(device)
         name = name or _DEFAULTS[self.device.type]
         self.name = f"openai/whisper-{name}" if _SIZES.fullmatch(name) else name
-        self.batch_size = _BATCH_SIZES[self.device.type]
+        self.batch_size = _QUICK_BATCH if quick else _BATCH
         family = without_region(language)
         self.language = _CODES.get(family, family)
         self._spell_numbers, self._is_quick = spell_numbers, quick
@@ -226,11 +227,12 @@ class Whisper:
         languages = getattr(config, "lang_to_id", None) or {}
         tokens = torch.tensor([self._prompt] * len(clips), device=device)
         banned = torch.tensor(self._banned, device=device)
-        ended = torch.zeros(len(clips), dtype=torch.bool, device=device)
-        spelled = torch.zeros_like(ended)
+        spelled = torch.zeros(len(clips), dtype=torch.bool, device=device)
         room = model.config.max_target_positions - len(self._prompt)
         steps = min(10 + _MOST_TOKENS_A_SECOND * max(map(len, clips)) // SAMPLE_RATE, room)
-        chosen, scores = [], []
+        chosen = torch.full((len(clips), steps), end, device=device)
+        scores = torch.zeros(len(clips), steps, device=device)
+        rows, ended = torch.arange(len(clips), device=device), torch.zeros_like(spelled)
         others: list[str | None] = [None] * len(clips)
         for step in range(steps):
             logits = decoder.logits_after(tokens)
@@ -239,20 +241,20 @@ class Whisper:
             logits = logits[:, -1].index_fill(1, banned, -torch.inf)
             if spell_numbers:
                 logits, wants_digit = self._spelling_out(logits)
-                spelled |= wants_digit & ~ended
-            score, token = logits.log_softmax(-1).max(-1)
-            chosen.append(token.masked_fill(ended, end))
-            scores.append(score)
-            ended = chosen[-1] == end
-            if ended.all():
+                spelled[rows] |= wants_digit & ~ended
+            scores[rows, step], token = logits.log_softmax(-1).max(-1)
+            chosen[rows, step] = token = token.masked_fill(ended, end)
+            ended = token == end
+            if not len(going := (~ended).nonzero()[:, 0]):
                 break
-            tokens = chosen[-1][:, None]
-        rows = zip(
-            torch.stack(chosen, 1).tolist(), torch.stack(scores, 1).tolist(), others, strict=True
-        )
-        heard = [self._heard(*row) for row in rows]
+            # Dropping clips costs about as much as a step, so it waits until a third have ended.
+            if 3 * len(going) <= 2 * len(rows):
+                decoder.keep(going)
+                rows, token, ended = rows[going], token[going], ended[going]
+            tokens = token[:, None]
+        heard = list(map(self._heard, chosen.tolist(), scores.tolist(), others))
         # Kept from its digits, Whisper may go round in a loop: "of the year of the year of ...".
-        for at in (spelled & ~ended).nonzero()[:, 0].tolist():
+        for at in (spelled & (chosen[:, -1] != end)).nonzero()[:, 0].tolist():
             (heard[at],) = self._decode([clips[at]], spell_numbers=False)
         return [
             replace(each, has_number=has_number)

@@ -89,6 +89,13 @@ class Decoder:
         self._heard = [_keys_and_values(layer.encoder_attn, frames) for layer in layers]
         self._written = [(keys[:, :, :0], values[:, :, :0]) for keys, values in self._heard]
 
+    def keep(self, clips: Tensor) -> None:
+        """Forgets all but these [clips] of the present ones."""
+        self._log_counts = self._log_counts[clips]
+        for pairs in (self._heard, self._written):
+            for at, (keys, values) in enumerate(pairs):
+                pairs[at] = keys[clips], values[clips]
+
     def logits_after(self, tokens: Tensor) -> Tensor:
         """The next tokens [clips, steps] to [clips, steps, vocabulary], in fp32."""
         before, decoder = self._written[0][0].shape[2], self._decoder

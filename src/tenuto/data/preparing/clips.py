@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -20,6 +20,7 @@ from tenuto.data.preparing.aside import ASIDE
 from tenuto.data.preparing.cuts import MIN_SECONDS, Span
 from tenuto.data.preparing.journal import PlannedClip
 from tenuto.data.preparing.settings import PrepareSettings
+from tenuto.data.threads import mapped_ahead, threads_for_audio
 from tenuto.files import make_folder
 from tenuto.ownership import changes_nothing, drafting
 from tenuto.terminal import with_progress
@@ -41,6 +42,20 @@ class Draft:
     aside: str | None = None
 
 
+@dataclass(frozen=True)
+class _Audio:
+    recorded: Samples
+    clean: Samples | None
+    sample_rate: int
+    is_clipped: bool
+
+    def write(self, path: Path) -> None:
+        """A clip that is cleaned has its original beside it."""
+        if self.clean is not None:
+            write_wav(path.with_suffix(".original"), self.recorded, self.sample_rate)
+        write_wav(path, self.recorded if self.clean is None else self.clean, self.sample_rate)
+
+
 class ClipFolders:
     """No file in them is ever replaced. `reserved` are names that new clips may not take either."""
 
@@ -55,18 +70,17 @@ class ClipFolders:
     def cut(self, source: Path, drafts: Sequence[Draft], first_number: int) -> list[PlannedClip]:
         stem = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", source.stem))[:40].strip("_")
         names = (f"{number:05}_{stem or 'clip'}" for number in count(first_number))
-        sounds = recordings.sounds(source, [draft.span for draft in drafts], self._settings.channel)
-        pairs, clips = zip(drafts, sounds, strict=True), []
+        made, clips = self._made(source, [draft.span for draft in drafts]), []
         with drafting(self._out) as scratch:
-            for draft, sound in with_progress(pairs, len(drafts), f"Cutting {source.name}"):
-                self._write(file := scratch / "clip.wav", sound)
+            for draft, audio in zip(drafts, made, strict=True):
+                audio.write(file := scratch / "clip.wav")
                 folder = ASIDE if draft.aside else "wavs"
                 self._take(
                     file, folder, name := next(n for n in names if self._is_free(n, file, folder))
                 )
                 doubts = {
                     "it is cut where there is no clear pause": draft.span.is_forced,
-                    "the recording is clipped": _is_clipped(sound),
+                    "the recording is clipped": audio.is_clipped,
                 }
                 clips.append(
                     PlannedClip(
@@ -86,13 +100,10 @@ class ClipFolders:
 
     def restore(self, source: Path, clips: Sequence[PlannedClip]) -> None:
         """All at the end, since a few missing clips would be taken as deleted on purpose."""
-        spans = [Span(clip.start, clip.end) for clip in clips]
-        sounds = with_progress(
-            recordings.sounds(source, spans, self._settings.channel), len(spans), "Cutting"
-        )
+        made = self._made(source, [Span(clip.start, clip.end) for clip in clips])
         with drafting(self._out) as scratch:
-            for clip, sound in zip(clips, sounds, strict=True):
-                self._write(scratch / f"{clip.name}.wav", sound)
+            for clip, audio in zip(clips, made, strict=True):
+                audio.write(scratch / f"{clip.name}.wav")
             for clip in clips:
                 self._take(scratch / f"{clip.name}.wav", "wavs", clip.name)
 
@@ -109,15 +120,18 @@ class ClipFolders:
         once_free(file.replace, make_folder(self._out / folder) / f"{name}.wav")
         (self._reserved if folder == ASIDE else self._present).add(_key(name))
 
-    def _write(self, path: Path, sound: Sound) -> None:
-        """A clip that is cleaned has its original beside it."""
-        rate = self._settings.sample_rate or min(sound.sample_rate, _HIGHEST_RATE)
-        samples = sound.at_rate(rate)
-        if self._settings.denoise and (clean := cleaned(samples, rate)) is not None:
-            original = _finished(samples, rate, self._settings.loudness)
-            write_wav(path.with_suffix(".original"), original, rate)
-            samples = clean
-        write_wav(path, _finished(samples, rate, self._settings.loudness), rate)
+    def _made(self, source: Path, spans: Sequence[Span]) -> Iterator[_Audio]:
+        sounds = recordings.sounds(source, spans, self._settings.channel)
+        made = mapped_ahead(self._audio_of, sounds, threads := threads_for_audio(), threads)
+        return with_progress(made, len(spans), f"Cutting {source.name}")
+
+    def _audio_of(self, sound: Sound) -> _Audio:
+        settings = self._settings
+        rate = settings.sample_rate or min(sound.sample_rate, _HIGHEST_RATE)
+        recorded = _finished(samples := sound.at_rate(rate), rate, settings.loudness)
+        clean = cleaned(samples, rate) if settings.denoise else None
+        clean = None if clean is None else _finished(clean, rate, settings.loudness)
+        return _Audio(recorded, clean, rate, _is_clipped(sound))
 
 
 def _clips_in(folder: Path) -> set[str]:

@@ -19,7 +19,8 @@ def has_quick_integers() -> bool:
 
 def _as_integers(rows: Tensor, largest: int = _LARGEST) -> tuple[Tensor, Tensor]:
     """[rows, columns] to the same in int8, and the size of a unit in each row, [rows, 1]."""
-    unit = rows.abs().amax(1, keepdim=True).clamp(min=1e-12) / largest
+    top = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True))
+    unit = top.clamp(min=1e-12) / largest
     return (rows / unit).round_().to(torch.int8), unit
 
 
