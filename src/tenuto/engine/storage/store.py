@@ -1,7 +1,6 @@
 """Writing checkpoints, whole or not at all, and choosing which to keep."""
 
 import logging
-import os
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -27,23 +26,13 @@ from tenuto.engine.storage.checkpoint import (
 )
 from tenuto.engine.storage.state_file import save_state, save_tensors
 from tenuto.errors import DiskError
-from tenuto.files import file_sha256, write_json
+from tenuto.files import file_sha256, flush, write_json
 
 logger = logging.getLogger(__name__)
 
 
 def folder_bytes(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
-def _flush(path: Path) -> None:
-    """Make a file, or a folder's list of names, survive a power cut."""
-    if path.is_file() or os.name == "posix":
-        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 class CheckpointStore:
@@ -79,7 +68,7 @@ class CheckpointStore:
     def _complete(self, draft: Path, final: Path, description: Mapping[str, Any]) -> Path:
         with self._cleared_if_it_fails(final):
             with ThreadPoolExecutor() as pool:
-                flushes = [pool.submit(_flush, draft / name) for name in TENSOR_FILES]
+                flushes = [pool.submit(flush, draft / name) for name in TENSOR_FILES]
                 hashes = {name: pool.submit(file_sha256, draft / name) for name in TENSOR_FILES}
             for job in flushes:
                 job.result()
@@ -87,13 +76,13 @@ class CheckpointStore:
             manifest = {"format_version": FORMAT_VERSION, "sha256": checksums, **description}
             write_json(draft / MANIFEST, manifest | {"own_sha256": sha256_of_json(manifest)})
             for path in (draft / MANIFEST, draft):
-                _flush(path)
+                flush(path)
             if final.exists():
                 self._rescue_additions(final)
                 (self._scratch / "replaced").mkdir()
                 once_free(final.rename, self._scratch / "replaced" / final.name)
             once_free(draft.rename, final)
-            _flush(self._folder)
+            flush(self._folder)
         self._clear_scratch()
         return final
 
