@@ -50,6 +50,7 @@ def test_training_gets_a_cleaned_copy_of_the_noisy_clip_alone(kitchen, caplog, m
     assert noise_level(cached_audio(noisy.audio.source, 24000, 30).read(), 24000) > NOISY
     assert (noisy.sound, noisy.frames) == (as_recorded.sound, as_recorded.frames)
     assert clean.audio == same.audio
+    assert [clip.was_noisy for clip in (noisy, as_recorded, clean)] == [True, True, False]
     for clip in (as_recorded, clean):
         assert np.array_equal(clip.audio.read(), read_audio(clip.audio.source, 22050, 30))
     monkeypatch.delattr("tenuto.data.cache.cleaned")

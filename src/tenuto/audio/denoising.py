@@ -17,9 +17,11 @@ _HOP_SECONDS, _HOPS_A_WINDOW = 0.008, 4
 # The noise is turned down to this many dB below the speech. A dead silence would be learned too.
 _QUIET_ROOM = 44
 # Exponents. At 0.5, subtraction would leave each cell the mean power of its speech.
-_SUBTRACTION, _NETWORK, _EVENING = 0.7, 0.2, 0.8
+_SUBTRACTION, _NETWORK, _EVENING = 0.65, 0.2, 0.8
 # Between these ratios of a cell's power to the noise's, it goes from buried to clear.
 _BURIED, _CLEAR = 1.8, 4.0
+# No gain is below this share of its frame's mean gain up to 8 kHz.
+_STAND_IN, _BINS_OF_SPEECH = 0.3, 256
 
 
 def cleaned(samples: Samples, sample_rate: int) -> Samples | None:
@@ -45,7 +47,10 @@ def _gains(spectra: Spectra, of_the_network: Spectra, least: float) -> Powers:
     buried = np.clip((_CLEAR - np.maximum(near, far)) / (_CLEAR - _BURIED), 0, 1)
     of_speech = np.maximum(1 - 1 / (near + buried * (far - near)), 0)
     kept = _smoothed(np.abs(of_the_network) ** 2, 1, 3) / _smoothed(powers, 1, 3)
-    gains = np.maximum(of_speech**_SUBTRACTION * np.minimum(kept, 1) ** _NETWORK, least)
+    gains = of_speech**_SUBTRACTION * np.minimum(kept, 1) ** _NETWORK
+    # While the person speaks, a little noise stands in for the soft treble that it has covered.
+    speaking = _smoothed(gains[:, :_BINS_OF_SPEECH].mean(1, keepdims=True), 5, 1)
+    gains = np.maximum(gains, np.maximum(_STAND_IN * speaking, least))
     # A voice would learn the chance peaks of buried cells as formants.
     evening = np.minimum((far / _smoothed(ratios, 3, 3)) ** (_EVENING * buried), 2)
     return np.asarray(gains * evening)

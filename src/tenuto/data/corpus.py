@@ -17,6 +17,7 @@ from tenuto.audio.noise import needs_cleaning
 from tenuto.caching import digest
 from tenuto.data.cache import CachedAudio, examine_and_cache, place_in_cache
 from tenuto.data.manifest import read_listing
+from tenuto.data.originals import original_of
 from tenuto.data.problems import Problem
 from tenuto.data.rules import ClipRules, Tokens
 from tenuto.data.screening import Screening, screen
@@ -34,7 +35,8 @@ _MOST_HELD_OUT = 100
 class Clip:
     """`tokens`: [tokens]. Clips compare by identity, so a repeated row is two clips.
 
-    `sound` is a digest of the samples in its file, also where `audio` is a cleaned copy.
+    `sound` is a digest of the samples in its file, also where `audio` is a cleaned copy. One that
+    `was_noisy` has lost its finest detail, whether or not it has been cleaned.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Clip:
     audio: CachedAudio
     frames: int
     sound: str = ""
+    was_noisy: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,11 +89,9 @@ def load_corpus(data: Path, settings: DataSettings, rules: ClipRules) -> Corpus:
         entry, measured = listing.entries[index], screening.measured[index]
         audio = place_in_cache(entry.audio, measured, rules.sample_rate, settings.denoise)
         frames = audio.samples // rules.hop_size
-        clips.append(
-            Clip(
-                entry.name, entry.spoken, entry.speaker, ids[index], audio, frames, measured.digest
-            )
-        )
+        was_noisy = needs_cleaning(measured.noise) or bool(original_of(entry.audio))
+        row = entry.name, entry.spoken, entry.speaker
+        clips.append(Clip(*row, ids[index], audio, frames, measured.digest, was_noisy))
     minutes = screening.kept_seconds / 60
     logger.info("Data: %d clips, %.1f minutes at %d Hz", len(clips), minutes, rules.sample_rate)
     if listing.first_held_out is None:

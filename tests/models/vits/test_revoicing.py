@@ -84,6 +84,14 @@ def test_piper_and_sherpa_speak_the_export_and_coqui_is_refused(run, exported, t
         tenuto.export(run, "coqui", tmp_path)
 
 
+def test_the_detail_of_clips_that_prepare_cleaned_is_stretched_less(run, tiny_export, tmp_path):
+    shutil.copytree(write_dataset(data := tmp_path / "data") / "wavs", data / "originals")
+    tenuto.train(data, tmp_path / "run", base=tiny_export, steps=4, settings=SMALL)
+    clean, cleaned = (tenuto.load_voice(each).model.revoicer for each in (run, tmp_path / "run"))
+    assert float(cleaned.contrast.max()) == pytest.approx(1.8)
+    assert clean.contrast.max() > 2
+
+
 def test_every_sampling_setting_has_its_effect(run):
     def said(seed=0, **given):
         settings = {"noise": 0, "duration_noise": 0} | given

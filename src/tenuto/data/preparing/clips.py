@@ -15,6 +15,7 @@ from tenuto.audio.loudness import levelled
 from tenuto.audio.measures import clipped_share, piled_share
 from tenuto.busy_files import once_free
 from tenuto.data.faults import CLIPPED_AUDIBLY, PILED_AUDIBLY
+from tenuto.data.originals import ORIGINALS
 from tenuto.data.preparing import recordings
 from tenuto.data.preparing.aside import ASIDE
 from tenuto.data.preparing.cuts import MIN_SECONDS, Span
@@ -24,8 +25,6 @@ from tenuto.data.threads import mapped_ahead, threads_for_audio
 from tenuto.files import make_folder
 from tenuto.ownership import changes_nothing, drafting
 from tenuto.terminal import with_progress
-
-ORIGINALS = "originals"
 
 _HIGHEST_RATE = 48_000
 _FADE_SECONDS = 0.005

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tenuto.data.originals import ORIGINALS
 from tenuto.data.preparing import lists
 from tenuto.data.preparing.aside import list_those_taken_back, still_aside
-from tenuto.data.preparing.clips import ORIGINALS
 from tenuto.data.preparing.cuts import MIN_SECONDS
 from tenuto.data.preparing.cutting import cut_all
 from tenuto.data.preparing.doubts import doubtful_clips

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tenuto.audio.files import read_sound
 from tenuto.audio.measures import measure
+from tenuto.data.originals import original_of
 from tenuto.data.preparing.aside import clip_file
-from tenuto.data.preparing.clips import ORIGINALS
 from tenuto.data.preparing.doubts import transcript_doubts
 from tenuto.data.preparing.journal import Journal, Transcript
 from tenuto.data.preparing.metadata import Metadata, as_cell
@@ -58,7 +58,9 @@ def transcribe_new_clips(
     with progress_bar("Transcribing", len(names)) as advance:
         for start in range(0, len(names), whisper.batch_size):
             batch = names[start : start + whisper.batch_size]
-            sounds = [read_sound(_as_recorded(out, files[name]), _LONGEST_CLIP) for name in batch]
+            # Whisper hears through noise better than through what a denoiser leaves.
+            paths = (original_of(files[name]) or files[name] for name in batch)
+            sounds = [read_sound(path, _LONGEST_CLIP) for path in paths]
             heard = whisper.transcribe([sound.at_rate(SAMPLE_RATE) for sound in sounds])
             mind_the_language(heard, whisper.language, journal)
             doubts = (
@@ -68,12 +70,6 @@ def transcribe_new_clips(
             texts, sureness = (as_cell(h.text) for h in heard), (h.confidence for h in heard)
             note(*zip(batch, texts, sureness, doubts, strict=True))
             advance(len(batch))
-
-
-def _as_recorded(out: Path, file: Path) -> Path:
-    """Whisper hears through noise better than through what a denoiser leaves."""
-    original = out / ORIGINALS / file.name
-    return original if original.exists() else file
 
 
 def mind_the_language(heard: Sequence[Heard], asked: str, journal: Journal) -> None:

@@ -14,8 +14,8 @@ from tenuto.audio.files import SUFFIXES
 from tenuto.busy_files import once_free
 from tenuto.caching import digest
 from tenuto.data.editing.dataset import MANIFEST, PREPARE_FOLDER, Dataset
+from tenuto.data.originals import ORIGINALS
 from tenuto.data.preparing.aside import ASIDE
-from tenuto.data.preparing.clips import ORIGINALS
 from tenuto.data.prompting.passages import sentences_in
 from tenuto.data.reading.trees import natural_order
 from tenuto.errors import InputError

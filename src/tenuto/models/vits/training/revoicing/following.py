@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ _UNSEEN_FRAMES, _SEEN_FRAMES = 2500, 25_000
 _MOST_GAIN, _MOST_LEVEL_GAIN, _MOST_MOVE_GAIN, _MOST_MELODY_GAIN = 3.0, 1.15, 2.5, 1.25
 # Harmonics only sample an envelope, so the higher the voice, the more measuring it blurs it.
 _SHARPENING_A_HERTZ, _MOST_SHARPENING = 0.0014, 0.35
+# In noisy clips fine detail varies by chance, and restoring that makes a voice less like its owner.
+_MOST_CONTRAST_IN_NOISE = 1.8
 
 
 class Follower:
@@ -87,7 +90,9 @@ class Follower:
         predicted = predictors.shape(batch.frames, identity, batch.pitch, batch.voiced, mask)
         ratios = _gain(_spread(batch.envelopes, mask), _spread(predicted, mask))[None]
         sharpening = (_SHARPENING_A_HERTZ * revoicer.usual_hz.mean()).clamp(max=_MOST_SHARPENING)
-        revoicer.contrast.copy_((1 + sharpening) * smoothed(ratios, torch.ones_like(ratios), 3)[0])
+        contrast = (1 + sharpening) * smoothed(ratios, torch.ones_like(ratios), 3)[0]
+        noisy = fmean(clip.was_noisy for clip in self._clips[0])
+        revoicer.contrast.copy_(contrast.lerp(contrast.clamp(max=_MOST_CONTRAST_IN_NOISE), noisy))
         # The first two are the level and the tilt, which make no formant sharper.
         revoicer.contrast[:2] = ratios[0, :2].clamp(max=_MOST_LEVEL_GAIN)
         moves = predictors.excite(batch.frames, identity, mask)[1]
