@@ -124,7 +124,9 @@ def write_wav_in_pieces(path: Path, pieces: Iterable[Samples], sample_rate: int)
 
 def as_pcm(samples: Samples) -> bytes:
     """[samples] in 16 bits, little-endian."""
-    return np.floor(samples * 2**15).clip(-(2**15), 2**15 - 1).astype("<i2").tobytes()
+    # Through 32 bits, as libsndfile rounds. Its own callbacks would swallow a Ctrl-C.
+    wide = np.rint(samples.astype(np.float64) * 2**31).clip(-(2**31), 2**31 - 1)
+    return (wide.astype(np.int32) >> 16).astype("<i2").tobytes()
 
 
 @contextmanager
