@@ -6,8 +6,12 @@ After a change that is meant to move them: python -m tests.models.curves
 import json
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
+
+import torch
 
 import tenuto
+from tenuto.models.styletts2.training.kokoro import warping
 from tests.support import QUICK, metrics, write_dataset
 
 STEPS = 20
@@ -25,6 +29,12 @@ RUNS = {
 }
 
 
+def _straight(sound_map, hidden, sound, is_quiet):
+    """Kokoro's random weights match a hum nowhere, so a CPU's rounding would choose the path."""
+    return torch.arange(len(sound))
+
+
+@patch.object(warping, "path_through", _straight)
 def curves_of(name, data, runs):
     """Each loss's value at each step at which it has one. It trains in `runs / name`."""
     options = dict(RUNS[name])
