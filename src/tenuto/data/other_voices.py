@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -32,11 +33,13 @@ def clips_of_other_voices(
     entries: Sequence[Entry], measured: Mapping[int, Measures], model: SpeakerModel
 ) -> Iterator[tuple[int, Fault]]:
     """Each clip is compared with those that are listed as the same speaker's."""
-    prints, groups = {}, defaultdict(list)
-    for index in with_progress(measured, len(measured), "Telling voices apart"):
-        prints[index] = _voiceprint(entries[index], measured[index], model)
-        groups[entries[index].speaker].append(index)
-    for group in (group for group in groups.values() if len(group) >= _FEWEST_TO_COMPARE):
+    by_speaker = defaultdict(list)
+    for index in measured:
+        by_speaker[entries[index].speaker].append(index)
+    groups = [group for group in by_speaker.values() if len(group) >= _FEWEST_TO_COMPARE]
+    heard = with_progress(chain(*groups), sum(map(len, groups)), "Telling voices apart")
+    prints = {index: _voiceprint(entries[index], measured[index], model) for index in heard}
+    for group in groups:
         voices = other_voices([prints[index] for index in group], model)
         found = sorted((group[at], voice.is_sure) for voice in voices for at in voice.pieces)
         seconds = sum(prints[index].seconds for index, _ in found)
